@@ -1,0 +1,70 @@
+"""Host arrays: their type names, and conversion from what users pass."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxfa.errors import InputError
+
+Array = NDArray[Any]
+Arrays = dict[str, Array]
+
+_ALIGNMENT = 64
+
+
+def real_array(name: str, values: Any) -> Array:
+    """`values` as an array of real numbers, without a copy where it already is one."""
+    try:
+        if isinstance(values, np.ma.MaskedArray):
+            return values.astype(np.float64).filled(np.nan)
+        array = np.asarray(values)
+        if array.dtype == object:
+            return array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold real numbers, not values of type {array.dtype}.")
+    return array
+
+
+def float_copy(name: str, values: Any) -> Array:
+    """A read-only float64 copy, so that later edits of the original change no result."""
+    copy = np.array(real_array(name, values), dtype=np.float64, order="C")
+    copy.flags.writeable = False
+    return copy
+
+
+def padded(values: Array, length: int) -> Array:
+    """`values` followed by zeros up to `length`, aligned so that JAX need not copy it again."""
+    shape = (length, *values.shape[1:])
+    size = int(np.prod(shape)) * values.itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    offset = -memory.ctypes.data % _ALIGNMENT
+    result = memory[offset : offset + size].view(values.dtype).reshape(shape)
+    result[: len(values)] = values
+    result[len(values) :] = 0
+    return result
+
+
+def diagonal(matrices: Any) -> Any:
+    """The diagonals of `(..., n, n)` matrices, on the host or the device."""
+    return matrices.diagonal(axis1=-2, axis2=-1)
+
+
+def spread_rows(parts: Arrays, present: Array) -> Arrays:
+    """Results for the datasets marked `present`, with NaN or 0 in the places of the others."""
+    if present.all():
+        return parts
+    whole = {}
+    for name, part in parts.items():
+        blank = np.nan if part.dtype.kind == "f" else 0
+        whole[name] = np.full((len(present), *part.shape[1:]), blank, part.dtype)
+        whole[name][present] = part
+    return whole
+
+
+def with_batch_shape(parts: Arrays, batch: Sequence[int]) -> Arrays:
+    """Arrays with a row for each dataset, given the batch's own axes."""
+    return {name: part.reshape((*batch, *part.shape[1:])) for name, part in parts.items()}

@@ -1,0 +1,1 @@
+"""Tables, files, validation and moments."""

@@ -1,0 +1,79 @@
+"""Sources of datasets: stored matrices here, resamples and simulated draws elsewhere."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from jaxfa.arrays import Array, Arrays, with_batch_shape
+from jaxfa.data.moments import Moments
+from jaxfa.engine.execution import Execution
+from jaxfa.engine.worker import Worker
+
+
+class Chunk(NamedTuple):
+    cov: Any  # a host array, or a device array padded to the worker's capacity
+    n_obs: Array  # NaN where unknown
+    testable: Array  # see `Moments.testable`
+
+
+class Source(Protocol):
+    """Numbered datasets that can be produced again at any time, so a fit need not keep them."""
+
+    @property
+    def names(self) -> tuple[str, ...]: ...
+
+    @property
+    def origin(self) -> str:
+        """What a printed result should say of missing values; may be empty."""
+
+    def load(self, worker: Worker, ids: Array) -> Chunk: ...
+
+    def narrowed(self, ids: Array) -> tuple["Source", Array]:
+        """A source that need hold no more than `ids`, and their numbers in it."""
+
+
+class Drawn:
+    """A source that makes its datasets from a seed, and so has nothing to let go of."""
+
+    def narrowed(self, ids: Array) -> tuple[Any, Array]:
+        return self, ids
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """The matrices of one `Moments`, numbered in C order."""
+
+    moments: Moments
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.moments.names
+
+    @property
+    def origin(self) -> str:
+        return self.moments.origin
+
+    def load(self, worker: Worker, ids: Array) -> Chunk:
+        moments, p = self.moments, len(self.names)
+        rows = slice(ids[0], ids[-1] + 1) if (np.diff(ids) == 1).all() else ids  # a view if possible
+        n_obs = np.full(len(ids), np.nan) if moments.n_obs is None else np.asarray(moments.n_obs).flat[rows]
+        return Chunk(moments.cov.reshape(-1, p, p)[rows], n_obs, moments.testable.flat[rows])
+
+    def narrowed(self, ids: Array) -> tuple["Stored", Array]:
+        if not ids.size:
+            return self, ids
+        return Stored(self.moments.take(ids)), np.arange(ids.size).reshape(ids.shape)
+
+
+def map_covariances(function: Callable[[Array, slice], Arrays], source: Source, ids: Array) -> Arrays:
+    """`function(covariances, span)` over chunks of the flattened `ids`, given back their shape."""
+    flat, p = ids.ravel(), len(source.names)
+
+    def job(worker: Worker, span: slice) -> Arrays:
+        return function(np.asarray(source.load(worker, flat[span]).cov)[: len(flat[span])], span)
+
+    if not len(flat):
+        return with_batch_shape(function(np.empty((0, p, p)), slice(0)), ids.shape)
+    return with_batch_shape(Execution().collect(job, len(flat), p * p, "Reading matrices"), ids.shape)

@@ -1,0 +1,95 @@
+"""Raw data as numbers with names, from any data frame or array."""
+
+import collections
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxfa.arrays import Array, real_array
+from jaxfa.errors import InputError, quoted
+from jaxfa.limits import require_size
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    values: Array  # (..., n, p), NaN where missing; may be the caller's own array
+    names: tuple[str, ...]
+
+
+def default_names(p: int) -> tuple[str, ...]:
+    return tuple(f"x{i + 1}" for i in range(p))
+
+
+def require_names(names: Any, p: int | None = None) -> tuple[str, ...]:
+    if isinstance(names, str) or not hasattr(names, "__iter__"):
+        raise InputError(f"names must be a list of names, not {names!r}.")
+    text = tuple(map(str, names))
+    if p is not None and len(text) != p:
+        raise InputError(f"There are {len(text)} names for {p} variables.")
+    if repeated := [name for name, count in collections.Counter(text).items() if count > 1]:
+        raise InputError(f"Duplicate column names: {quoted(repeated)}. Rename or drop them.")
+    return text
+
+
+def is_frame(data: Any) -> bool:
+    return hasattr(data, "columns") and not isinstance(data, np.ndarray)
+
+
+def frame_columns(data: Any) -> dict[str, Any]:
+    """The columns of a pandas, Polars or Arrow table, as narwhals series by name."""
+    import narwhals as nw
+
+    try:
+        frame = nw.from_native(data, eager_only=True)
+    except (TypeError, ValueError) as error:
+        require_names(getattr(data, "column_names", None) or data.columns)
+        raise InputError(f"Cannot read a {type(data).__name__} as a table: {error}") from None
+    return dict(zip(require_names(frame.columns), frame.iter_columns(), strict=True))
+
+
+def as_table(data: Any, without: Sequence[str] = ()) -> Table:
+    """A frame's columns other than `without`, or an array `(..., n, p)`."""
+    if isinstance(data, Table):
+        return data
+    if is_frame(data):
+        columns = {name: series for name, series in frame_columns(data).items() if name not in without}
+        require_size(len(columns))
+        rows = [_numbers(name, series) for name, series in columns.items()]
+        table = Table(np.stack(rows).T if rows else np.empty((0, 0)), tuple(columns))
+    elif isinstance(data, str | dict) or hasattr(data, "__fspath__"):
+        raise InputError(
+            f"data must be a table, an array or Moments, not a {type(data).__name__}. "
+            "jaxfa.read_table reads a file."
+        )
+    else:
+        values = real_array("data", data)
+        if values.ndim < 2:
+            raise InputError(f"data must have rows and columns; its shape is {values.shape}.")
+        require_size(values.shape[-1])
+        table = Table(values, default_names(values.shape[-1]))
+    if table.values.size == 0:
+        raise InputError(f"The data are empty: their shape is {table.values.shape}.")
+    return table
+
+
+def _numbers(name: str, series: Any) -> Array:
+    import narwhals as nw
+
+    dtype = series.dtype
+    if dtype.is_numeric() or dtype == nw.Boolean:
+        return np.asarray(series.cast(nw.Float64).to_numpy(), dtype=np.float64)
+    if dtype.is_temporal():
+        raise InputError(f"Column {name!r} holds dates or times. Convert it to numbers or drop it.")
+    values = np.full(len(series), np.nan)
+    cells = series.to_list()
+    for row in np.flatnonzero(~series.is_null().to_numpy()):
+        cell = cells[row]
+        if isinstance(cell, str | bytes | complex) or not hasattr(cell, "__float__"):
+            raise InputError(
+                f"Column {name!r} is not numeric: row {row} holds {cell!r}. "
+                "Convert it to numbers or drop it."
+            )
+        values[row] = cell
+    return values

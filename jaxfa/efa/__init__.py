@@ -1,0 +1,1 @@
+"""Exploratory factor analysis: what is minimised, and what a fit reports."""

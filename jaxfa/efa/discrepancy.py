@@ -1,0 +1,38 @@
+"""What extraction minimises, in forms that cost one (k x p)(p x p) product.
+
+Loadings are stored k x p here. Each function returns its value and a k x k by-product, the
+damped inverse of the factors' cross-products, which the preconditioner reuses.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from jaxfa.numerics.small import gram, inverse_and_logdet, quadratic_form
+
+_LEAST_SQUARES_DAMPING = 0.05
+
+
+def maximum_likelihood(
+    loadings: jax.Array, uniquenesses: jax.Array, cor: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """log|Sigma| + tr(Sigma^-1 R) - p by Woodbury's identity; less log|R|, the ML discrepancy."""
+    scale = jax.lax.rsqrt(uniquenesses)
+    scaled = loadings * scale
+    inverse, logdet = inverse_and_logdet(jnp.eye(len(loadings)) + gram(scaled))
+    explained = (inverse * quadratic_form(scaled * scale, cor)).sum()
+    return (jnp.log(uniquenesses) + scale**2 - 1).sum() + logdet - explained, inverse
+
+
+def least_squares(
+    loadings: jax.Array, uniquenesses: jax.Array, cor: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Half the sum of squares of R - Sigma, less half that of R."""
+    cross = gram(loadings)
+    communalities = (loadings**2).sum(0)
+    value = (
+        (cross**2).sum() / 2
+        - jnp.trace(quadratic_form(loadings, cor))
+        + (uniquenesses * (uniquenesses / 2 + communalities - 1)).sum()
+    )
+    damped = jax.lax.stop_gradient(cross) + _LEAST_SQUARES_DAMPING * jnp.eye(len(loadings))
+    return value, inverse_and_logdet(damped)[0]

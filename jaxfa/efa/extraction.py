@@ -1,0 +1,147 @@
+"""Extracts the factors of a chunk: one start, then a search only where it could matter."""
+
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxfa.arrays import Array, Arrays
+from jaxfa.data.screen import Screened
+from jaxfa.efa import closed_form, indices
+from jaxfa.efa.solver import ExtractionSolver, Settings
+from jaxfa.engine import search
+from jaxfa.engine.status import Status
+from jaxfa.engine.worker import Worker, fetch
+
+METHODS = ("ml", "minres", "ipf", *closed_form.METHODS)
+
+# bench/optima.py measures what these rules miss.
+_STRONG = 1.5  # a factor's eigenvalue, in multiples of what sampling error alone gives
+_PLAUSIBLE_FIT = 3.5  # standard deviations of chi-square above its mean
+_FEW_STARTS, _MANY_STARTS, _STARTS_PER_RIVAL = 15, 22, 12
+_THOROUGH_STARTS = 64
+_SAFE_MARGIN = 5.0  # standard errors of the gap between two optima
+
+_EXACT = 1e-6  # a discrepancy that invites a try with fewer factors
+_EMPTY = 1e-9
+
+
+class Pilot(NamedTuple):
+    """What a thorough search of the full sample tells its resamples."""
+
+    point: Array
+    unrivalled: bool
+
+
+@functools.cache
+def _random_starts(p: int, count: int) -> Array:
+    return np.random.default_rng(p).random((count, 2, p))
+
+
+@dataclass(frozen=True)
+class Extractor:
+    method: str
+    n_factors: int
+    n_starts: search.Starts
+    floor: float
+
+    def __call__(
+        self, worker: Worker, data: Screened, n_obs: Array, pilot: Pilot | None, thorough: bool
+    ) -> Arrays:
+        """Results for the datasets that passed the screen. `point` is loadings over uniquenesses."""
+        job = _Job(self, worker, data, n_obs)
+        found = job.closed_form() if self.method in closed_form.METHODS else job.iterate(pilot, thorough)
+        loadings = found["point"][:, :-1]
+        empty = np.einsum("nkp,nkp->nk", loadings, loadings) < _EMPTY
+        if empty.any():
+            # Empty factors go last and become exact zeros, which rotation leaves alone.
+            order = np.argsort(empty, axis=1, kind="stable")[..., None]
+            loadings[:] = np.take_along_axis(loadings * ~empty[..., None], order, axis=1)
+        status = np.where(empty.any(axis=1), Status.EMPTY_FACTORS, Status.CONVERGED)
+        status = np.where(found["converged"], status, Status.NOT_CONVERGED)
+        status = np.where(np.isfinite(found["point"][:, -1]).all(axis=1), status, Status.NO_SOLUTION)
+        return found | {"status": status.astype(np.int8), "discrepancy": job.discrepancy(found)}
+
+
+class _Job:
+    def __init__(self, extractor: Extractor, worker: Worker, data: Screened, n_obs: Array) -> None:
+        self.options, self.worker, self.cor = extractor, worker, data.cor
+        self.count = len(n_obs)
+        self.rows = np.flatnonzero(data.status == Status.CONVERGED)
+        self.n_obs, self.logdet = n_obs[self.rows], data.logdet[self.rows]
+        self.p, self.k = data.cor.shape[-1], extractor.n_factors
+        self.no_guess = worker.put(np.zeros((0, self.k + 1, self.p)))
+
+    def closed_form(self) -> Arrays:
+        kernel = closed_form.ClosedForm(self.options.method, self.k)
+        found = fetch(self.worker.map(kernel, self.cor, self.count), self.count)
+        kept = {name: part[self.rows] for name, part in found.items()}
+        return kept | {"converged": np.ones(len(self.rows), bool)} | search.no_search(len(self.rows))
+
+    def iterate(self, pilot: Pilot | None, thorough: bool) -> Arrays:
+        if pilot is None:
+            best = self._solve(self.rows, search.FIRST, search.TOLERANCE, None)
+        else:
+            guess = np.broadcast_to(pilot.point, (self.count, *pilot.point.shape))
+            best = self._solve(self.rows, search.GUESS, search.TOLERANCE, guess)
+        budget = self._budget(best, pilot, thorough)
+        report = search.search(self._solve, best, self.rows, budget, self.worker.capacity)
+        self._drop_needless_factors(best)
+        return best | report
+
+    def discrepancy(self, found: Arrays) -> Array:
+        """The ML discrepancy at each solution, whatever method found it."""
+        return np.maximum(found["likelihood"] - self.logdet, 0)
+
+    def _solve(
+        self, rows: Array, starts: Array | int, tolerance: float, guess: Array | None, rank: int | None = None
+    ) -> Arrays:
+        random = _random_starts(self.p, search.table_length(self.options.n_starts))
+        settings = Settings(self.options.floor, tolerance, self.k if rank is None else rank, random)
+        data = (self.cor, self.no_guess if guess is None else self.worker.put(guess))
+        solver = ExtractionSolver(self.k, likelihood=self.options.method == "ml")
+        return self.worker.solve(solver, data, rows, starts, settings)
+
+    def _budget(self, first: Arrays, pilot: Pilot | None, thorough: bool) -> search.Budget:
+        """One start is enough where the solution is proper, each factor strong and the fit good.
+
+        Too many factors leave a weak one, and too few leave a poor fit. A poor fit is no cause for
+        a search in a resample whose full sample showed no close rival.
+        """
+        if self.options.n_starts != "auto":
+            return search.Budget.exactly(self.options.n_starts)
+        loadings, psi = first["point"][:, :-1], first["point"][:, -1]
+        misfit = self.discrepancy(first)
+        weakest = np.linalg.eigvalsh(np.nan_to_num(loadings / psi[:, None] @ loadings.mT))[:, 0]
+        # Without N, sampling error is taken to explain the misfit, which overstates it.
+        df = indices.degrees_of_freedom(self.p, self.k)
+        ratio = np.where(np.isnan(self.n_obs), self.p * misfit / max(df, 1), self.p / self.n_obs)
+        noise = 2 * np.sqrt(ratio) + ratio
+        proper = first["converged"] & (psi.min(axis=1) > self.options.floor) & (weakest > _STRONG * noise)
+        chi_square = indices.bartlett(self.n_obs, self.p, self.k) * misfit
+        fits = chi_square < df + _PLAUSIBLE_FIT * np.sqrt(2 * df) + 4
+        if pilot is not None:
+            fits = np.full(len(fits), pilot.unrivalled)
+        least = np.where(proper, np.where(fits, 1, _FEW_STARTS), _MANY_STARTS)
+        least = np.where(misfit < 1e-10, 1, np.maximum(least, _THOROUGH_STARTS * thorough))
+        return search.Budget(least, _STARTS_PER_RIVAL)
+
+    def _drop_needless_factors(self, best: Arrays) -> None:
+        """Where fewer factors fit exactly, the spare ones are arbitrary: make them zero."""
+        exact = np.flatnonzero(self.discrepancy(best) < _EXACT)
+        for rank in range(self.k - 1, -1, -1):
+            if not len(exact):
+                return
+            fewer = self._solve(self.rows[exact], search.FIRST, search.TOLERANCE, None, rank)
+            excess = fewer["value"] - best["value"][exact]
+            as_good = (excess < 1e-11) & fewer["converged"]
+            for name, column in fewer.items():
+                best[name][exact[as_good]] = column[as_good]
+            exact = exact[excess < _EXACT]
+
+
+def pilot_from(estimates: Arrays, point: Array) -> Pilot:
+    """Resampling moves the gap between two optima by about sqrt(4 (F1 + F2) / N)."""
+    spread = np.sqrt(4 * (2 * estimates["discrepancy"] + estimates["margin"]) / estimates["n_obs"])
+    return Pilot(point, bool(np.isinf(estimates["margin"]) or estimates["margin"] > _SAFE_MARGIN * spread))

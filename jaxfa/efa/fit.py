@@ -1,0 +1,242 @@
+"""`EFAFit`: the estimates of one dataset or a batch, and all that follows from them."""
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxfa.arrays import Array, Arrays
+from jaxfa.data.moments import to_correlations
+from jaxfa.data.source import Source, map_covariances
+from jaxfa.efa import axes, display, indices
+from jaxfa.engine.status import Status, as_status, is_converged
+from jaxfa.parameters import Listing, all_cells, cells_where
+from jaxfa.results import Result, factor_names, matrix_frame, plain
+from jaxfa.rotation import align
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from jaxfa.efa.model import EFA
+
+_REPORTED = (
+    "names loadings structure unrotated_loadings rotation_matrix factor_correlation uniquenesses "
+    "communalities heywood residuals discrepancy chi_square df p_value n_obs converged status "
+    "n_starts n_optima indices"
+).split()
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class EFAFit(Result):
+    """Estimates on the standardised scale, with the batch axes first.
+
+    Only the parameters are stored. Every other field is computed when it is asked for.
+    """
+
+    model: "EFA"
+    estimates: Arrays
+    source: Source
+    ids: Array  # each dataset's number in `source`
+
+    def __len__(self) -> int:
+        if not self.ids.ndim:
+            raise TypeError("A single fit has no length.")
+        return len(self.ids)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, index: Any) -> "EFAFit":
+        """Some datasets of a batch, by any NumPy index over the batch axes."""
+        if not self.ids.ndim:
+            raise TypeError("A single fit cannot be indexed.")
+        index = index if isinstance(index, tuple) else (index,)
+        ids = np.asarray(self.ids[index])
+        chosen = {
+            name: np.asarray(part[(*index, *[slice(None)] * (part.ndim - self.ids.ndim))])
+            for name, part in self.estimates.items()
+        }
+        return EFAFit(self.model, chosen, *self.source.narrowed(ids))
+
+    def _stored(self, name: str) -> Any:
+        return self.estimates[name][()]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.source.names
+
+    @property
+    def factor_names(self) -> tuple[str, ...]:
+        return factor_names(self.model.n_factors)
+
+    @property
+    def loadings(self) -> Array:
+        """The pattern: the variables' regression weights on the factors."""
+        return self.estimates["loadings"]
+
+    @property
+    def factor_correlation(self) -> Array:
+        return self.estimates["factor_correlation"]
+
+    @property
+    def uniquenesses(self) -> Array:
+        return self.estimates["uniquenesses"]
+
+    @property
+    def structure(self) -> Array:
+        """The correlations between variables and factors."""
+        return self.loadings @ self.factor_correlation
+
+    @property
+    def communalities(self) -> Array:
+        return np.einsum("...pk,...pk->...p", self.structure, self.loadings)
+
+    @property
+    def explained_variance(self) -> Array:
+        return align.explained_variance(self.loadings, self.factor_correlation)
+
+    @cached_property
+    def unrotated_loadings(self) -> Array:
+        if self.model.rotation is None:
+            return self.loadings
+        *_, p, k = shape = self.loadings.shape
+        loadings = axes.uncorrelated(self.loadings, self.factor_correlation).reshape(-1, p, k)
+        return axes.principal_axes(loadings, self.uniquenesses.reshape(-1, p), self.model.method).reshape(shape)
+
+    @property
+    def rotation_matrix(self) -> Array:
+        """`unrotated_loadings @ rotation_matrix` gives `loadings`."""
+        unrotated = self.unrotated_loadings
+        matrix = np.linalg.pinv(np.nan_to_num(unrotated), rtol=1e-7) @ self.loadings
+        empty = np.abs(unrotated).max(axis=-2) < 1e-7
+        return matrix + empty[..., None] * np.eye(self.model.n_factors)
+
+    @property
+    def heywood(self) -> Array:
+        """The variables whose uniqueness is at the bound, or below it for a closed form."""
+        return self.uniquenesses <= self.model.min_uniqueness
+
+    @property
+    def improper(self) -> Array:
+        return self.heywood.any(axis=-1)  # type: ignore[return-value]
+
+    @property
+    def status(self) -> Status | Array:
+        return as_status(self.estimates["status"])
+
+    @property
+    def converged(self) -> Any:
+        converged = is_converged(self.estimates["status"])
+        return converged if converged.ndim else bool(converged)
+
+    @property
+    def n_starts(self) -> Any:
+        """The starts that the extraction used."""
+        return self._stored("n_starts")
+
+    @property
+    def n_optima(self) -> Any:
+        """The distinct optima that those starts reached."""
+        return self._stored("n_optima")
+
+    @property
+    def congruence(self) -> Array:
+        """Tucker's congruence of each factor with the solution that it was aligned to."""
+        return self.estimates.get("congruence", np.full(self.loadings[..., 0, :].shape, np.nan))
+
+    @property
+    def n_obs(self) -> Any:
+        """The rows used; NaN if the moments did not say."""
+        return self._stored("n_obs")
+
+    @property
+    def discrepancy(self) -> Any:
+        """The ML discrepancy at the estimates, whichever method made them."""
+        return self._stored("discrepancy")
+
+    @property
+    def df(self) -> Any:
+        df = indices.degrees_of_freedom(len(self.names), self.model.n_factors)
+        return np.full(self.ids.shape, df)[()]
+
+    @property
+    def chi_square(self) -> Any:
+        """With Bartlett's correction. NaN without N, after pairwise deletion, and for PCA."""
+        multiplier = indices.bartlett(self.n_obs, len(self.names), self.model.n_factors)
+        valid = self.estimates["testable"] & (self.model.method != "pca") & (multiplier > 0)
+        return np.where(valid, multiplier * self.discrepancy, np.nan)[()]
+
+    @property
+    def p_value(self) -> Any:
+        df = indices.degrees_of_freedom(len(self.names), self.model.n_factors)
+        return indices.p_value(self.chi_square, df)
+
+    @cached_property
+    def indices(self) -> dict[str, Any]:
+        p, k = self.loadings.shape[-2:]
+        found = indices.from_chi_square(self.chi_square, self.estimates["logdet"], self.n_obs, p, k)
+        found |= indices.rmsea_interval(self.chi_square, self.n_obs, indices.degrees_of_freedom(p, k))
+        found |= self._from_residuals(indices.from_residuals)
+        return {name: np.asarray(value)[()] for name, value in found.items()}
+
+    @property
+    def implied(self) -> Array:
+        """The correlations that the model implies."""
+        return _implied(self.loadings, self.factor_correlation, self.uniquenesses)
+
+    @cached_property
+    def residuals(self) -> Array:
+        """Observed less implied correlations."""
+        return self._from_residuals(lambda residuals: {"all": residuals})["all"]
+
+    def _from_residuals(self, summarise: Any) -> Arrays:
+        fields = (self.loadings, self.factor_correlation, self.uniquenesses)
+        flat = [field.reshape(-1, *field.shape[self.ids.ndim :]) for field in fields]
+
+        def of_chunk(cov: Array, span: slice) -> Arrays:
+            return summarise(to_correlations(cov) - _implied(*(field[span] for field in flat)))
+
+        return map_covariances(of_chunk, self.source, self.ids)
+
+    @property
+    def listing(self) -> Listing:
+        rotation, factors = self.model.resolved_rotation, self.factor_names
+        free = np.triu(np.ones((len(factors),) * 2), 1) * bool(rotation and rotation.oblique)
+        return Listing(
+            loadings=all_cells("loadings", self.names, factors),
+            factor_correlation=cells_where(all_cells("factor_correlation", factors, factors), free),
+            uniquenesses=all_cells("uniquenesses", self.names),
+        )
+
+    def parameter_fields(self) -> Arrays:
+        names = ("loadings", "factor_correlation", "uniquenesses", "structure", "communalities")
+        return {name: getattr(self, name) for name in names}
+
+    def turned(self, orthogonal: Array) -> "EFAFit":
+        """The same solution with its factors reordered or reflected."""
+        return dataclasses.replace(self, estimates=align.transform(self.estimates, orthogonal))
+
+    def heading(self) -> str:
+        return display.heading(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        rotation = self.model.resolved_rotation
+        model = vars(self.model) | {"rotation": rotation and rotation.to_dict()}
+        return plain({name: getattr(self, name) for name in _REPORTED} | {"model": model})
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each variable of each dataset: its pattern, communality and uniqueness."""
+        return matrix_frame(self.loadings, self.names, self.factor_names).assign(
+            communality=self.communalities.ravel(),
+            uniqueness=self.uniquenesses.ravel(),
+            heywood=self.heywood.ravel(),
+        )
+
+    def __str__(self) -> str:
+        return display.batch_text(self) if self.ids.ndim else display.fit_text(self)
+
+
+def _implied(loadings: Array, phi: Array, uniquenesses: Array) -> Array:
+    return loadings @ phi @ loadings.mT + uniquenesses[..., None] * np.eye(loadings.shape[-2])

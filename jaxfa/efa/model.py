@@ -1,0 +1,109 @@
+"""`EFA`: a checked, frozen description of an exploratory factor analysis."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Unpack, cast
+
+import numpy as np
+
+from jaxfa.arrays import Arrays
+from jaxfa.data.moments import CORRELATIONS, as_moments
+from jaxfa.data.sums import MISSING_POLICIES
+from jaxfa.efa import closed_form, indices
+from jaxfa.efa.estimator import EFAEstimator
+from jaxfa.efa.extraction import METHODS
+from jaxfa.efa.fit import EFAFit
+from jaxfa.engine.execution import Execution, ExecutionOptions
+from jaxfa.engine.search import Starts, require_starts
+from jaxfa.engine.status import warn_of_problems
+from jaxfa.errors import InputError, require_choice, require_count, require_number
+from jaxfa.limits import MAX_FACTORS
+from jaxfa.model import Guide, fit_moments
+from jaxfa.rotation import align
+from jaxfa.rotation.options import Rotation, as_rotation
+
+
+@dataclass(frozen=True)
+class EFA:
+    """Exploratory factor analysis of the correlation matrix.
+
+    Args:
+        method: `"ml"`, `"minres"`, `"ipf"`, `"pf"`, `"pca"` or `"triads"`.
+        rotation: `None`, a name, a JAX function or a `Rotation`.
+        missing: `"listwise"` or `"pairwise"`; how raw data become a matrix.
+        n_starts: A number, or `"auto"` to search for a better optimum wherever one is likely.
+            `1` also holds for the rotation, unless that is a `Rotation`.
+        min_uniqueness: The lower bound of uniquenesses. A variable at it is a Heywood case.
+    """
+
+    n_factors: int
+    _: KW_ONLY
+    method: str = "ml"
+    rotation: Any = "oblimin"
+    missing: str = "listwise"
+    correlation: str = "pearson"
+    n_starts: Starts = "auto"
+    min_uniqueness: float = 0.005
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "n_factors", require_count("n_factors", self.n_factors, most=MAX_FACTORS))
+        require_choice("method", self.method, METHODS)
+        require_choice("missing", self.missing, MISSING_POLICIES)
+        require_choice("correlation", self.correlation, CORRELATIONS)
+        require_starts(self.n_starts)
+        floor = require_number("min_uniqueness", self.min_uniqueness, 1e-6, 0.9)
+        object.__setattr__(self, "min_uniqueness", floor)
+        if self.method in closed_form.METHODS and self.n_starts not in ("auto", 1):
+            raise InputError(f"n_starts does not apply to {self.method}, which has a closed form.")
+        if self.method == "triads" and self.n_factors != 1:
+            raise InputError(f"triads solves one factor only, not {self.n_factors}. Try 'ml' or 'minres'.")
+        _ = self.resolved_rotation
+
+    @property
+    def resolved_rotation(self) -> Rotation | None:
+        """The rotation with its defaults filled in."""
+        if self.rotation is None:
+            return None
+        return as_rotation(self.rotation, 1 if self.n_starts == 1 else "auto")
+
+    def fit(self, data: Any, **options: Unpack[ExecutionOptions]) -> EFAFit:
+        """Fit a table, an array `(..., n, p)` of raw data, or `Moments`."""
+        execution = Execution(**options)
+        fit = fit_moments(self, as_moments(data, self.missing, **options), execution, Guide())
+        warn_of_problems(fit.status)
+        return cast(EFAFit, fit)
+
+    def estimator(self, names: tuple[str, ...], guide: Guide) -> EFAEstimator:
+        p, k = len(names), self.n_factors
+        if self.method == "pca":
+            if p < 2 or k > p:
+                raise InputError(f"Too many factors: {k} components need {max(k, 2)} variables, not {p}.")
+        elif k > indices.most_factors(p):
+            most = indices.most_factors(p)
+            remedy = f"at most {most}" if most else "none; one factor needs 3 variables"
+            raise InputError(
+                f"Too many factors: n_factors={k} leaves negative degrees of freedom. "
+                f"{p} variables identify {remedy}."
+            )
+        return EFAEstimator(self, names, guide)
+
+    def match(self, fit: EFAFit, population: Any) -> tuple[EFAFit, Arrays]:
+        """Fitted factors take the places of the generating ones that they resemble most.
+
+        Generating values are standardised, and NaN for factors that the population lacks.
+        """
+        variances = population.cov.diagonal()
+        loadings = population.loadings / np.sqrt(variances)[:, None]
+        freedom = self.estimator(fit.names, Guide()).freedom
+        turn, partners = align.pairing(fit.loadings, loadings, freedom)
+        loadings = np.pad(loadings, ((0, 0), (0, self.n_factors)), constant_values=np.nan)
+        phi = np.pad(population.factor_correlation, (0, self.n_factors), constant_values=np.nan)
+        return fit.turned(turn), {
+            "loadings": loadings[:, partners],
+            "factor_correlation": phi[np.ix_(partners, partners)],
+            "uniquenesses": population.uniquenesses / variances,
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        if callable(self.rotation):  # `Rotation` knows how to pickle a lambda
+            return vars(self) | {"rotation": self.resolved_rotation}
+        return vars(self)

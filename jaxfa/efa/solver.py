@@ -1,0 +1,97 @@
+"""Minimises a discrepancy over loadings and bounded uniquenesses, for one correlation matrix.
+
+A point is `(k, p)` loadings and the uniquenesses. Outside the solver the two are stacked.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxfa.efa import discrepancy
+from jaxfa.engine.search import FIRST, GUESS
+from jaxfa.numerics import descent
+from jaxfa.numerics.small import pivoted_cholesky
+
+Point = tuple[jax.Array, jax.Array]
+
+_MAX_STEPS = 5000
+
+
+class Settings(NamedTuple):
+    floor: float  # the least uniqueness
+    tolerance: float
+    rank: int  # factors past this number start at zero, and so stay there
+    random: jax.Array  # (starts, 2, p), uniform on (0, 1)
+
+
+@dataclass(frozen=True)
+class ExtractionSolver:
+    n_factors: int
+    likelihood: bool  # ML, or else least squares
+
+    def init(
+        self, data: tuple[jax.Array, jax.Array], start: jax.Array, settings: Settings
+    ) -> tuple[jax.Array, descent.Descent]:
+        cor, guess = data
+        largest = jnp.where(jnp.eye(len(cor), dtype=bool), 0, jnp.abs(cor)).max(axis=1)
+        random = settings.random[start]
+        communalities = jnp.where(start == FIRST, largest, 0.05 + 0.9 * random[0])
+        preference = jnp.where(start == FIRST, 1, random[1])
+        loadings = pivoted_cholesky(cor, communalities, self.n_factors, preference, 0.1)
+        loadings = jnp.where(jnp.arange(self.n_factors)[:, None] < settings.rank, loadings, 0)
+        loadings = jnp.where(start == GUESS, guess[:-1], loadings)
+        psi = jnp.where(start == GUESS, guess[-1], 1 - communalities)
+        return cor, descent.init(_project((loadings, psi), settings.floor))
+
+    def step(self, state: descent.Descent, cor: jax.Array, settings: Settings) -> descent.Descent:
+        slope = self._slope(state.trial, cor, settings.floor)
+        return descent.step(
+            state, slope, lambda point: _project(point, settings.floor), settings.tolerance, _MAX_STEPS
+        )
+
+    def finish(
+        self, state: descent.Descent, cor: jax.Array, settings: Settings
+    ) -> dict[str, jax.Array]:
+        likelihood = state.value
+        if not self.likelihood:
+            likelihood = discrepancy.maximum_likelihood(*state.point, cor)[0]
+        return {
+            "point": jnp.vstack(state.point),
+            "value": state.value,
+            "likelihood": likelihood,
+            "converged": state.converged,
+            "steps": state.steps,
+        }
+
+    def _slope(self, point: Point, cor: jax.Array, floor: float) -> descent.Slope:
+        """The gradient, preconditioned by an approximate inverse of the Fisher information.
+
+        docs/methods.md derives the direction. It costs a few k x k by k x p products.
+        """
+        loadings, psi = point
+        objective = discrepancy.maximum_likelihood if self.likelihood else discrepancy.least_squares
+        (value, inverse), (by_loadings, by_psi) = jax.value_and_grad(
+            objective, (0, 1), has_aux=True
+        )(loadings, psi, cor)
+
+        metric = psi if self.likelihood else jnp.ones_like(psi)
+        dual = inverse @ loadings
+        cross = by_loadings @ loadings.T / 2
+        outside = by_loadings * metric - cross @ dual
+        leverage = (dual * loadings).sum(0) / metric
+        change = ((dual * outside).sum(0) - by_psi * metric**2) / (1 - leverage) ** 2
+        change = jnp.clip(change, jnp.maximum(floor - psi, -0.9 * metric), jnp.minimum(1.1 - psi, 4 * metric))
+        change = jnp.where((psi <= floor) & (by_psi >= 0), 0, change)
+        if self.likelihood:
+            move = (inverse + jnp.eye(self.n_factors)) @ (outside + cross @ loadings)
+        else:
+            move = inverse @ outside
+        direction = (-move / 2 - dual * (change / metric), change)
+        noise = 1e-15 * ((1 / metric**2).sum() + jnp.abs(value))
+        return descent.Slope(value, (by_loadings, by_psi), direction, noise)
+
+
+def _project(point: Point, floor: float) -> Point:
+    return point[0], jnp.maximum(point[1], floor)

@@ -1,0 +1,1 @@
+"""Runs one-dataset functions over batches: chunks, threads, devices, status. Knows no model."""

@@ -1,0 +1,113 @@
+"""`vmap` that keeps the batch axis last in every intermediate value.
+
+`jax.vmap(f, -1, -1)` moves the batch to the front at the first broadcast, which leaves inner
+loops of three or four numbers. Mapping one primitive at a time keeps it last, so that vector
+units run across datasets. That makes a solver step on 9 to 20 variables two to three times faster.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend import core
+
+# Fast paths only: `jax.vmap` maps any other primitive.
+_ELEMENTWISE = frozenset(
+    "abs add add_any and convert_element_type div eq exp ge gt integer_pow is_finite le log lt "
+    "max min mul ne neg not or rsqrt select_n sqrt square stop_gradient sub".split()
+)
+_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
+
+
+class _Value(NamedTuple):
+    array: Any
+    batched: bool
+
+
+def batch_last(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Map `function` over the last axis of all its arguments but the final, shared one."""
+
+    def mapped(*arguments: Any) -> Any:
+        *stacks, shared = arguments
+        lanes = jax.tree.leaves(stacks)[0].shape[-1]
+        one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[:-1], x.dtype), stacks)
+        program, shapes = jax.make_jaxpr(lambda *one: function(*one, shared), return_shape=True)(*one)
+        results = _evaluate(program, [_Value(x, True) for x in jax.tree.leaves(stacks)])
+        full = [
+            _spread(result, shape.shape, lanes)
+            for result, shape in zip(results, jax.tree.leaves(shapes), strict=True)
+        ]
+        return jax.tree.unflatten(jax.tree.structure(shapes), full)
+
+    return mapped
+
+
+def _evaluate(program: Any, arguments: Sequence[_Value]) -> list[_Value]:
+    jaxpr = program.jaxpr
+    known = {var: _Value(c, False) for var, c in zip(jaxpr.constvars, program.consts, strict=True)}
+    known.update(zip(jaxpr.invars, arguments, strict=True))
+
+    def read(var: Any) -> _Value:
+        return _Value(var.val, False) if isinstance(var, core.Literal) else known[var]
+
+    for equation in jaxpr.eqns:
+        results = _apply(equation, [read(var) for var in equation.invars])
+        known.update(zip(equation.outvars, results, strict=True))
+    return [read(var) for var in jaxpr.outvars]
+
+
+def _apply(equation: Any, operands: list[_Value]) -> list[_Value]:
+    primitive, params = equation.primitive, equation.params
+    if primitive.name in _CALLS:
+        return _evaluate(params[_CALLS[primitive.name]], operands)
+
+    def bind(*arrays: Any) -> Any:
+        result = primitive.bind(*arrays, **primitive.get_bind_params(params))
+        return result if primitive.multiple_results else [result]
+
+    arrays = [operand.array for operand in operands]
+    lanes = next((array.shape[-1] for array, batched in operands if batched), None)
+    if lanes is None:
+        return [_Value(result, False) for result in bind(*arrays)]
+    if primitive.name in _ELEMENTWISE:
+        shape = equation.outvars[0].aval.shape
+        results = bind(*(_spread(operand, shape, lanes) for operand in operands))
+    elif primitive.name == "broadcast_in_dim":
+        shape, axes = params["shape"], params["broadcast_dimensions"]
+        results = [lax.broadcast_in_dim(arrays[0], (*shape, lanes), (*axes, len(shape)))]
+    elif primitive.name == "dot_general" and _is_plain_product(params["dimension_numbers"]):
+        results = [_product(equation, operands, lanes)]
+    else:
+        results = jax.vmap(bind, [-1 if batched else None for _, batched in operands], -1)(*arrays)
+    return [_Value(result, True) for result in results]
+
+
+def _spread(value: _Value, shape: tuple[int, ...], lanes: int) -> jax.Array:
+    full = (*shape, lanes)
+    if not value.batched:
+        return lax.broadcast_in_dim(value.array, full, range(jnp.ndim(value.array)))
+    if value.array.shape == full:
+        return value.array
+    return lax.broadcast_in_dim(value.array, full, (*range(value.array.ndim - 1), len(shape)))
+
+
+def _is_plain_product(dimension_numbers: Any) -> bool:
+    (contracted, _), (batch, _) = dimension_numbers
+    return len(contracted) == 1 and not batch
+
+
+def _product(equation: Any, operands: list[_Value], lanes: int) -> jax.Array:
+    """A matrix product as a multiplication and a sum, which XLA fuses into one loop."""
+    result = equation.outvars[0].aval
+    factors, placed = [], 1
+    for var, operand, (axis,) in zip(
+        equation.invars, operands, equation.params["dimension_numbers"][0], strict=True
+    ):
+        shape = var.aval.shape
+        array = jnp.moveaxis(_spread(operand, shape, lanes), axis, 0).astype(result.dtype)
+        axes = (0, *range(placed, placed + len(shape) - 1), result.ndim + 1)
+        factors.append(lax.broadcast_in_dim(array, (shape[axis], *result.shape, lanes), axes))
+        placed += len(shape) - 1
+    return lax.reduce_sum(lax.mul(*factors), (0,))

@@ -1,0 +1,180 @@
+"""Splits a batch into chunks and runs them on threads and devices."""
+
+import contextlib
+import itertools
+import math
+import os
+import queue
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+import jax
+import numpy as np
+
+from jaxfa.arrays import Arrays
+from jaxfa.engine.compiler import Layout
+from jaxfa.engine.progress import progress_bar
+from jaxfa.engine.worker import Worker
+from jaxfa.errors import InputError, require_count, require_flag
+
+_MAX_CHUNK_CELLS = 2**28
+_MOST_CELLS_BATCH_LAST = int(os.environ.get('BL', 26**2))  # past this, library matrix products win
+
+
+class ExecutionOptions(TypedDict, total=False):
+    """The keywords that every batch call takes."""
+
+    chunk_size: int | None
+    n_threads: int | None
+    device: Any
+    progress: bool | None
+
+
+def _power_of_two(target: float, least: int, most: int) -> int:
+    return int(min(max(2 ** round(math.log2(target)), least), most))
+
+
+def _find_devices(device: Any) -> list[Any]:
+    if device is None:
+        device = jax.config.jax_default_device
+    if device is None or isinstance(device, str):
+        try:
+            return list(jax.local_devices(backend=device))
+        except RuntimeError:
+            raise InputError(
+                f"JAX sees no {device!r} device. Its default here is {jax.default_backend()!r}."
+            ) from None
+    devices = list(device) if isinstance(device, list | tuple) else [device]
+    if not devices or not all(isinstance(one, jax.Device) for one in devices):
+        raise InputError(f"device must be 'cpu', 'gpu' or JAX devices, not {device!r}.")
+    return devices
+
+
+def _count_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextlib.contextmanager
+def float64() -> Iterator[None]:
+    """JAX settings for jaxfa's own work. They hold in this thread only."""
+    with (
+        jax.enable_x64(True),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.threefry_partitionable(True),
+    ):
+        yield
+
+
+@dataclass(frozen=True)
+class Execution:
+    """Where and how a batch runs. No setting changes the results beyond rounding."""
+
+    chunk_size: int | None = None
+    n_threads: int | None = None
+    device: Any = None
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.chunk_size is not None:
+            require_count("chunk_size", self.chunk_size)
+        if self.n_threads is not None:
+            require_count("n_threads", self.n_threads, most=1024)
+        if self.progress is not None:
+            require_flag("progress", self.progress)
+        _find_devices(self.device)
+
+    def _workers(self, cells: int) -> list[Worker]:
+        """One worker a thread, sized for datasets of `cells` numbers."""
+        devices = _find_devices(self.device)
+        if devices[0].platform == "cpu":
+            # Lanes fit the second-level cache and a chunk fits the third.
+            lanes = _power_of_two(LANE / cells**0.65, 1, 32) if cells > _MOST_CELLS_BATCH_LAST else int(os.environ.get('SL', 0)) or (32 if cells < 200 else 16)
+            capacity = _power_of_two(CAP / cells, 4 * lanes, 2048)
+            n_threads = max(_count_cores(), len(devices))
+        else:
+            capacity = _power_of_two(2**25 / cells, 4, 2**16)
+            lanes = capacity // 2
+            n_threads = 2 * len(devices)  # one prepares a chunk while the other's runs
+        if self.chunk_size is not None and self.chunk_size > capacity:
+            largest = max(_MAX_CHUNK_CELLS // cells, capacity)
+            capacity = math.ceil(min(self.chunk_size, largest) / lanes) * lanes
+        stop = threading.Event()
+        chosen = itertools.islice(itertools.cycle(devices), self.n_threads or n_threads)
+        layout = Layout(lanes, cells <= _MOST_CELLS_BATCH_LAST, devices[0].platform)
+        return [Worker(device, capacity, layout, stop) for device in chosen]
+
+    def each_chunk(
+        self, job: Callable[[Worker, slice], None], count: int, cells: int, label: str
+    ) -> None:
+        """Call `job` on slices that cover `count` datasets of `cells` numbers each."""
+        workers = self._workers(cells)
+        size = min(self.chunk_size or workers[0].capacity, workers[0].capacity)
+        if self.chunk_size is None:
+            # Equal shares, so that the threads end together.
+            rounds = math.ceil(count / (size * len(workers)))
+            size = max(math.ceil(count / (rounds * len(workers))), workers[0].layout.lanes)
+        pending: queue.SimpleQueue[slice] = queue.SimpleQueue()
+        for first in range(0, count, size):
+            pending.put(slice(first, min(first + size, count)))
+        workers = workers[: pending.qsize()]
+
+        with progress_bar(label, count, self.progress) as advance:
+
+            def work(worker: Worker) -> None:
+                with float64(), jax.default_device(worker.device), contextlib.suppress(queue.Empty):
+                    while not worker.stop.is_set():
+                        span = pending.get_nowait()
+                        job(worker, span)
+                        advance(span.stop - span.start)
+
+            if len(workers) == 1:
+                work(workers[0])
+            else:
+                _run_in_threads(work, workers)
+
+    def collect(
+        self, job: Callable[[Worker, slice], Arrays], count: int, cells: int, label: str
+    ) -> Arrays:
+        """As `each_chunk`, joining the arrays that the chunks return."""
+        results: Arrays = {}
+        lock = threading.Lock()
+
+        def store(worker: Worker, span: slice) -> None:
+            for name, part in job(worker, span).items():
+                with lock:
+                    if name not in results:
+                        results[name] = np.empty((count, *part.shape[1:]), part.dtype)
+                results[name][span] = part
+
+        self.each_chunk(store, count, cells, label)
+        return results
+
+
+LANE = float(os.environ.get("LANE", 3000))
+CAP = float(os.environ.get("CAP", 2**19))
+
+
+def _run_in_threads(work: Callable[[Worker], None], workers: list[Worker]) -> None:
+    with _single_threaded_blas(workers[0].device), ThreadPoolExecutor(len(workers)) as pool:
+        try:
+            running = {pool.submit(work, worker) for worker in workers}
+            while running:
+                # The timeout lets Ctrl-C through on every platform.
+                ended, running = wait(running, timeout=0.2, return_when=FIRST_EXCEPTION)
+                for future in ended:
+                    future.result()
+        finally:
+            workers[0].stop.set()
+
+
+def _single_threaded_blas(device: Any) -> contextlib.AbstractContextManager[Any]:
+    """BLAS threads would multiply ours, which is slow and can corrupt memory on large hosts."""
+    if device.platform != "cpu":
+        return contextlib.nullcontext()
+    import threadpoolctl
+
+    return threadpoolctl.threadpool_limits(1, user_api="blas")

@@ -1,0 +1,119 @@
+"""The two compiled loops that take one-dataset functions over a chunk.
+
+A chunk has a fixed capacity and a dynamic count, so its size never recompiles and padding costs
+no arithmetic. `vmap` covers a smaller number of lanes, which fit the cache.
+"""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxfa.engine.batch_last import batch_last
+from jaxfa.engine.compiler import Layout
+
+# Loading new tasks costs about this many solver steps, so lanes idle as long before it happens.
+_REFILL_COST = 4
+
+
+class Solver(Protocol):
+    """An iteration for one dataset. Instances are hashable and key the compiled code."""
+
+    def init(self, data: Any, start: jax.Array, shared: Any) -> tuple[Any, Any]:
+        """The constants of the problem, and a state whose `done` field is false."""
+
+    def step(self, state: Any, constants: Any, shared: Any) -> Any:
+        """The next state. It must set `done` within a bounded number of steps."""
+
+    def finish(self, state: Any, constants: Any, shared: Any) -> dict[str, jax.Array]: ...
+
+
+def _choose(condition: jax.Array, chosen: Any, other: Any, axis: int) -> Any:
+    def select(a: jax.Array, b: jax.Array) -> jax.Array:
+        return lax.select(lax.broadcast_in_dim(condition, a.shape, (axis % a.ndim,)), a, b)
+
+    return jax.tree.map(select, chosen, other)
+
+
+def _move(tree: Any, source: int, destination: int) -> Any:
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, source, destination), tree)
+
+
+def _zeros(shapes: Any, length: int) -> Any:
+    return jax.tree.map(lambda leaf: jnp.zeros((length, *leaf.shape[1:]), leaf.dtype), shapes)
+
+
+def map_chunk(
+    function: Callable[[Any, Any], Any], layout: Layout, data: Any, shared: Any, count: jax.Array
+) -> Any:
+    """`function(data[i], shared)` for the first `count` datasets."""
+    lanes, capacity = layout.lanes, len(jax.tree.leaves(data)[0])
+    batched = jax.jit(jax.vmap(function, (0, None)))
+
+    def group(first: jax.Array | int) -> Any:
+        return jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, first, lanes), data)
+
+    def run_group(index: jax.Array, results: Any) -> Any:
+        first = index * lanes
+        return jax.tree.map(
+            lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, first, 0),
+            results,
+            batched(group(first), shared),
+        )
+
+    results = _zeros(batched.eval_shape(group(0), shared), capacity)
+    return lax.fori_loop(0, (count + lanes - 1) // lanes, run_group, results)
+
+
+def solve_chunk(
+    solver: Solver, layout: Layout, data: Any, shared: Any, tasks: jax.Array, count: jax.Array
+) -> dict[str, jax.Array]:
+    """Run `solver` on the first `count` tasks, each a row of `data` and a start number.
+
+    Finished tasks are frozen, then retired and replaced from the queue, all on the device. A
+    slow dataset so holds up one lane and not the chunk.
+    """
+    lanes, capacity, axis = layout.lanes, len(tasks), -1 if layout.batch_last else 0
+    init = jax.jit(jax.vmap(solver.init, (0, 0, None)))
+    step = batch_last(solver.step) if layout.batch_last else jax.vmap(solver.step, (0, 0, None))
+    finish = jax.jit(jax.vmap(solver.finish, (0, 0, None)))
+
+    def gather(slots: jax.Array) -> tuple[Any, jax.Array]:
+        rows, starts = tasks.at[slots].get(mode="clip").T
+        return jax.tree.map(lambda x: x.at[rows].get(mode="clip"), data), starts
+
+    def refill_and_run(carry: Any) -> Any:
+        state, slots, queued, results = carry
+        free = state.done
+        place = jnp.cumsum(free, dtype=slots.dtype)
+        slots = jnp.where(free, queued + place - 1, slots)
+        queued = queued + place[-1]
+        constants, fresh = init(*gather(slots), shared)
+        state = _choose(free, _move(fresh._replace(done=slots >= count), 0, axis), state, axis)
+        in_lanes = _move(constants, 0, axis)
+        patience = jnp.where(queued < count, _REFILL_COST * lanes, jnp.inf)
+
+        def advance(carry: Any) -> Any:
+            state, idle, _ = carry
+            state = _choose(state.done, state, step(state, in_lanes, shared), axis)
+            finished = state.done.sum()
+            return state, idle + finished, (finished < lanes) & (idle + finished < patience)
+
+        state, _, _ = lax.while_loop(lambda carry: carry[2], advance, (state, 0, True))
+        results = jax.tree.map(
+            lambda whole, part: whole.at[slots].set(part, mode="drop", unique_indices=True),
+            results,
+            finish(_move(state, axis, 0), constants, shared),
+        )
+        return state, slots, queued, results
+
+    slots = jnp.zeros(lanes, tasks.dtype)
+    constants, state = _zeros(init.eval_shape(*gather(slots), shared), lanes)
+    results = _zeros(finish.eval_shape(state, constants, shared), capacity)
+    return lax.while_loop(
+        lambda carry: (carry[2] < count) | ~carry[0].done.all(),
+        refill_and_run,
+        (_move(state._replace(done=~state.done), 0, axis), slots, slots[0], results),
+    )[3]

@@ -1,0 +1,1 @@
+"""Small linear algebra and solvers. Knows no statistics."""

@@ -1,0 +1,28 @@
+"""Random streams that depend on a seed and a path of numbers, and on nothing else."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxfa.arrays import Array
+
+
+def seed_words(seed: int, *path: int) -> Array:
+    """The two words of a key for `seed` and a purpose, so that unlike uses share no stream."""
+    return np.random.SeedSequence(seed, spawn_key=path).generate_state(2)
+
+
+def stream(words: Array | jax.Array) -> jax.Array:
+    return jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
+
+
+substream = jax.random.fold_in
+
+
+def normal(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    return jax.random.normal(key, shape, jnp.float64)
+
+
+def chi_square(key: jax.Array, df: jax.Array) -> jax.Array:
+    return jax.random.chisquare(key, df, dtype=jnp.float64)

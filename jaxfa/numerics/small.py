@@ -1,0 +1,144 @@
+"""Linear algebra on k x k and k x p matrices, built from operations that `vmap` makes cheap.
+
+LAPACK costs microseconds a call whatever the size, so nothing here uses it. The derivative
+rules reuse the forward products, which plain reverse mode would form a second time.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_batching import custom_vmap
+from jax.custom_derivatives import SymbolicZero
+
+
+def _batched_last(function: Callable[[jax.Array], Any]) -> Callable[[jax.Array], Any]:
+    """For loops over `(k, k, ...)`: rows of a few numbers leave vector units idle, batches fill them."""
+    wrapped = custom_vmap(function)
+
+    @wrapped.def_vmap
+    def rule(size: int, batched: list[bool], matrices: jax.Array) -> Any:
+        results = wrapped(jnp.moveaxis(matrices, 0, -1))
+        in_front = jax.tree.map(lambda result: jnp.moveaxis(result, -1, 0), results)
+        return in_front, jax.tree.map(lambda _: True, results)
+
+    return wrapped
+
+
+@_batched_last
+def _sweep(matrices: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Gauss-Jordan inverse and pivots."""
+    k = len(matrices)
+    position = jnp.arange(k).reshape(k, *[1] * (matrices.ndim - 2))
+
+    def eliminate(j: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        swept, pivots = carry
+        row = lax.dynamic_index_in_dim(swept, j, keepdims=False)
+        pivot = lax.dynamic_index_in_dim(row, j)
+        here = position == j
+        row = jnp.where(here, -1, row)
+        kept = jnp.where(here[:, None] | here, 0, swept)
+        return kept - row[:, None] * (row / pivot), jnp.where(here, pivot, pivots)
+
+    swept, pivots = lax.fori_loop(0, k, eliminate, (matrices, matrices[0]))
+    return -swept, pivots
+
+
+@jax.custom_jvp
+def inverse_and_logdet(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Inverse and log-determinant of a symmetric positive definite matrix."""
+    inverse, pivots = _sweep(matrix)
+    return inverse, jnp.log(pivots).sum()
+
+
+@inverse_and_logdet.defjvp
+def _inverse_and_logdet_jvp(primals: Any, tangents: Any) -> Any:
+    inverse, logdet = inverse_and_logdet(*primals)
+    (change,) = tangents
+    return (inverse, logdet), (-inverse @ change @ inverse, (inverse * change).sum())
+
+
+@jax.custom_jvp
+def gram(rows: jax.Array) -> jax.Array:
+    """`rows @ rows.T`."""
+    return rows @ rows.T
+
+
+@gram.defjvp
+def _gram_jvp(primals: Any, tangents: Any) -> Any:
+    half = tangents[0] @ primals[0].T
+    return gram(*primals), half + half.T
+
+
+@jax.custom_jvp
+def quadratic_form(rows: jax.Array, symmetric: jax.Array) -> jax.Array:
+    """`rows @ symmetric @ rows.T`."""
+    return rows @ symmetric @ rows.T
+
+
+def _quadratic_form_jvp(primals: Any, tangents: Any) -> Any:
+    (rows, symmetric), (rows_change, symmetric_change) = primals, tangents
+    product = rows @ symmetric
+    terms = []
+    if not isinstance(rows_change, SymbolicZero):
+        half = rows_change @ product.T
+        terms.append(half + half.T)
+    if not isinstance(symmetric_change, SymbolicZero):
+        terms.append(rows @ symmetric_change @ rows.T)
+    return product @ rows.T, sum(terms[1:], terms[0])
+
+
+quadratic_form.defjvp(_quadratic_form_jvp, symbolic_zeros=True)
+
+
+def pivoted_cholesky(
+    matrix: jax.Array, diagonal: jax.Array, rank: int, preference: jax.Array, least_pivot: float
+) -> jax.Array:
+    """`rank` Cholesky rows of `matrix` with its diagonal replaced, largest pivots first.
+
+    Pivots compete after multiplication by `preference`. Small ones are raised to `least_pivot`,
+    so an indefinite matrix gives short rows instead of NaN.
+    """
+    position = jnp.arange(len(matrix))
+
+    def add_row(i: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        rows, remaining = carry
+        j = jnp.argmax(remaining * preference)
+        row = jnp.where(position == j, remaining, matrix[j] - rows[:, j] @ rows)
+        row = row * lax.rsqrt(jnp.maximum(remaining[j], least_pivot))
+        return rows.at[i].set(row), remaining - row**2
+
+    return lax.fori_loop(0, rank, add_row, (jnp.zeros((rank, len(matrix))), diagonal))[0]
+
+
+def pivoted_basis(wide: jax.Array) -> jax.Array:
+    """Orthonormal rows along the most independent columns of a `(k, p)` matrix of any rank."""
+    k = len(wide)
+    # Short extra columns complete the basis where the rank falls short.
+    columns = jnp.concatenate([wide, 1e-6 * jnp.eye(k)], axis=1)
+
+    def add_row(i: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        basis, remaining = carry
+        row = columns[:, jnp.argmax(remaining)]
+        row = row - (basis @ row) @ basis
+        row = row * lax.rsqrt(row @ row)
+        return basis.at[i].set(row), remaining - (row @ columns) ** 2
+
+    return lax.fori_loop(0, k, add_row, (jnp.zeros((k, k)), (columns**2).sum(0)))[0]
+
+
+@_batched_last
+def orthonormal_rows(matrices: jax.Array) -> jax.Array:
+    """Modified Gram-Schmidt on the rows of a k x k matrix."""
+    position = jnp.arange(len(matrices)).reshape(-1, *[1] * (matrices.ndim - 1))
+
+    def fix_row(i: jax.Array, rows: jax.Array) -> jax.Array:
+        row = lax.dynamic_index_in_dim(rows, i)
+        overlaps = (rows * row).sum(1, keepdims=True)
+        scale = lax.rsqrt(lax.dynamic_index_in_dim(overlaps, i))
+        later = jnp.where(position > i, overlaps * scale**2, 0)
+        return jnp.where(position == i, row * scale, rows - later * row)
+
+    return lax.fori_loop(0, len(matrices), fix_row, matrices)

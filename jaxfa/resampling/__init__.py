@@ -1,0 +1,1 @@
+"""The bootstrap, for any model."""

@@ -1,0 +1,1 @@
+"""Rotation criteria, gradient projection and alignment."""

@@ -1,0 +1,118 @@
+"""Rotation criteria: functions of `(k, p)` loadings and one parameter, to be minimised.
+
+JAX differentiates them, so a new criterion is one function and one row of `CRITERIA`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxfa.numerics.small import gram, inverse_and_logdet
+
+Function = Callable[[jax.Array, Any], jax.Array]
+
+_TINY = 1e-100  # keeps logarithms and their derivatives finite at exact zeros
+
+
+def orthomax(loadings: jax.Array, weight: float) -> jax.Array:
+    """Quartimax at weight 0, varimax at weight 1."""
+    squares = loadings**2
+    return (weight * (squares.sum(1) ** 2).sum() / squares.shape[1] - (squares**2).sum()) / 4
+
+
+def crawford_ferguson(loadings: jax.Array, kappa: float) -> jax.Array:
+    squares = loadings**2
+    by_variable, by_factor = (squares.sum(0) ** 2).sum(), (squares.sum(1) ** 2).sum()
+    return ((1 - kappa) * by_variable + kappa * by_factor - (squares**2).sum()) / 4
+
+
+def quartimin(loadings: jax.Array, _: Any = None) -> jax.Array:
+    squares = loadings**2
+    return (squares.sum(0) ** 2 - (squares**2).sum(0)).sum() / 4
+
+
+def oblimin(loadings: jax.Array, gamma: float) -> jax.Array:
+    sizes = (loadings**2).sum(1)
+    return quartimin(loadings) - gamma * (sizes.sum() ** 2 - (sizes**2).sum()) / (4 * loadings.shape[1])
+
+
+def geomin(loadings: jax.Array, delta: float) -> jax.Array:
+    return jnp.exp(jnp.log(loadings**2 + delta).mean(0)).sum()
+
+
+def target(loadings: jax.Array, wanted: jax.Array) -> jax.Array:
+    """Squared distance from the cells of `wanted` that are not NaN."""
+    return (jnp.where(jnp.isnan(wanted), 0, loadings - wanted) ** 2).sum()
+
+
+def bifactor(loadings: jax.Array, _: Any) -> jax.Array:
+    """Quartimin of all factors but the first (Jennrich and Bentler's bi-quartimin)."""
+    return 4 * quartimin(jnp.where(jnp.arange(len(loadings))[:, None] > 0, loadings, 0))
+
+
+def _entropy(shares: jax.Array) -> jax.Array:
+    return -(shares * jnp.log(shares + _TINY)).sum()
+
+
+def entropy(loadings: jax.Array, _: Any) -> jax.Array:
+    return _entropy(loadings**2) / 2
+
+
+def infomax(loadings: jax.Array, _: Any) -> jax.Array:
+    shares = loadings**2 / ((loadings**2).sum() + _TINY)
+    margins = _entropy(shares.sum(0)) + _entropy(shares.sum(1))
+    return jnp.log(len(loadings)) + _entropy(shares) - margins
+
+
+def bentler(loadings: jax.Array, _: Any) -> jax.Array:
+    squares = loadings**2
+    cosines = gram(squares * lax.rsqrt((squares**2).sum(1, keepdims=True) + _TINY))
+    return -inverse_and_logdet(jnp.where(jnp.eye(len(loadings), dtype=bool), 1, cosines))[1] / 4
+
+
+@dataclass(frozen=True)
+class Criterion:
+    function: Function
+    oblique: tuple[bool, ...]  # the kinds of rotation that make sense; the usual one first
+    option: str | None = None  # the keyword of `Rotation` that belongs to it
+    default: float | None = None
+    # Where no option gives the function's parameter: (p, k) -> parameter.
+    parameter: Callable[[int, int], float] | None = None
+    normalize: bool = False
+    rugged: bool = False  # local minima are common even when the structure is clear
+
+
+CRITERIA = {
+    "varimax": Criterion(orthomax, (False,), parameter=lambda p, k: 1.0, normalize=True),
+    "quartimax": Criterion(orthomax, (False,), parameter=lambda p, k: 0.0),
+    "equamax": Criterion(crawford_ferguson, (False, True), parameter=lambda p, k: k / (2 * p)),
+    "parsimax": Criterion(
+        crawford_ferguson, (False, True), parameter=lambda p, k: (k - 1) / (p + k - 2)
+    ),
+    "cf": Criterion(crawford_ferguson, (True, False), "kappa", 0.0),
+    "quartimin": Criterion(quartimin, (True, False)),
+    "oblimin": Criterion(oblimin, (True, False), "gamma", 0.0),
+    "geomin": Criterion(geomin, (True, False), "delta", 0.01, rugged=True),
+    "promax": Criterion(orthomax, (True,), "power", 4.0, lambda p, k: 1.0, normalize=True),
+    "target": Criterion(target, (True, False), "target", rugged=True),
+    "bifactor": Criterion(bifactor, (False, True), rugged=True),
+    "infomax": Criterion(infomax, (True, False), rugged=True),
+    "entropy": Criterion(entropy, (False,), rugged=True),
+    "bentler": Criterion(bentler, (True, False), rugged=True),
+}
+
+
+@dataclass(frozen=True)
+class UserFunction:
+    """A user's function of `(p, k)` loadings, in the form of the functions above."""
+
+    function: Callable[[jax.Array], jax.Array] = field(compare=False)
+    # Its lowered code. Comparing by that notices a changed global, and lets equal lambdas share code.
+    fingerprint: str = ""
+
+    def __call__(self, loadings: jax.Array, _: Any) -> jax.Array:
+        return self.function(loadings.T)

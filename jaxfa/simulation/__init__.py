@@ -1,0 +1,1 @@
+"""Populations and Monte Carlo experiments, for any model."""
