@@ -5,6 +5,7 @@ from jaxfa.errors import InputError
 MAX_VARIABLES = 2_000
 MAX_FACTORS = 100
 MAX_DATASETS = 100_000_000
+MAX_RESULT_BYTES = 64 * 2**30
 
 
 def require_size(n_variables: int, n_factors: int = 1) -> None:
@@ -15,3 +16,11 @@ def require_size(n_variables: int, n_factors: int = 1) -> None:
         )
     if n_factors > MAX_FACTORS:
         raise InputError(f"There are {n_factors:,} factors; the limit is {MAX_FACTORS:,}.")
+
+
+def require_memory(count: int, n_parameters: int, unit: str) -> None:
+    if (size := 8 * count * n_parameters) > MAX_RESULT_BYTES:
+        raise InputError(
+            f"The estimates of {count:,} {unit} would take {size / 2**30:,.0f} GiB; "
+            f"the limit is {MAX_RESULT_BYTES // 2**30} GiB."
+        )

@@ -50,12 +50,21 @@ def cells_where(cells: Cells, keep: Array) -> Cells:
     return Cells(cells.shape, positions, [cells.labels[i] for i in positions])
 
 
+def nested(fields: Mapping[str, Array]) -> dict[str, Any]:
+    """Fields named `a.b` gathered into a dict under `a`."""
+    tree: dict[str, Any] = {}
+    for name, value in fields.items():
+        outer, dot, inner = name.partition(".")
+        tree[outer] = {**tree.get(outer, {}), inner: value} if dot else value
+    return tree
+
+
 class Parameters(Result):
     """One number for each parameter, such as a standard error, under the fit's field names."""
 
     def __init__(self, title: str, fields: Mapping[str, Array], listing: Listing) -> None:
         self._title, self._fields, self._listing = title, dict(fields), listing
-        vars(self).update(fields)
+        vars(self).update(nested(fields))
 
     if TYPE_CHECKING:
 
@@ -65,7 +74,7 @@ class Parameters(Result):
         return self._listing.flatten(self._fields)
 
     def to_dict(self) -> dict[str, Any]:
-        return plain(self._fields)
+        return plain(nested(self._fields))
 
     def to_frame(self) -> "pd.DataFrame":
         return parameter_frame(self._listing, {self._title: self.rows()})

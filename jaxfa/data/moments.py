@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxfa.arrays import Array, Arrays, diagonal, float_copy, with_batch_shape
 from jaxfa.data import diagnose, sums
-from jaxfa.data.table import Table, as_table, default_names, is_frame, require_names
+from jaxfa.data.table import as_table, default_names, is_frame, require_names
 from jaxfa.engine.execution import Execution, ExecutionOptions
 from jaxfa.errors import InputError, require_choice, require_number
 from jaxfa.limits import require_size
@@ -198,8 +198,3 @@ def _centre(blocks: list[Array], pairwise: bool) -> tuple[Array, Array]:
         totals[np.isinf(block).any(axis=1)] = np.inf
         counts += used.sum(axis=1)
     return totals / np.maximum(counts, 1), (counts == n).all(axis=1)
-
-
-def centred_terms(table: Table, moments: Moments, pairwise: bool, rows: slice | Array) -> Array:
-    """`sums.row_terms` of some rows, standardised by the table's own moments."""
-    return sums.row_terms((table.values[rows] - moments.mean) / np.sqrt(diagonal(moments.cov)), pairwise)

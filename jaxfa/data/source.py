@@ -16,6 +16,7 @@ class Chunk(NamedTuple):
     cov: Any  # a host array, or a device array padded to the worker's capacity
     n_obs: Array  # NaN where unknown
     testable: Array  # see `Moments.testable`
+    mean: Any = None  # like `cov`, where the source has means
 
 
 class Source(Protocol):

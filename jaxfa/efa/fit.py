@@ -50,7 +50,7 @@ class EFAFit(Result):
 
     def __getitem__(self, index: Any) -> "EFAFit":
         """Some datasets of a batch, by any NumPy index over the batch axes."""
-        if not self.ids.ndim:
+        if not self.ids.ndim and index is not None:
             raise TypeError("A single fit cannot be indexed.")
         index = index if isinstance(index, tuple) else (index,)
         ids = np.asarray(self.ids[index])

@@ -13,6 +13,7 @@ class Layout(NamedTuple):
     lanes: int
     batch_last: bool
     platform: str
+    iterative: bool = True
 
 
 # XLA drops options between versions, and refuses names that it does not know.
@@ -22,14 +23,16 @@ _refused: set[str] = set()
 def _options(layout: Layout) -> dict[str, Any]:
     if layout.platform != "cpu":
         return {}
-    wanted: dict[str, Any] = {
-        "xla_cpu_prefer_vector_width": 512,
-        "xla_cpu_use_fusion_emitters": False,  # compiles 40% sooner where it exists
+    wanted: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    if layout.iterative:
+        # Compiles 40% sooner where it exists, but turns scatters into loops.
+        wanted["xla_cpu_use_fusion_emitters"] = False
         # Compiling a whole loop as one function is several times slower for some shapes.
-        "xla_disable_hlo_passes": "small-while-loop-hoisting",
-    }
+        wanted["xla_disable_hlo_passes"] = "small-while-loop-hoisting"
     if layout.batch_last:
-        wanted["xla_cpu_experimental_ynn_fusion_type"] = ""  # library calls would split the loops
+        # Library calls and two-stage sums would break up the fused loops.
+        wanted["xla_cpu_experimental_ynn_fusion_type"] = ""
+        wanted["xla_disable_hlo_passes"] += ",tree_reduction_rewriter"
     import os
     wanted.update(eval(os.environ.get("OPT", "{}")))
     return {name: value for name, value in wanted.items() if name not in _refused}

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeVar
 
 import jax
 import numpy as np
@@ -19,6 +19,8 @@ from jaxfa.engine.compiler import Layout
 from jaxfa.engine.progress import progress_bar
 from jaxfa.engine.worker import Worker
 from jaxfa.errors import InputError, require_count, require_flag
+
+_T = TypeVar("_T")
 
 _MAX_CHUNK_CELLS = 2**28
 _MOST_CELLS_BATCH_LAST = int(os.environ.get('BL', 26**2))  # past this, library matrix products win
@@ -135,6 +137,15 @@ class Execution:
                 work(workers[0])
             else:
                 _run_in_threads(work, workers)
+
+    def once(self, job: Callable[[Worker], _T], cells: int) -> _T:
+        """Run a job that is not split into chunks."""
+        worker = self._workers(cells)[0]
+        with float64(), jax.default_device(worker.device):
+            return job(worker)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # devices and cores belong to this machine, so a copy starts from the defaults
 
     def collect(
         self, job: Callable[[Worker, slice], Arrays], count: int, cells: int, label: str

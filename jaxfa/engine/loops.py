@@ -4,13 +4,16 @@ A chunk has a fixed capacity and a dynamic count, so its size never recompiles a
 no arithmetic. `vmap` covers a smaller number of lanes, which fit the cache.
 """
 
+import math
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxfa.arrays import Array, Arrays
 from jaxfa.engine.batch_last import batch_last
 from jaxfa.engine.compiler import Layout
 
@@ -28,6 +31,28 @@ class Solver(Protocol):
         """The next state. It must set `done` within a bounded number of steps."""
 
     def finish(self, state: Any, constants: Any, shared: Any) -> dict[str, jax.Array]: ...
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Packed:
+    """A solver's results side by side: one array compiles and transfers sooner than many."""
+
+    rows: jax.Array
+    fields: tuple[tuple[str, tuple[int, ...], Any], ...] = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, results: dict[str, jax.Array]) -> "Packed":
+        row = jnp.concatenate([part.astype(float).ravel() for part in results.values()])
+        return cls(row, tuple((name, part.shape, part.dtype) for name, part in results.items()))
+
+    def unpack(self, rows: Array) -> Arrays:
+        results, first = {}, 0
+        for name, shape, dtype in self.fields:
+            size = math.prod(shape)
+            results[name] = rows[:, first : first + size].reshape(-1, *shape).astype(dtype, copy=False)
+            first += size
+        return results
 
 
 def _choose(condition: jax.Array, chosen: Any, other: Any, axis: int) -> Any:
@@ -69,7 +94,7 @@ def map_chunk(
 
 def solve_chunk(
     solver: Solver, layout: Layout, data: Any, shared: Any, tasks: jax.Array, count: jax.Array
-) -> dict[str, jax.Array]:
+) -> Packed:
     """Run `solver` on the first `count` tasks, each a row of `data` and a start number.
 
     Finished tasks are frozen, then retired and replaced from the queue, all on the device. A
@@ -78,7 +103,7 @@ def solve_chunk(
     lanes, capacity, axis = layout.lanes, len(tasks), -1 if layout.batch_last else 0
     init = jax.jit(jax.vmap(solver.init, (0, 0, None)))
     step = batch_last(solver.step) if layout.batch_last else jax.vmap(solver.step, (0, 0, None))
-    finish = jax.jit(jax.vmap(solver.finish, (0, 0, None)))
+    finish = jax.jit(jax.vmap(lambda *one: Packed.of(solver.finish(*one)), (0, 0, None)))
 
     def gather(slots: jax.Array) -> tuple[Any, jax.Array]:
         rows, starts = tasks.at[slots].get(mode="clip").T

@@ -1,5 +1,6 @@
 """What a chunk's host code sees of the engine: a device and the compiled loops."""
 
+import math
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError
@@ -38,7 +39,9 @@ class Worker:
     ) -> Any:
         """`function(one dataset, shared)` over a chunk. The results stay on the device."""
         self._check()
-        layout = Layout(min(lanes or self.layout.lanes, self.capacity), False, self.layout.platform)
+        # Groups must tile the chunk.
+        lanes = math.gcd(1 << (lanes or self.layout.lanes).bit_length() - 1, self.capacity)
+        layout = Layout(lanes, False, self.layout.platform, iterative=False)
         return run_compiled(loops.map_chunk, function, layout, data, shared, count)
 
     def solve(
@@ -53,8 +56,8 @@ class Worker:
             results = run_compiled(
                 loops.solve_chunk, solver, self.layout, data, shared, padded(queue, self.capacity), len(queue)
             )
-            parts.append(fetch(results, len(queue)))
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+            parts.append(np.asarray(results.rows)[: len(queue)])
+        return results.unpack(np.concatenate(parts))
 
     def _check(self) -> None:
         if self.stop.is_set():

@@ -26,3 +26,10 @@ def normal(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 
 def chi_square(key: jax.Array, df: jax.Array) -> jax.Array:
     return jax.random.chisquare(key, df, dtype=jnp.float64)
+
+
+def integers_below(key: jax.Array, bounds: jax.Array) -> jax.Array:
+    """For an even number of bounds, integers from 0 up to each. One hash serves two."""
+    bits = jax.random.bits(key, (len(bounds) // 2,), jnp.uint64)
+    halves = lax.bitcast_convert_type(bits, jnp.uint32).ravel().astype(jnp.uint64)
+    return (halves * bounds.astype(jnp.uint64) >> 32).astype(bounds.dtype)

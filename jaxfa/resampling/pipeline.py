@@ -1,0 +1,35 @@
+"""The analysis that each resample repeats: the model's fit, then the user's statistic."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxfa.arrays import Arrays
+from jaxfa.data.source import Source
+from jaxfa.engine.execution import Execution
+from jaxfa.engine.worker import Worker
+from jaxfa.model import Fit, Guide, Model
+from jaxfa.resampling.statistic import Statistic
+
+
+@dataclass(frozen=True, eq=False)
+class Pipeline:
+    model: Model
+    guide: Guide
+    statistic: Statistic | None
+
+    def run(self, source: Source, count: int, execution: Execution, label: str) -> tuple[Fit, Arrays]:
+        """The fits of the first `count` datasets, and the fields of their statistic."""
+        estimator, ids = self.model.estimator(source.names, self.guide), np.arange(count)
+
+        def job(worker: Worker, span: slice) -> Arrays:
+            chunk = source.load(worker, ids[span])
+            estimates = estimator.estimate(worker, chunk)
+            if self.statistic is None:
+                return estimates
+            fits = estimator.assemble(estimates, source, ids[span])
+            return estimates | self.statistic.of_chunk(worker, fits, source, ids[span], chunk)
+
+        found = execution.collect(job, count, len(source.names) ** 2, label)
+        statistic = {name: found.pop(name) for name in list(found) if name.startswith("statistic")}
+        return estimator.assemble(found, source, ids), statistic

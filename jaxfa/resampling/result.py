@@ -1,0 +1,182 @@
+"""`Bootstrap`: the replicates, and the errors and intervals that they give."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxfa.arrays import Array, Arrays
+from jaxfa.data.source import Source
+from jaxfa.engine.execution import Execution
+from jaxfa.engine.status import describe_problems
+from jaxfa.errors import InputError, require_choice, require_count, require_number
+from jaxfa.parameters import Listing, Parameters, all_cells, nested, parameter_frame, parameter_text
+from jaxfa.resampling import intervals
+from jaxfa.resampling.pipeline import Pipeline
+from jaxfa.resampling.source import Resamples
+from jaxfa.results import Result, plain
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+POOR_MATCH = 0.85  # Tucker's congruence below which two factors are usually read as different
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Bootstrap(Result):
+    """Errors and intervals use every replicate that converged: see `used` and `counts`."""
+
+    fit: Any
+    replicates: Any  # a batch aligned to `fit`
+    seed: int
+    kind: str
+    _observed: Arrays
+    _statistics: Arrays
+    _pipeline: Pipeline
+    _source: Source
+    _execution: Execution
+
+    @property
+    def statistic(self) -> Any:
+        """The user's statistic on the full sample, or `None`."""
+        return nested(self._observed).get("statistic")
+
+    @property
+    def statistic_replicates(self) -> Any:
+        return nested(self._statistics).get("statistic")
+
+    @property
+    def used(self) -> Array:
+        """The replicates behind errors and intervals.
+
+        Heywood cases and poor matches stay in: leaving them out would narrow the intervals.
+        """
+        return self.replicates.converged
+
+    @property
+    def counts(self) -> dict[str, int]:
+        used = self.used
+        marked = {
+            "used": used,
+            "failed": ~used,
+            "heywood": used & self.replicates.improper,
+            "poorly_matched": used & (self.replicates.congruence < POOR_MATCH).any(axis=1),
+        }
+        if self._statistics:
+            finite = [np.isfinite(part).reshape(len(used), -1).all(axis=1) for part in self._statistics.values()]
+            marked["statistic_undefined"] = used & ~np.all(finite, axis=0)
+        return {"resamples": len(used)} | {name: int(mask.sum()) for name, mask in marked.items()}
+
+    @property
+    def p_value(self) -> float:
+        """The test of fit, where resamples obey the model; NaN for `kind="rows"`."""
+        if self.kind == "rows":
+            return np.nan
+        as_bad = self.replicates.discrepancy[self.used] >= self.fit.discrepancy
+        return float((as_bad.sum() + 1) / (len(as_bad) + 1))
+
+    def rows(self, i: int) -> Array:
+        """The positions in the data of the rows of resample `i`, in order and with repeats."""
+        source, count = self._source, len(self.used)
+        if not isinstance(source, Resamples):
+            raise InputError("A parametric bootstrap draws matrices, so its resamples have no rows.")
+        number = require_count("The resample's number", i, -count, count - 1) % count
+        return self._execution.once(lambda worker: source.rows(worker, number), len(source.names) ** 2)
+
+    @cached_property
+    def se(self) -> Parameters:
+        return self._parameters("se", intervals.standard_deviations(self._table(self.replicates, self._statistics)))
+
+    def interval(self, level: float = 0.95, method: str = "percentile") -> tuple[Parameters, Parameters]:
+        """Lower and upper limits by `"percentile"`, `"basic"`, `"normal"`, `"bc"` or `"bca"`."""
+        require_interval(level, method, self.kind)
+        lower, upper = intervals.limits(
+            self._table(self.fit, self._observed)[0],
+            self._table(self.replicates, self._statistics),
+            level,
+            method,
+            self._acceleration if method == "bca" else 0,
+        )
+        return self._parameters("lower", lower), self._parameters("upper", upper)
+
+    @cached_property
+    def _acceleration(self) -> Array:
+        assert isinstance(self._source, Resamples)
+        groups, strata = self._source.design.jackknife_groups(self.seed)
+        jackknife = self._pipeline.run(self._source.leaving_out(groups), len(strata), self._execution, "Jackknife")
+        return intervals.acceleration(self._table(*jackknife), strata)
+
+    @cached_property
+    def _estimates(self) -> Arrays:
+        return self.fit.parameter_fields() | self._observed
+
+    def _table(self, fits: Any, statistics: Arrays) -> Array:
+        """Every field side by side, a row for each fit; NaN where it failed."""
+        good, fields = np.atleast_1d(fits.converged), fits.parameter_fields() | statistics
+        table = np.hstack([fields[name].reshape(len(good), -1) for name in self._estimates])
+        table[~good[:, None] | np.isinf(table)] = np.nan
+        return table
+
+    def _parameters(self, title: str, row: Array) -> Parameters:
+        parts = np.split(row, np.cumsum([np.size(field) for field in self._estimates.values()]))
+        fields = {
+            name: part.reshape(np.shape(field))[()]
+            for (name, field), part in zip(self._estimates.items(), parts, strict=False)
+        }
+        return Parameters(title, fields, self._listing)
+
+    @cached_property
+    def _listing(self) -> Listing:
+        numbered = {
+            name: all_cells(name, *(tuple(map(str, range(size))) for size in np.shape(part)))
+            for name, part in self._observed.items()
+        }
+        return Listing(self.fit.listing | numbered)
+
+    def _columns(self, level: float, method: str) -> Arrays:
+        lower, upper = self.interval(level, method)
+        estimate = self._listing.flatten(self._estimates)
+        return {"estimate": estimate, "se": self.se.rows(), "lower": lower.rows(), "upper": upper.rows()}
+
+    def to_frame(self, level: float = 0.95, method: str = "percentile") -> "pd.DataFrame":
+        """A row for each parameter: `parameter`, `estimate`, `se`, `lower`, `upper`."""
+        return parameter_frame(self._listing, self._columns(level, method))
+
+    def to_dict(self, level: float = 0.95, method: str = "percentile") -> dict[str, Any]:
+        """The replicates themselves are left out; `replicates.to_dict()` has them."""
+        lower, upper = self.interval(level, method)
+        parts = {"fit": self.fit, "se": self.se, "lower": lower, "upper": upper}
+        about = {name: getattr(self, name) for name in ("seed", "kind", "counts", "p_value", "statistic")}
+        about |= {"n_resamples": len(self.used), "level": level, "method": method}
+        return {name: part.to_dict() for name, part in parts.items()} | plain(about)
+
+    def to_text(self, level: float = 0.95, method: str = "percentile") -> str:
+        """The printed table, without the heading of the fit."""
+        counts, source = self.counts, self._source
+        drawn = source.design.describe() if isinstance(source, Resamples) else "normal data from the fitted model"
+        title = "Bollen-Stine bootstrap" if self.kind == "bollen-stine" else "Bootstrap"
+        aligned = "Procrustes rotation" if self._pipeline.guide.procrustes else "order and sign"
+        lines = [
+            f"{title}: {counts['resamples']:,} resamples of {drawn}, seed {self.seed}, aligned by {aligned}",
+            f"{100 * level:g}% {method} intervals from {counts['used']:,} resamples; {counts['failed']:,} failed "
+            "and are left out",
+            f"Among those used: {counts['heywood']:,} Heywood cases, {counts['poorly_matched']:,} poor "
+            f"matches (congruence below {POOR_MATCH})",
+        ]
+        if counts.get("statistic_undefined"):
+            lines.append(f"The statistic is not finite in {counts['statistic_undefined']:,}, left out of its rows")
+        if self.kind != "rows":
+            lines.append(f"Bootstrap test of fit: p = {self.p_value:.4f}")
+        table = parameter_text(self._listing, self._columns(level, method))
+        return "\n\n".join(["\n".join(lines), table, *describe_problems(self.replicates.status, "resamples")])
+
+    def __str__(self) -> str:
+        return f"{self.fit.heading()}\n{self.to_text()}"
+
+
+def require_interval(level: float, method: str, kind: str) -> None:
+    require_number("level", level, 0, 1, strict=True)
+    require_choice("The interval's method", method, intervals.METHODS)
+    if method == "bca" and kind == "parametric":
+        raise InputError("BCa needs a jackknife of rows, which a parametric bootstrap lacks. Use 'bc'.")

@@ -1,0 +1,92 @@
+"""Resamples of one table as a source of datasets."""
+
+import dataclasses
+import threading
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from jaxfa.arrays import Array, padded
+from jaxfa.data import sums
+from jaxfa.data.moments import Moments
+from jaxfa.data.source import Chunk, Drawn
+from jaxfa.data.table import Table
+from jaxfa.engine.worker import Worker, fetch
+from jaxfa.resampling import weights
+from jaxfa.resampling.design import Design
+
+_BLOCK_ROWS = 8192
+_WEIGHT_CELLS = 2**25  # held at once by one thread
+
+
+def standardised_terms(table: Table, design: Design, moments: Moments, pairwise: bool) -> Array:
+    """`sums.row_terms` of the rows used, padded. Standardising first keeps their sums accurate."""
+    sd = np.sqrt(moments.cov.diagonal())
+    width = sums.row_terms(np.zeros((1, len(sd))), pairwise).shape[1]
+    terms = padded(np.zeros((0, width)), weights.capacity_for(len(design.rows)))
+    for first in range(0, len(design.rows), _BLOCK_ROWS):
+        block = table.values[design.rows[first : first + _BLOCK_ROWS]]
+        terms[first : first + len(block)] = sums.row_terms((block - moments.mean) / sd, pairwise)
+    return terms
+
+
+def impose(terms: Array, cor: Array, implied: Array) -> None:
+    """Bollen and Stine's transformation, in place: give the rows the implied correlations."""
+
+    def power(matrix: Array, exponent: float) -> Array:
+        values, vectors = np.linalg.eigh(matrix)
+        return vectors * values**exponent @ vectors.T
+
+    mixing = power(cor, -0.5) @ power(implied, 0.5)
+    for first in range(0, len(terms), _BLOCK_ROWS):
+        block = terms[first : first + _BLOCK_ROWS, 1:]
+        block[:] = block @ mixing
+
+
+@dataclass(frozen=True, eq=False)
+class Resamples(Drawn):
+    """Covariances are in units of the full sample's standard deviations."""
+
+    moments: Moments  # of the full sample
+    design: Design
+    plan: weights.Plan
+    terms: Array
+    _on_device: dict[Any, Any] = field(default_factory=dict, init=False)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.moments.names
+
+    @property
+    def origin(self) -> str:
+        return self.moments.origin
+
+    def leaving_out(self, groups: Array) -> "Resamples":
+        """The jackknife, whose dataset `i` lacks the units of group `i`."""
+        return dataclasses.replace(self, plan=weights.plan_for(self.design, self.plan.seed, groups))
+
+    def shared(self, worker: Worker) -> tuple[weights.Plan, Any]:
+        with _LOCK:
+            if worker.device not in self._on_device:
+                self._on_device[worker.device] = worker.share((self.plan, self.terms))
+            return self._on_device[worker.device]
+
+    def load(self, worker: Worker, ids: Array) -> Chunk:
+        # Wide groups spread the cost of forming the cross-products.
+        lanes = min(max(_WEIGHT_CELLS // len(self.terms), 1), 128)
+        kernel, replicates = weights.WeightedMoments(len(self.names)), worker.put(ids.astype(np.int32))
+        cov, mean, n_obs = worker.map(kernel, replicates, len(ids), self.shared(worker), lanes)
+        n_obs = np.rint(fetch(n_obs, len(ids))).astype(np.int64)
+        return Chunk(cov, n_obs, np.full(len(ids), self.moments.testable), mean)
+
+    def rows(self, worker: Worker, replicate: int) -> Array:
+        replicates = np.array([replicate], np.int32)
+        counts = worker.map(weights.unit_weights, replicates, 1, self.shared(worker)[0], lanes=1)
+        return np.repeat(self.design.rows, np.asarray(counts)[0][self.design.unit_of_row])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_on_device": {}}
+
+
+_LOCK = threading.Lock()
