@@ -36,6 +36,21 @@ def float_copy(name: str, values: Any) -> Array:
     return copy
 
 
+def finite_copy(name: str, values: Any) -> Array:
+    array = float_copy(name, values)
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} must be finite, with no missing values.")
+    return array
+
+
+def one_or_each(name: str, values: Any, p: int) -> Array:
+    """A finite number for each of `p` variables, from `p` numbers or one."""
+    array = finite_copy(name, values)
+    if array.shape not in ((), (p,)):
+        raise InputError(f"{name} must be {p} numbers or one, not of shape {array.shape}.")
+    return np.broadcast_to(array, p)
+
+
 def padded(values: Array, length: int) -> Array:
     """`values` followed by zeros up to `length`, aligned so that JAX need not copy it again."""
     shape = (length, *values.shape[1:])

@@ -1,10 +1,12 @@
 """The exception and warning that jaxfa raises, and the checks of scalar arguments."""
 
+import contextlib
 import difflib
+import importlib
 import math
 import numbers
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -48,6 +50,11 @@ def require_count(name: str, value: Any, least: int = 1, most: int | None = None
     return int(value)
 
 
+def require_position(i: object, count: int) -> int:
+    """A replicate's number; negative ones count from the end."""
+    return require_count("The replicate's number", i, -count, count - 1) % count
+
+
 def require_number(
     name: str, value: Any, low: float = -math.inf, high: float = math.inf, *, strict: bool = False
 ) -> float:
@@ -70,3 +77,24 @@ def require_flag(name: str, value: object) -> bool:
 def require_seed(seed: object) -> int:
     """The caller's seed, or a fresh one that the result will record."""
     return secrets.randbits(32) if seed is None else require_count("seed", seed, 0, 2**63 - 1)
+
+
+def require_extra(module: str, extra: str, purpose: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise InputError(
+            f"{purpose} needs {module}: install jaxfa with its [{extra}] extra."
+        ) from None
+
+
+@contextlib.contextmanager
+def user_code(expectation: str) -> Iterator[None]:
+    """Reports a failure inside a user's function together with what was expected of it."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        raise InputError(f"{expectation}, but it gave {cause}") from error

@@ -37,6 +37,12 @@ class Fit(Protocol):
     def discrepancy(self) -> Array: ...
 
     @property
+    def p_value(self) -> Array: ...
+
+    @property
+    def n_optima(self) -> Array: ...
+
+    @property
     def implied(self) -> Array:
         """The covariance matrix that the estimates imply."""
 
@@ -44,6 +50,11 @@ class Fit(Protocol):
     def listing(self) -> Listing: ...
 
     def parameter_fields(self) -> Arrays: ...
+
+    def errors_from(self, kind: str, rows: Array | None, execution: Execution) -> Any:
+        """`Parameters` of standard errors, with an `interval(level)`."""
+
+    def subset(self, index: Any) -> Self: ...
 
     def heading(self) -> str: ...
 
@@ -79,6 +90,9 @@ class Model(Protocol):
     def estimator(self, names: tuple[str, ...], guide: Guide) -> Estimator:
         """Raises `InputError` if the model does not suit these variables."""
 
+    def require_standard_errors(self, n_variables: int) -> None:
+        """Raises `InputError` if the model's fits have no `errors_from`."""
+
     def match(self, fit: Any, population: Any) -> tuple[Fit, Arrays]:
         """A fit to a population, with factors in its order, and the generating values."""
 
@@ -88,7 +102,9 @@ def require_model(model: object) -> None:
         raise InputError(f"model must be a jaxfa model such as EFA(2), not {type(model).__name__}.")
 
 
-def fit_source(estimator: Estimator, source: Source, ids: Array, execution: Execution, label: str) -> Fit:
+def fit_source(
+    estimator: Estimator, source: Source, ids: Array, execution: Execution, label: str
+) -> Fit:
     flat = ids.ravel()
     estimates = execution.collect(
         lambda worker, span: estimator.estimate(worker, source.load(worker, flat[span])),
@@ -102,7 +118,11 @@ def fit_source(estimator: Estimator, source: Source, ids: Array, execution: Exec
 def fit_moments(model: Model, moments: Moments, execution: Execution, guide: Guide) -> Fit:
     """A batch gives refused datasets a status; a single dataset raises, naming the cause."""
     ids = np.arange(np.prod(moments.batch_shape, dtype=int)).reshape(moments.batch_shape)
-    fit = fit_source(model.estimator(moments.names, guide), Stored(moments), ids, execution, "Fitting")
+    fit = fit_source(
+        model.estimator(moments.names, guide), Stored(moments), ids, execution, "Fitting"
+    )
     if not moments.batch_shape and is_refused(fit.status):
-        raise InputError(diagnose.explain(Status(fit.status), moments.cov, moments.names, moments.n_obs))
+        raise InputError(
+            diagnose.explain(Status(fit.status), moments.cov, moments.names, moments.n_obs)
+        )
     return fit

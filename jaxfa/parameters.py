@@ -40,7 +40,10 @@ class Listing(dict[str, Cells]):
 def all_cells(field: str, *axes: tuple[str, ...]) -> Cells:
     """Every entry, labelled as `field[row,column]`."""
     shape = tuple(map(len, axes))
-    names = (",".join(axis[i] for axis, i in zip(axes, index, strict=True)) for index in np.ndindex(shape))
+    names = (
+        ",".join(axis[i] for axis, i in zip(axes, index, strict=True))
+        for index in np.ndindex(shape)
+    )
     labels = [f"{field}[{name}]" if axes else field for name in names]
     return Cells(shape, np.arange(len(labels)), labels)
 
@@ -81,6 +84,12 @@ class Parameters(Result):
 
     def __str__(self) -> str:
         return parameter_text(self._listing, {self._title: self.rows()})
+
+
+def with_limits(
+    estimate: Array, se: Parameters, lower: Parameters, upper: Parameters
+) -> dict[str, Array]:
+    return {"estimate": estimate, "se": se.rows(), "lower": lower.rows(), "upper": upper.rows()}
 
 
 def parameter_frame(listing: Listing, columns: Mapping[str, Array]) -> "pd.DataFrame":

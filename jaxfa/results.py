@@ -75,12 +75,16 @@ def printable(text: str) -> str:
 
 
 def number_text(value: Any, digits: int = 3) -> str:
+    if isinstance(value, str):
+        return printable(value)
     if isinstance(value, int | np.integer):
         return f"{value:,}"
     return f"{value:z.{digits}f}" if np.isfinite(value) else "-"
 
 
-def table_text(title: str, labels: Sequence[str], columns: Mapping[str, Any], digits: int = 3) -> str:
+def table_text(
+    title: str, labels: Sequence[str], columns: Mapping[str, Any], digits: int = 3
+) -> str:
     """Labelled rows of numbers. The title heads the column of labels."""
     first = [title, *map(printable, labels)]
     width = max(map(len, first))

@@ -33,7 +33,9 @@ def require_usable_rows(table: Table, cov: Array, n_obs: int, pairwise: bool) ->
     if (cov.diagonal() == 0).any():
         raise InputError(explain(Status.CONSTANT_VARIABLE, cov, names, n_obs))
     if not pairwise or not np.isfinite(cov.diagonal()).all():
-        raise InputError(f"Column {_named(names, ~np.isfinite(cov.diagonal()))} is too large to square.")
+        raise InputError(
+            f"Column {_named(names, ~np.isfinite(cov.diagonal()))} is too large to square."
+        )
     i, j = np.argwhere(~np.isfinite(cov))[0]
     together = (~np.isnan(values[:, [i, j]])).all(axis=1).sum()
     raise InputError(

@@ -86,10 +86,13 @@ class Moments(Result):
         stack, pairwise = table.values.reshape(-1, n, p), missing == "pairwise"
         if batch:
             flat = Execution(**options).collect(
-                lambda _, span: _moments(stack[span], pairwise), len(stack), p * p, "Correlating"
+                lambda _, span: stack_moments(stack[span], pairwise),
+                len(stack),
+                p * p,
+                "Correlating",
             )
         else:
-            flat = _moments(stack, pairwise)
+            flat = stack_moments(stack, pairwise)
         found = with_batch_shape(flat, batch)
         if not batch:
             diagnose.require_usable_rows(table, found["cov"], int(found["n_obs"]), pairwise)
@@ -125,14 +128,22 @@ class Moments(Result):
         usable = (np.abs(cor - cor.mT) <= diagnose.ASYMMETRY).all(axis=(-2, -1))
         values, vectors = np.linalg.eigh(np.where(usable[..., None, None], cor, 0))
         changed = usable & (values[..., 0] < least_eigenvalue)
-        raised = to_correlations(vectors * np.maximum(values, least_eigenvalue)[..., None, :] @ vectors.mT)
+        raised = to_correlations(
+            vectors * np.maximum(values, least_eigenvalue)[..., None, :] @ vectors.mT
+        )
         sd = np.sqrt(np.abs(diagonal(self.cov)))
-        cov = np.where(changed[..., None, None], raised * sd[..., None] * sd[..., None, :], self.cov)
+        cov = np.where(
+            changed[..., None, None], raised * sd[..., None] * sd[..., None, :], self.cov
+        )
         origin = ", ".join(filter(None, [self.origin, "smoothed" if changed.any() else ""]))
-        return Moments(cov, self.n_obs, self.mean, self.names, testable=self.testable & ~changed, origin=origin)
+        return Moments(
+            cov, self.n_obs, self.mean, self.names, testable=self.testable & ~changed, origin=origin
+        )
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: plain(getattr(self, name)) for name in ("names", "n_obs", "mean", "cov", "cor")}
+        return {
+            name: plain(getattr(self, name)) for name in ("names", "n_obs", "mean", "cov", "cor")
+        }
 
     def to_frame(self) -> "pd.DataFrame":
         return matrix_frame(self.cov, self.names, self.names)
@@ -163,7 +174,7 @@ def _broadcast(name: str, values: Any, shape: tuple[int, ...]) -> Array:
         raise InputError(f"{name} has the shape {array.shape}, but cov needs {shape}.") from None
 
 
-def _moments(stack: Array, pairwise: bool) -> Arrays:
+def stack_moments(stack: Array, pairwise: bool) -> Arrays:
     """Works through `(datasets, n, p)` in blocks that fit the cache, so the data are never copied whole."""
     count, n, p = stack.shape
     group, rows = max(_BLOCK_CELLS // (n * p), 1), max(_BLOCK_CELLS // p, 512)

@@ -37,8 +37,7 @@ def _standardise(cov: jax.Array, _: Any) -> tuple[jax.Array, jax.Array]:
 
 def screen(worker: Worker, chunk: Chunk) -> Screened:
     count, p = len(chunk.n_obs), chunk.cov.shape[-1]
-    cov = worker.put(chunk.cov) if isinstance(chunk.cov, np.ndarray) else chunk.cov
-    cor, on_device = worker.map(_standardise, cov, count)
+    cor, on_device = worker.map(_standardise, worker.place(chunk.cov), count)
     logdet = fetch(on_device, count)
     status = np.zeros(count, np.int8)
     if len(bad := np.flatnonzero(np.isnan(logdet) | (chunk.n_obs <= p))):

@@ -9,7 +9,7 @@ import numpy as np
 from jaxfa.arrays import Array, Arrays, with_batch_shape
 from jaxfa.data.moments import Moments
 from jaxfa.engine.execution import Execution
-from jaxfa.engine.worker import Worker
+from jaxfa.engine.worker import Worker, fetch
 
 
 class Chunk(NamedTuple):
@@ -58,9 +58,16 @@ class Stored:
 
     def load(self, worker: Worker, ids: Array) -> Chunk:
         moments, p = self.moments, len(self.names)
-        rows = slice(ids[0], ids[-1] + 1) if (np.diff(ids) == 1).all() else ids  # a view if possible
-        n_obs = np.full(len(ids), np.nan) if moments.n_obs is None else np.asarray(moments.n_obs).flat[rows]
-        return Chunk(moments.cov.reshape(-1, p, p)[rows], n_obs, moments.testable.flat[rows])
+        rows = (
+            slice(ids[0], ids[-1] + 1) if (np.diff(ids) == 1).all() else ids
+        )  # a view if possible
+        n_obs = (
+            np.full(len(ids), np.nan)
+            if moments.n_obs is None
+            else np.asarray(moments.n_obs).flat[rows]
+        )
+        mean = None if moments.mean is None else moments.mean.reshape(-1, p)[rows]
+        return Chunk(moments.cov.reshape(-1, p, p)[rows], n_obs, moments.testable.flat[rows], mean)
 
     def narrowed(self, ids: Array) -> tuple["Stored", Array]:
         if not ids.size:
@@ -68,13 +75,17 @@ class Stored:
         return Stored(self.moments.take(ids)), np.arange(ids.size).reshape(ids.shape)
 
 
-def map_covariances(function: Callable[[Array, slice], Arrays], source: Source, ids: Array) -> Arrays:
-    """`function(covariances, span)` over chunks of the flattened `ids`, given back their shape."""
+def map_chunks(function: Callable[[Chunk, slice], Arrays], source: Source, ids: Array) -> Arrays:
+    """`function(chunk on the host, span)` over chunks of the flattened `ids`, given back their shape."""
     flat, p = ids.ravel(), len(source.names)
 
     def job(worker: Worker, span: slice) -> Arrays:
-        return function(np.asarray(source.load(worker, flat[span]).cov)[: len(flat[span])], span)
+        return function(fetch(source.load(worker, flat[span]), len(flat[span])), span)
 
     if not len(flat):
-        return with_batch_shape(function(np.empty((0, p, p)), slice(0)), ids.shape)
-    return with_batch_shape(Execution().collect(job, len(flat), p * p, "Reading matrices"), ids.shape)
+        return with_batch_shape(
+            function(Chunk(np.empty((0, p, p)), flat, flat), slice(0)), ids.shape
+        )
+    return with_batch_shape(
+        Execution().collect(job, len(flat), p * p, "Reading matrices"), ids.shape
+    )

@@ -27,7 +27,9 @@ def row_terms(deviations: Array, pairwise: bool) -> Array:
         return np.concatenate([np.ones((*deviations.shape[:-1], 1)), deviations], axis=-1)
     used = used_rows(observed, pairwise)[..., None]
     values = np.where(observed & used, deviations, 0)
-    return np.concatenate([used, values, observed, values**2] if pairwise else [used, values], axis=-1)
+    return np.concatenate(
+        [used, values, observed, values**2] if pairwise else [used, values], axis=-1
+    )
 
 
 def covariances(sums: Any, p: int) -> tuple[Any, Any, Any]:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxfa.arrays import Array, real_array
-from jaxfa.errors import InputError, quoted
+from jaxfa.arrays import Array, Arrays, real_array
+from jaxfa.errors import InputError, quoted, suggestion
 from jaxfa.limits import require_size
 
 
@@ -49,15 +49,30 @@ def frame_columns(data: Any) -> dict[str, Any]:
     return dict(zip(require_names(frame.columns), frame.iter_columns(), strict=True))
 
 
-def as_table(data: Any, without: Sequence[str] = ()) -> Table:
-    """A frame's columns other than `without`, or an array `(..., n, p)`."""
+def numeric_columns(
+    data: Any, without: Sequence[str] = (), only: Sequence[str] | None = None
+) -> Arrays:
+    """A frame's columns, `only` some or all but `without`. Plain numeric ones are not copied."""
+    columns = frame_columns(data)
+    names = [name for name in columns if name not in without] if only is None else only
+    if lacking := [name for name in names if name not in columns]:
+        raise InputError(
+            f"The data lack the column {quoted(lacking)}.{suggestion(lacking[0], columns)}"
+        )
+    require_size(len(names))
+    return {name: _numbers(name, columns[name]) for name in names}
+
+
+def as_table(data: Any, without: Sequence[str] = (), only: Sequence[str] | None = None) -> Table:
+    """A frame's `numeric_columns`, or an array `(..., n, p)`."""
     if isinstance(data, Table):
         return data
     if is_frame(data):
-        columns = {name: series for name, series in frame_columns(data).items() if name not in without}
-        require_size(len(columns))
-        rows = [_numbers(name, series) for name, series in columns.items()]
-        table = Table(np.stack(rows).T if rows else np.empty((0, 0)), tuple(columns))
+        columns = numeric_columns(data, without, only)
+        values = (
+            np.stack(list(columns.values()), dtype=np.float64).T if columns else np.empty((0, 0))
+        )
+        table = Table(values, tuple(columns))
     elif isinstance(data, str | dict) or hasattr(data, "__fspath__"):
         raise InputError(
             f"data must be a table, an array or Moments, not a {type(data).__name__}. "
@@ -79,7 +94,12 @@ def _numbers(name: str, series: Any) -> Array:
 
     dtype = series.dtype
     if dtype.is_numeric() or dtype == nw.Boolean:
-        return np.asarray(series.cast(nw.Float64).to_numpy(), dtype=np.float64)
+        plain = series.to_numpy()
+        return (
+            plain
+            if plain.dtype.kind in "biuf"
+            else series.cast(nw.Float64).to_numpy().astype(np.float64)
+        )
     if dtype.is_temporal():
         raise InputError(f"Column {name!r} holds dates or times. Convert it to numbers or drop it.")
     values = np.full(len(series), np.nan)

@@ -29,7 +29,7 @@ def bartlett_factor(key: jax.Array, p: int, n_obs: float) -> jax.Array:
 
 
 def _draw(replicate: jax.Array, design: _Design) -> jax.Array:
-    key = random.substream(random.stream(design.seed), replicate)
+    key = random.stream(design.seed, replicate)
     factor = design.root @ bartlett_factor(key, len(design.root), design.n_obs)
     return factor @ factor.T
 

@@ -31,7 +31,9 @@ def heading(fit: "EFAFit") -> str:
         least, most = int(np.min(fit.n_obs)), int(np.max(fit.n_obs))
         rows = f"{least:,} rows" if least == most else f"{least:,} to {most:,} rows"
     origin = f" ({fit.source.origin})" if fit.source.origin else ""
-    return f"{_METHODS[model.method]}, {factors}, {turned}\n{len(fit.names)} variables, {rows}{origin}"
+    return (
+        f"{_METHODS[model.method]}, {factors}, {turned}\n{len(fit.names)} variables, {rows}{origin}"
+    )
 
 
 def fit_text(fit: "EFAFit") -> str:
@@ -56,7 +58,9 @@ def fit_text(fit: "EFAFit") -> str:
 def _fit_lines(fit: "EFAFit") -> str:
     shown = {name: number_text(value) for name, value in fit.indices.items()}
     if np.isnan(fit.chi_square):
-        reason = "it does not hold for this matrix" + f" ({fit.source.origin})" * bool(fit.source.origin)
+        reason = "it does not hold for this matrix" + f" ({fit.source.origin})" * bool(
+            fit.source.origin
+        )
         if fit.model.method == "pca":
             reason = "components are not a factor model"
         elif np.isnan(fit.n_obs):
@@ -79,9 +83,13 @@ def notices(fit: "EFAFit") -> list[str]:
     lines = describe_problems(np.asarray(fit.status))
     if fit.improper:
         names = quoted(np.array(fit.names)[fit.heywood])
-        lines.append(f"Heywood case: the uniqueness of {names} is at or below {fit.model.min_uniqueness:g}.")
+        lines.append(
+            f"Heywood case: the uniqueness of {names} is at or below {fit.model.min_uniqueness:g}."
+        )
     if fit.n_optima > 1:
-        lines.append(f"This is the best of {fit.n_optima} optima, reached from {fit.n_starts} starts.")
+        lines.append(
+            f"This is the best of {fit.n_optima} optima, reached from {fit.n_starts} starts."
+        )
     return [textwrap.fill(line, 100) for line in lines]
 
 

@@ -52,7 +52,9 @@ class EFAEstimator:
         solved = ~is_refused(status)
         # A failed extraction is the first cause, so it is the one reported.
         worst = np.maximum(status[solved], solution.pop("status"))
-        status[solved] = np.where(status[solved] == Status.NOT_CONVERGED, Status.NOT_CONVERGED, worst)
+        status[solved] = np.where(
+            status[solved] == Status.NOT_CONVERGED, Status.NOT_CONVERGED, worst
+        )
         return spread_rows(solution, solved) | {
             "status": status,
             "logdet": data.logdet,
@@ -70,7 +72,9 @@ class EFAEstimator:
             }
         else:
             rotated = self.rotate(worker, loadings)
-            solution = {name: rotated[name] for name in ("loadings", "factor_correlation", "status")}
+            solution = {
+                name: rotated[name] for name in ("loadings", "factor_correlation", "status")
+            }
         if (reference := self.guide.reference) is not None:
             turn = align.matching(solution["loadings"], reference.loadings, self.freedom)
             solution = align.transform(solution, turn)

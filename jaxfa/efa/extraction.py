@@ -51,7 +51,11 @@ class Extractor:
     ) -> Arrays:
         """Results for the datasets that passed the screen. `point` is loadings over uniquenesses."""
         job = _Job(self, worker, data, n_obs)
-        found = job.closed_form() if self.method in closed_form.METHODS else job.iterate(pilot, thorough)
+        found = (
+            job.closed_form()
+            if self.method in closed_form.METHODS
+            else job.iterate(pilot, thorough)
+        )
         loadings = found["point"][:, :-1]
         empty = np.einsum("nkp,nkp->nk", loadings, loadings) < _EMPTY
         if empty.any():
@@ -60,7 +64,9 @@ class Extractor:
             loadings[:] = np.take_along_axis(loadings * ~empty[..., None], order, axis=1)
         status = np.where(empty.any(axis=1), Status.EMPTY_FACTORS, Status.CONVERGED)
         status = np.where(found["converged"], status, Status.NOT_CONVERGED)
-        status = np.where(np.isfinite(found["point"][:, -1]).all(axis=1), status, Status.NO_SOLUTION)
+        status = np.where(
+            np.isfinite(found["point"][:, -1]).all(axis=1), status, Status.NO_SOLUTION
+        )
         return found | {"status": status.astype(np.int8), "discrepancy": job.discrepancy(found)}
 
 
@@ -77,7 +83,9 @@ class _Job:
         kernel = closed_form.ClosedForm(self.options.method, self.k)
         found = fetch(self.worker.map(kernel, self.cor, self.count), self.count)
         kept = {name: part[self.rows] for name, part in found.items()}
-        return kept | {"converged": np.ones(len(self.rows), bool)} | search.no_search(len(self.rows))
+        return (
+            kept | {"converged": np.ones(len(self.rows), bool)} | search.no_search(len(self.rows))
+        )
 
     def iterate(self, pilot: Pilot | None, thorough: bool) -> Arrays:
         if pilot is None:
@@ -95,7 +103,12 @@ class _Job:
         return np.maximum(found["likelihood"] - self.logdet, 0)
 
     def _solve(
-        self, rows: Array, starts: Array | int, tolerance: float, guess: Array | None, rank: int | None = None
+        self,
+        rows: Array,
+        starts: Array | int,
+        tolerance: float,
+        guess: Array | None,
+        rank: int | None = None,
     ) -> Arrays:
         random = _random_starts(self.p, search.table_length(self.options.n_starts))
         settings = Settings(self.options.floor, tolerance, self.k if rank is None else rank, random)
@@ -118,9 +131,13 @@ class _Job:
         df = indices.degrees_of_freedom(self.p, self.k)
         ratio = np.where(np.isnan(self.n_obs), self.p * misfit / max(df, 1), self.p / self.n_obs)
         noise = 2 * np.sqrt(ratio) + ratio
-        proper = first["converged"] & (psi.min(axis=1) > self.options.floor) & (weakest > _STRONG * noise)
+        proper = (
+            first["converged"]
+            & (psi.min(axis=1) > self.options.floor)
+            & (weakest > _STRONG * noise)
+        )
         chi_square = indices.bartlett(self.n_obs, self.p, self.k) * misfit
-        fits = chi_square < df + _PLAUSIBLE_FIT * np.sqrt(2 * df) + 4
+        fits = chi_square < df + _PLAUSIBLE_FIT * np.sqrt(2 * max(df, 0)) + 4
         if pilot is not None:
             fits = np.full(len(fits), pilot.unrivalled)
         least = np.where(proper, np.where(fits, 1, _FEW_STARTS), _MANY_STARTS)
@@ -144,4 +161,6 @@ class _Job:
 def pilot_from(estimates: Arrays, point: Array) -> Pilot:
     """Resampling moves the gap between two optima by about sqrt(4 (F1 + F2) / N)."""
     spread = np.sqrt(4 * (2 * estimates["discrepancy"] + estimates["margin"]) / estimates["n_obs"])
-    return Pilot(point, bool(np.isinf(estimates["margin"]) or estimates["margin"] > _SAFE_MARGIN * spread))
+    return Pilot(
+        point, bool(np.isinf(estimates["margin"]) or estimates["margin"] > _SAFE_MARGIN * spread)
+    )

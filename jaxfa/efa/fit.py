@@ -3,18 +3,23 @@
 import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from jaxfa.arrays import Array, Arrays
+from jaxfa.arrays import Array, Arrays, diagonal, one_or_each
 from jaxfa.data.moments import to_correlations
-from jaxfa.data.source import Source, map_covariances
+from jaxfa.data.source import Chunk, Source, map_chunks
 from jaxfa.efa import axes, display, indices
+from jaxfa.efa.standard_errors import StandardErrors, checked_rows, standard_errors
+from jaxfa.engine.execution import Execution, ExecutionOptions
 from jaxfa.engine.status import Status, as_status, is_converged
+from jaxfa.errors import InputError
 from jaxfa.parameters import Listing, all_cells, cells_where
 from jaxfa.results import Result, factor_names, matrix_frame, plain
 from jaxfa.rotation import align
+from jaxfa.scoring.scorer import Scorer
+from jaxfa.scoring.weights import Solution, require_method
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,6 +65,19 @@ class EFAFit(Result):
         }
         return EFAFit(self.model, chosen, *self.source.narrowed(ids))
 
+    def flattened(self) -> "EFAFit":
+        """The same fits along one batch axis."""
+        flat = {
+            name: part.reshape(-1, *part.shape[self.ids.ndim :])
+            for name, part in self.estimates.items()
+        }
+        return EFAFit(self.model, flat, self.source, self.ids.ravel())
+
+    def subset(self, index: Any) -> "EFAFit":
+        """As `fits[index]` on the first axis, but sharing the source instead of copying from it."""
+        chosen = {name: np.asarray(part[index]) for name, part in self.estimates.items()}
+        return EFAFit(self.model, chosen, self.source, np.asarray(self.ids[index]))
+
     def _stored(self, name: str) -> Any:
         return self.estimates[name][()]
 
@@ -103,7 +121,9 @@ class EFAFit(Result):
             return self.loadings
         *_, p, k = shape = self.loadings.shape
         loadings = axes.uncorrelated(self.loadings, self.factor_correlation).reshape(-1, p, k)
-        return axes.principal_axes(loadings, self.uniquenesses.reshape(-1, p), self.model.method).reshape(shape)
+        return axes.principal_axes(
+            loadings, self.uniquenesses.reshape(-1, p), self.model.method
+        ).reshape(shape)
 
     @property
     def rotation_matrix(self) -> Array:
@@ -177,14 +197,18 @@ class EFAFit(Result):
     def indices(self) -> dict[str, Any]:
         p, k = self.loadings.shape[-2:]
         found = indices.from_chi_square(self.chi_square, self.estimates["logdet"], self.n_obs, p, k)
-        found |= indices.rmsea_interval(self.chi_square, self.n_obs, indices.degrees_of_freedom(p, k))
+        found |= indices.rmsea_interval(
+            self.chi_square, self.n_obs, indices.degrees_of_freedom(p, k)
+        )
         found |= self._from_residuals(indices.from_residuals)
         return {name: np.asarray(value)[()] for name, value in found.items()}
 
     @property
     def implied(self) -> Array:
         """The correlations that the model implies."""
-        return _implied(self.loadings, self.factor_correlation, self.uniquenesses)
+        return self.structure @ self.loadings.mT + self.uniquenesses[..., None] * np.eye(
+            len(self.names)
+        )
 
     @cached_property
     def residuals(self) -> Array:
@@ -192,13 +216,58 @@ class EFAFit(Result):
         return self._from_residuals(lambda residuals: {"all": residuals})["all"]
 
     def _from_residuals(self, summarise: Any) -> Arrays:
-        fields = (self.loadings, self.factor_correlation, self.uniquenesses)
-        flat = [field.reshape(-1, *field.shape[self.ids.ndim :]) for field in fields]
+        flat = self.flattened()
 
-        def of_chunk(cov: Array, span: slice) -> Arrays:
-            return summarise(to_correlations(cov) - _implied(*(field[span] for field in flat)))
+        def of_chunk(chunk: Chunk, span: slice) -> Arrays:
+            return summarise(to_correlations(chunk.cov) - flat.subset(span).implied)
 
-        return map_covariances(of_chunk, self.source, self.ids)
+        return map_chunks(of_chunk, self.source, self.ids)
+
+    def standard_errors(
+        self, kind: str = "information", data: Any = None, **options: Unpack[ExecutionOptions]
+    ) -> StandardErrors:
+        """Errors of the rotated solution, by implicit differentiation. The divisor is N - 1.
+
+        `"information"` assumes normal data and a true model. `"sandwich"` assumes neither, and
+        needs the raw `data`.
+        """
+        return self.errors_from(kind, checked_rows(self, kind, data), Execution(**options))
+
+    def scorer(self, method: str = "regression", *, mean: Any = None, sd: Any = None) -> Scorer:
+        """Weights by `"regression"`, `"bartlett"`, `"anderson-rubin"` or `"ten-berge"`.
+
+        `mean` and `sd` standardise new data in place of the training sample's, which a fit to a
+        matrix lacks.
+        """
+        method, shape = require_method(method), self.uniquenesses.shape
+
+        def of_chunk(chunk: Chunk, _: slice) -> Arrays:
+            return (
+                {"cov": chunk.cov} if chunk.mean is None else {"cov": chunk.cov, "mean": chunk.mean}
+            )
+
+        moments = map_chunks(of_chunk, self.source, self.ids)
+        with np.errstate(invalid="ignore"):
+            units = {"mean": moments.get("mean"), "sd": np.sqrt(diagonal(moments["cov"]))}
+        for name, given in (("mean", mean), ("sd", sd)):
+            if given is not None:
+                units[name] = np.broadcast_to(one_or_each(name, given, shape[-1]), shape)
+        if sd is not None and (np.asarray(sd) <= 0).any():
+            raise InputError("sd must be positive.")
+        solution = Solution(
+            self.loadings,
+            self.factor_correlation,
+            self.uniquenesses,
+            to_correlations(moments["cov"]),
+        )
+        return Scorer.build(method, self.names, solution, **units)
+
+    def scores(self, data: Any, method: str = "regression") -> Any:
+        """`fit.scorer(method)(data)`."""
+        return self.scorer(method)(data)
+
+    def errors_from(self, kind: str, rows: Array | None, execution: Execution) -> StandardErrors:
+        return standard_errors(self, kind, rows, execution)
 
     @property
     def listing(self) -> Listing:
@@ -236,7 +305,3 @@ class EFAFit(Result):
 
     def __str__(self) -> str:
         return display.batch_text(self) if self.ids.ndim else display.fit_text(self)
-
-
-def _implied(loadings: Array, phi: Array, uniquenesses: Array) -> Array:
-    return loadings @ phi @ loadings.mT + uniquenesses[..., None] * np.eye(loadings.shape[-2])

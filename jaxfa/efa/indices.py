@@ -38,7 +38,8 @@ def from_chi_square(chi_square: Array, logdet: Array, n_obs: Array, p: int, k: i
         return {
             "rmsea": np.sqrt(excess / (positive_df * (n_obs - 1))),
             "cfi": 1 - excess / worst,
-            "tli": (baseline / baseline_df - chi_square / positive_df) / (baseline / baseline_df - 1),
+            "tli": (baseline / baseline_df - chi_square / positive_df)
+            / (baseline / baseline_df - 1),
             "aic": chi_square - 2 * df,
             "bic": chi_square - df * np.log(n_obs),
         }
@@ -54,7 +55,9 @@ def rmsea_interval(chi_square: Array, n_obs: Array, df: int) -> Arrays:
             limits[name] = chi_square * np.nan
             continue
         central = chdtr(df, chi_square) <= probability
-        noncentrality = np.where(central, 0, chndtrinc(np.where(central, np.nan, chi_square), df, probability))
+        noncentrality = np.where(
+            central, 0, chndtrinc(np.where(central, np.nan, chi_square), df, probability)
+        )
         limits[name] = np.sqrt(noncentrality / (df * (n_obs - 1)))
     return limits
 

@@ -12,6 +12,7 @@ from jaxfa.efa import closed_form, indices
 from jaxfa.efa.estimator import EFAEstimator
 from jaxfa.efa.extraction import METHODS
 from jaxfa.efa.fit import EFAFit
+from jaxfa.efa.standard_errors import require_errors_of
 from jaxfa.engine.execution import Execution, ExecutionOptions
 from jaxfa.engine.search import Starts, require_starts
 from jaxfa.engine.status import warn_of_problems
@@ -45,7 +46,9 @@ class EFA:
     min_uniqueness: float = 0.005
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "n_factors", require_count("n_factors", self.n_factors, most=MAX_FACTORS))
+        object.__setattr__(
+            self, "n_factors", require_count("n_factors", self.n_factors, most=MAX_FACTORS)
+        )
         require_choice("method", self.method, METHODS)
         require_choice("missing", self.missing, MISSING_POLICIES)
         require_choice("correlation", self.correlation, CORRELATIONS)
@@ -55,7 +58,9 @@ class EFA:
         if self.method in closed_form.METHODS and self.n_starts not in ("auto", 1):
             raise InputError(f"n_starts does not apply to {self.method}, which has a closed form.")
         if self.method == "triads" and self.n_factors != 1:
-            raise InputError(f"triads solves one factor only, not {self.n_factors}. Try 'ml' or 'minres'.")
+            raise InputError(
+                f"triads solves one factor only, not {self.n_factors}. Try 'ml' or 'minres'."
+            )
         _ = self.resolved_rotation
 
     @property
@@ -73,10 +78,16 @@ class EFA:
         return cast(EFAFit, fit)
 
     def estimator(self, names: tuple[str, ...], guide: Guide) -> EFAEstimator:
-        p, k = len(names), self.n_factors
+        self.require_identified(len(names))
+        return EFAEstimator(self, names, guide)
+
+    def require_identified(self, p: int) -> None:
+        k = self.n_factors
         if self.method == "pca":
             if p < 2 or k > p:
-                raise InputError(f"Too many factors: {k} components need {max(k, 2)} variables, not {p}.")
+                raise InputError(
+                    f"Too many factors: {k} components need {max(k, 2)} variables, not {p}."
+                )
         elif k > indices.most_factors(p):
             most = indices.most_factors(p)
             remedy = f"at most {most}" if most else "none; one factor needs 3 variables"
@@ -84,14 +95,16 @@ class EFA:
                 f"Too many factors: n_factors={k} leaves negative degrees of freedom. "
                 f"{p} variables identify {remedy}."
             )
-        return EFAEstimator(self, names, guide)
+
+    def require_standard_errors(self, n_variables: int) -> None:
+        require_errors_of(self, n_variables)
 
     def match(self, fit: EFAFit, population: Any) -> tuple[EFAFit, Arrays]:
         """Fitted factors take the places of the generating ones that they resemble most.
 
         Generating values are standardised, and NaN for factors that the population lacks.
         """
-        variances = population.cov.diagonal()
+        variances = population.latent_cov.diagonal()
         loadings = population.loadings / np.sqrt(variances)[:, None]
         freedom = self.estimator(fit.names, Guide()).freedom
         turn, partners = align.pairing(fit.loadings, loadings, freedom)

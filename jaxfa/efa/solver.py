@@ -48,7 +48,11 @@ class ExtractionSolver:
     def step(self, state: descent.Descent, cor: jax.Array, settings: Settings) -> descent.Descent:
         slope = self._slope(state.trial, cor, settings.floor)
         return descent.step(
-            state, slope, lambda point: _project(point, settings.floor), settings.tolerance, _MAX_STEPS
+            state,
+            slope,
+            lambda point: _project(point, settings.floor),
+            settings.tolerance,
+            _MAX_STEPS,
         )
 
     def finish(
@@ -82,7 +86,9 @@ class ExtractionSolver:
         outside = by_loadings * metric - cross @ dual
         leverage = (dual * loadings).sum(0) / metric
         change = ((dual * outside).sum(0) - by_psi * metric**2) / (1 - leverage) ** 2
-        change = jnp.clip(change, jnp.maximum(floor - psi, -0.9 * metric), jnp.minimum(1.1 - psi, 4 * metric))
+        change = jnp.clip(
+            change, jnp.maximum(floor - psi, -0.9 * metric), jnp.minimum(1.1 - psi, 4 * metric)
+        )
         change = jnp.where((psi <= floor) & (by_psi >= 0), 0, change)
         if self.likelihood:
             move = (inverse + jnp.eye(self.n_factors)) @ (outside + cross @ loadings)

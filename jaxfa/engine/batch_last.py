@@ -33,7 +33,9 @@ def batch_last(function: Callable[..., Any]) -> Callable[..., Any]:
         *stacks, shared = arguments
         lanes = jax.tree.leaves(stacks)[0].shape[-1]
         one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[:-1], x.dtype), stacks)
-        program, shapes = jax.make_jaxpr(lambda *one: function(*one, shared), return_shape=True)(*one)
+        program, shapes = jax.make_jaxpr(lambda *one: function(*one, shared), return_shape=True)(
+            *one
+        )
         results = _evaluate(program, [_Value(x, True) for x in jax.tree.leaves(stacks)])
         full = [
             _spread(result, shape.shape, lanes)

@@ -34,6 +34,7 @@ def _options(layout: Layout) -> dict[str, Any]:
         wanted["xla_cpu_experimental_ynn_fusion_type"] = ""
         wanted["xla_disable_hlo_passes"] += ",tree_reduction_rewriter"
     import os
+
     wanted.update(eval(os.environ.get("OPT", "{}")))
     return {name: value for name, value in wanted.items() if name not in _refused}
 

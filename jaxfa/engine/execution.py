@@ -8,7 +8,7 @@ import queue
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypedDict, TypeVar
 
 import jax
@@ -23,7 +23,7 @@ from jaxfa.errors import InputError, require_count, require_flag
 _T = TypeVar("_T")
 
 _MAX_CHUNK_CELLS = 2**28
-_MOST_CELLS_BATCH_LAST = int(os.environ.get('BL', 26**2))  # past this, library matrix products win
+_MOST_CELLS_BATCH_LAST = int(os.environ.get("BL", 26**2))  # past this, library matrix products win
 
 
 class ExecutionOptions(TypedDict, total=False):
@@ -94,7 +94,11 @@ class Execution:
         devices = _find_devices(self.device)
         if devices[0].platform == "cpu":
             # Lanes fit the second-level cache and a chunk fits the third.
-            lanes = _power_of_two(LANE / cells**0.65, 1, 32) if cells > _MOST_CELLS_BATCH_LAST else int(os.environ.get('SL', 0)) or (32 if cells < 200 else 16)
+            lanes = (
+                _power_of_two(LANE / cells**0.65, 1, 32)
+                if cells > _MOST_CELLS_BATCH_LAST
+                else int(os.environ.get("SL", 0)) or (32 if cells < 200 else 16)
+            )
             capacity = _power_of_two(CAP / cells, 4 * lanes, 2048)
             n_threads = max(_count_cores(), len(devices))
         else:
@@ -110,15 +114,21 @@ class Execution:
         return [Worker(device, capacity, layout, stop) for device in chosen]
 
     def each_chunk(
-        self, job: Callable[[Worker, slice], None], count: int, cells: int, label: str
+        self,
+        job: Callable[[Worker, slice], None],
+        count: int,
+        cells: int,
+        label: str,
+        fits_each: int = 1,
     ) -> None:
-        """Call `job` on slices that cover `count` datasets of `cells` numbers each."""
+        """Call `job` on slices that cover `count` datasets of `cells` numbers and `fits_each` fits."""
         workers = self._workers(cells)
         size = min(self.chunk_size or workers[0].capacity, workers[0].capacity)
         if self.chunk_size is None:
             # Equal shares, so that the threads end together.
             rounds = math.ceil(count / (size * len(workers)))
             size = max(math.ceil(count / (rounds * len(workers))), workers[0].layout.lanes)
+            size = min(size, max(4 * workers[0].capacity // fits_each, 1))
         pending: queue.SimpleQueue[slice] = queue.SimpleQueue()
         for first in range(0, count, size):
             pending.put(slice(first, min(first + size, count)))
@@ -138,17 +148,33 @@ class Execution:
             else:
                 _run_in_threads(work, workers)
 
+    def quiet(self) -> "Execution":
+        return replace(self, progress=False)
+
     def once(self, job: Callable[[Worker], _T], cells: int) -> _T:
         """Run a job that is not split into chunks."""
         worker = self._workers(cells)[0]
         with float64(), jax.default_device(worker.device):
             return job(worker)
 
+    @contextlib.contextmanager
+    def pool(self) -> Iterator[tuple[ThreadPoolExecutor, list["Execution"]]]:
+        """Threads for jobs that each run a batch of their own, and settings to deal out to the jobs."""
+        devices = [worker.device for worker in self._workers(1)]
+        with _single_threaded_blas(devices[0]), ThreadPoolExecutor(len(devices)) as pool:
+            yield pool, [Execution(self.chunk_size, 1, device, False) for device in devices]
+
     def __getstate__(self) -> dict[str, Any]:
-        return {}  # devices and cores belong to this machine, so a copy starts from the defaults
+        # A device object means nothing in another process; the name of a platform does.
+        return vars(self) | {"device": self.device if isinstance(self.device, str) else None}
 
     def collect(
-        self, job: Callable[[Worker, slice], Arrays], count: int, cells: int, label: str
+        self,
+        job: Callable[[Worker, slice], Arrays],
+        count: int,
+        cells: int,
+        label: str,
+        fits_each: int = 1,
     ) -> Arrays:
         """As `each_chunk`, joining the arrays that the chunks return."""
         results: Arrays = {}
@@ -161,8 +187,30 @@ class Execution:
                         results[name] = np.empty((count, *part.shape[1:]), part.dtype)
                 results[name][span] = part
 
-        self.each_chunk(store, count, cells, label)
+        self.each_chunk(store, count, cells, label, fits_each)
         return results
+
+
+@dataclass(frozen=True, kw_only=True)
+class Nested(Execution):
+    """Runs a batch from inside a chunk of another, on that chunk's worker."""
+
+    worker: Worker
+    progress: bool | None = False
+
+    def _workers(self, cells: int) -> list[Worker]:
+        return [self.worker]
+
+    def each_chunk(
+        self,
+        job: Callable[[Worker, slice], None],
+        count: int,
+        cells: int,
+        label: str,
+        fits_each: int = 1,
+    ) -> None:
+        for first in range(0, count, self.worker.capacity):
+            job(self.worker, slice(first, min(first + self.worker.capacity, count)))
 
 
 LANE = float(os.environ.get("LANE", 3000))

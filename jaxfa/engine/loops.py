@@ -50,7 +50,9 @@ class Packed:
         results, first = {}, 0
         for name, shape, dtype in self.fields:
             size = math.prod(shape)
-            results[name] = rows[:, first : first + size].reshape(-1, *shape).astype(dtype, copy=False)
+            results[name] = (
+                rows[:, first : first + size].reshape(-1, *shape).astype(dtype, copy=False)
+            )
             first += size
         return results
 

@@ -11,7 +11,9 @@ _QUIET_SECONDS = 1.0
 
 
 @contextlib.contextmanager
-def progress_bar(label: str, total: int, show: bool | None) -> Iterator[Callable[[int], None]]:
+def progress_bar(
+    label: str, total: int | None, show: bool | None
+) -> Iterator[Callable[[int], None]]:
     """Yields a thread-safe function that counts finished datasets.
 
     With `show=None` the bar appears on a terminal or in a notebook, once the work proves slow.
@@ -24,11 +26,11 @@ def progress_bar(label: str, total: int, show: bool | None) -> Iterator[Callable
         nonlocal bar, done
         with lock:
             done += count
-            slow = done < total and time.monotonic() - began > _QUIET_SECONDS
+            slow = done != total and time.monotonic() - began > _QUIET_SECONDS
             if bar is None and show is None and watched and slow:
                 bar = _start(label, total, transient=True)
             if bar is not None:
-                bar.update(bar.task_ids[0], completed=done)
+                bar.update(bar.task_ids[0], completed=done, total=total and max(total, done))
 
     try:
         yield advance
@@ -37,7 +39,7 @@ def progress_bar(label: str, total: int, show: bool | None) -> Iterator[Callable
             bar.stop()
 
 
-def _start(label: str, total: int, transient: bool) -> Any:
+def _start(label: str, total: int | None, transient: bool) -> Any:
     from rich import progress
     from rich.console import Console
 

@@ -85,7 +85,10 @@ def search(solve: Solve, best: Arrays, rows: Array, budget: Budget, capacity: in
         for first in range(0, len(active), group_size):
             group = active[first : first + group_size]
             found = solve(
-                np.repeat(rows[group], len(starts)), np.tile(starts, len(group)), _SCOUT_TOLERANCE, None
+                np.repeat(rows[group], len(starts)),
+                np.tile(starts, len(group)),
+                _SCOUT_TOLERANCE,
+                None,
             )
             table = values[first : first + group_size] = _rank(found).reshape(len(group), -1)
             wins = table.min(axis=1) < _rank(best)[group] - _BETTER

@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -26,6 +26,12 @@ class Worker:
         """Up to `capacity` datasets, padded and placed on the device."""
         return self.share(padded(values, self.capacity))
 
+    def place(self, tree: Any) -> Any:
+        """`put` for each host array in `tree`; those on the device are padded already."""
+        return jax.tree.map(
+            lambda leaf: self.put(leaf) if isinstance(leaf, np.ndarray) else leaf, tree
+        )
+
     def share(self, values: Any) -> Any:
         return jax.device_put(values, self.device)
 
@@ -44,6 +50,31 @@ class Worker:
         layout = Layout(lanes, False, self.layout.platform, iterative=False)
         return run_compiled(loops.map_chunk, function, layout, data, shared, count)
 
+    def map_host(self, function: Callable[[Any, Any], Any], data: Any, shared: Any = ()) -> Any:
+        """As `map`, from and to host arrays of any length."""
+        count, parts = len(jax.tree.leaves(data)[0]), []
+        for first in range(0, max(count, 1), self.capacity):
+            size = min(self.capacity, count - first)
+            chunk = jax.tree.map(
+                lambda leaf, first=first: self.put(leaf[first : first + self.capacity]), data
+            )
+            parts.append(fetch(self.map(function, chunk, size, shared), size))
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+
+    def for_cells(self, cells: int) -> "Worker":
+        """A worker for a kernel that holds `cells` numbers a dataset, far more than a matrix."""
+        on_cpu = self.layout.platform == "cpu"
+        lanes = min(max((2**17 if on_cpu else 2**26) // cells, 1), self.layout.lanes)
+        lanes = 1 << lanes.bit_length() - 1
+        groups = min(max(2**24 // (cells * lanes), 1), 16) if on_cpu else 1
+        return replace(self, capacity=lanes * groups, layout=self.layout._replace(lanes=lanes))
+
+    def for_user_code(self) -> "Worker":
+        """One dataset at a time on a CPU, where batched LAPACK calls could deadlock."""
+        if self.layout.platform != "cpu":
+            return self
+        return replace(self, layout=self.layout._replace(lanes=1, batch_last=False))
+
     def solve(
         self, solver: loops.Solver, data: Any, rows: Array, starts: Array | int, shared: Any
     ) -> Arrays:
@@ -54,7 +85,13 @@ class Worker:
             self._check()
             queue = tasks[first : first + self.capacity]
             results = run_compiled(
-                loops.solve_chunk, solver, self.layout, data, shared, padded(queue, self.capacity), len(queue)
+                loops.solve_chunk,
+                solver,
+                self.layout,
+                data,
+                shared,
+                padded(queue, self.capacity),
+                len(queue),
             )
             parts.append(np.asarray(results.rows)[: len(queue)])
         return results.unpack(np.concatenate(parts))

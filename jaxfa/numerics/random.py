@@ -1,5 +1,7 @@
 """Random streams that depend on a seed and a path of numbers, and on nothing else."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,8 +15,9 @@ def seed_words(seed: int, *path: int) -> Array:
     return np.random.SeedSequence(seed, spawn_key=path).generate_state(2)
 
 
-def stream(words: Array | jax.Array) -> jax.Array:
-    return jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
+def stream(words: Array | jax.Array, *path: int | jax.Array) -> jax.Array:
+    key = jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
+    return functools.reduce(jax.random.fold_in, path, key)
 
 
 substream = jax.random.fold_in

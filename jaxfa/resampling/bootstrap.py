@@ -16,7 +16,7 @@ from jaxfa.errors import InputError, require_choice, require_count, require_seed
 from jaxfa.limits import MAX_DATASETS, require_memory
 from jaxfa.model import Fit, Guide, Model, fit_moments, require_model
 from jaxfa.numerics.random import seed_words
-from jaxfa.resampling.design import design_for
+from jaxfa.resampling.design import Design, design_for
 from jaxfa.resampling.pipeline import Pipeline
 from jaxfa.resampling.result import Bootstrap
 from jaxfa.resampling.source import Resamples, impose, standardised_terms
@@ -61,41 +61,93 @@ def bootstrap(
     if statistic is not None and not callable(statistic):
         raise InputError(f"statistic must be a function of (fit, weights), not {statistic!r}.")
     table, moments = _one_dataset(model, data, kind, cluster, strata)
-    design = None
-    if table is not None and kind != "parametric":
-        used = sums.used_rows(~np.isnan(table.values), model.missing == "pairwise")
-        design = design_for(data, used, cluster, strata)
-
-    fit = fit_moments(model, moments, execution, Guide(thorough=True))
+    design = (
+        None
+        if table is None or kind == "parametric"
+        else _design(model, table, data, cluster, strata)
+    )
+    fit = fit_moments(model, moments, execution.quiet(), Guide(thorough=True))
     require_memory(n_resamples, len(fit.listing.labels), "resamples")
     _require_reference(fit, moments, kind)
+    function = statistic and Statistic(statistic, design.n_rows if design else None)
+    boot = resample(
+        model,
+        fit,
+        table,
+        moments,
+        n_resamples,
+        (seed, _STREAM),
+        execution,
+        kind,
+        design,
+        function,
+        align,
+    )
+    warn_of_problems(boot.replicates.status, "resamples")
+    return boot
+
+
+def resample(
+    model: Model,
+    fit: Fit,
+    table: Table | None,
+    moments: Moments,
+    n_resamples: int,
+    stream: tuple[int, ...],
+    execution: Execution,
+    kind: str = "rows",
+    design: Design | None = None,
+    statistic: Statistic | None = None,
+    align: str = "order",
+) -> Bootstrap:
+    """The bootstrap of a checked fit. `stream` is a seed and a path within it."""
     source: Source
-    if table is None or design is None:
-        source = Wishart(fit.implied, moments.n_obs, seed_words(seed, _STREAM), moments.names)
+    if table is None or kind == "parametric":
+        sd = np.sqrt(moments.cov.diagonal())
+        source = Wishart(
+            fit.implied * np.outer(sd, sd), moments.n_obs, seed_words(*stream), moments.names
+        )
     else:
+        design = design or _design(model, table, table, None, None)
         terms = standardised_terms(table, design, moments, pairwise=not moments.testable)
         if kind == "bollen-stine":
             impose(terms, moments.cor, fit.implied)
-        source = Resamples(moments, design, plan_for(design, seed_words(seed, _STREAM)), terms)
-
-    observed, function = {}, None
+        source = Resamples(moments, design, plan_for(design, seed_words(*stream)), terms)
+    observed = {}
     if statistic is not None:
-        function = Statistic(statistic, moments, design.n_rows if design else None)
-        observed = execution.once(lambda worker: function.of_full_sample(worker, fit, source), moments.cov.size)
-    pipeline = Pipeline(model, Guide(fit, resampled=True, procrustes=align == "procrustes"), function)
+        observed = execution.once(
+            lambda worker: statistic.of_one(worker, fit, moments, source), moments.cov.size
+        )
+    pipeline = Pipeline(
+        model, Guide(fit, resampled=True, procrustes=align == "procrustes"), statistic
+    )
     replicates, statistics = pipeline.run(source, n_resamples, execution, "Resampling")
-    warn_of_problems(replicates.status, "resamples")
-    return Bootstrap(fit, replicates, seed, kind, observed, statistics, pipeline, source, execution)
+    return Bootstrap(
+        fit, replicates, stream[0], kind, observed, statistics, pipeline, source, execution
+    )
 
 
-def _one_dataset(model: Model, data: Any, kind: str, cluster: Any, strata: Any) -> tuple[Table | None, Moments]:
+def _design(model: Model, table: Table, data: Any, cluster: Any, strata: Any) -> Design:
+    used = sums.used_rows(~np.isnan(table.values), model.missing == "pairwise")
+    return design_for(data, used, cluster, strata)
+
+
+def _one_dataset(
+    model: Model, data: Any, kind: str, cluster: Any, strata: Any
+) -> tuple[Table | None, Moments]:
     if kind == "parametric" and (cluster is not None or strata is not None):
-        raise InputError("cluster and strata do not apply to a parametric bootstrap, which draws no rows.")
+        raise InputError(
+            "cluster and strata do not apply to a parametric bootstrap, which draws no rows."
+        )
     table = None
     if not isinstance(data, Moments):
-        table = as_table(data, without=[name for name in (cluster, strata) if isinstance(name, str)])
+        table = as_table(
+            data, without=[name for name in (cluster, strata) if isinstance(name, str)]
+        )
     elif kind != "parametric":
-        raise InputError("A matrix has no rows to resample. Pass the raw data, or use kind='parametric'.")
+        raise InputError(
+            "A matrix has no rows to resample. Pass the raw data, or use kind='parametric'."
+        )
     elif data.n_obs is None:
         raise InputError("A parametric bootstrap needs the sample size: give n_obs.")
     if (data.cov if table is None else table.values).ndim != 2:
@@ -105,7 +157,9 @@ def _one_dataset(model: Model, data: Any, kind: str, cluster: Any, strata: Any) 
 
 def _require_reference(fit: Fit, moments: Moments, kind: str) -> None:
     if not fit.converged:
-        raise InputError(f"The full sample gives no solution to resample: {Status(fit.status).message}.")
+        raise InputError(
+            f"The full sample gives no solution to resample: {Status(fit.status).message}."
+        )
     if kind == "rows":
         return
     if not moments.testable:
@@ -114,4 +168,6 @@ def _require_reference(fit: Fit, moments: Moments, kind: str) -> None:
             f"{moments.origin}. Use kind='rows', or missing='listwise'."
         )
     if np.linalg.eigvalsh(fit.implied)[0] < 1e-10:
-        raise InputError(f"A {kind} bootstrap needs a model whose implied matrix is positive definite.")
+        raise InputError(
+            f"A {kind} bootstrap needs a model whose implied matrix is positive definite."
+        )

@@ -37,7 +37,9 @@ class Design:
         if self.n_units <= MOST_JACKKNIFE_GROUPS:
             return np.arange(self.n_units), self.stratum_of_unit
         # Dealing out each shuffled stratum gives every group the same mix of strata.
-        shuffled = np.lexsort((np.random.default_rng(seed).random(self.n_units), self.stratum_of_unit))
+        shuffled = np.lexsort(
+            (np.random.default_rng(seed).random(self.n_units), self.stratum_of_unit)
+        )
         groups = np.empty(self.n_units, int)
         groups[shuffled] = np.arange(self.n_units) % MOST_JACKKNIFE_GROUPS
         return groups, np.zeros(MOST_JACKKNIFE_GROUPS, int)
@@ -59,9 +61,13 @@ def design_for(data: Any, used: Array, cluster: Any, strata: Any) -> Design:
         raise InputError("There is only one cluster, so every resample would be the same data.")
     if np.bincount(stratum_of_unit).max() < 2:
         unit = "row" if cluster is None else "cluster"
-        raise InputError(f"Each of the strata has one {unit}, so every resample would be the same data.")
+        raise InputError(
+            f"Each of the strata has one {unit}, so every resample would be the same data."
+        )
     order = np.argsort(stratum_of_unit, kind="stable")
-    return Design(len(used), rows, np.argsort(order)[units], stratum_of_unit[order], cluster is not None)
+    return Design(
+        len(used), rows, np.argsort(order)[units], stratum_of_unit[order], cluster is not None
+    )
 
 
 def _codes(option: str, labels: Any, data: Any, used: Array) -> Array:
@@ -70,10 +76,14 @@ def _codes(option: str, labels: Any, data: Any, used: Array) -> Array:
 
     if isinstance(labels, str):
         if not is_frame(data):
-            raise InputError(f"{option}={labels!r} names a column, but an array has no names. Pass labels.")
+            raise InputError(
+                f"{option}={labels!r} names a column, but an array has no names. Pass labels."
+            )
         columns = frame_columns(data)
         if labels not in columns:
-            raise InputError(f"{option}: there is no column {labels!r}.{suggestion(labels, columns)}")
+            raise InputError(
+                f"{option}: there is no column {labels!r}.{suggestion(labels, columns)}"
+            )
         labels = columns[labels].to_list()
     labels = np.asarray(labels, dtype=object if isinstance(labels, list | tuple) else None)
     if labels.shape != used.shape:
@@ -83,5 +93,7 @@ def _codes(option: str, labels: Any, data: Any, used: Array) -> Array:
         )
     codes = pd.factorize(labels[used])[0]
     if (codes < 0).any():
-        raise InputError(f"The {option} label of row {np.flatnonzero(used)[codes < 0][0]} is missing.")
+        raise InputError(
+            f"The {option} label of row {np.flatnonzero(used)[codes < 0][0]} is missing."
+        )
     return codes

@@ -14,7 +14,9 @@ def standard_deviations(replicates: Array) -> Array:
         return np.where(counts > 1, np.sqrt(squares / (counts - 1)), np.nan)
 
 
-def limits(estimate: Array, replicates: Array, level: float, method: str, acceleration: Array | float) -> Array:
+def limits(
+    estimate: Array, replicates: Array, level: float, method: str, acceleration: Array | float
+) -> Array:
     """`(2, q)` lower and upper limits. Only `"bca"` uses the acceleration."""
     tails = np.array([[1 - level], [1 + level]]) / 2
     if method == "percentile":
@@ -53,5 +55,7 @@ def _quantiles(replicates: Array, probabilities: Array) -> Array:
     last = np.maximum(np.isfinite(replicates).sum(axis=0) - 1, 0)
     position = probabilities * last
     below = np.floor(position).astype(int)
-    low, high = (np.take_along_axis(ordered, index, axis=0) for index in (below, np.minimum(below + 1, last)))
+    low, high = (
+        np.take_along_axis(ordered, index, axis=0) for index in (below, np.minimum(below + 1, last))
+    )
     return low + (position - below) * (high - low)

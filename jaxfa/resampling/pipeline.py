@@ -9,7 +9,7 @@ from jaxfa.data.source import Source
 from jaxfa.engine.execution import Execution
 from jaxfa.engine.worker import Worker
 from jaxfa.model import Fit, Guide, Model
-from jaxfa.resampling.statistic import Statistic
+from jaxfa.resampling.statistic import Statistic, statistic_fields
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +18,9 @@ class Pipeline:
     guide: Guide
     statistic: Statistic | None
 
-    def run(self, source: Source, count: int, execution: Execution, label: str) -> tuple[Fit, Arrays]:
+    def run(
+        self, source: Source, count: int, execution: Execution, label: str
+    ) -> tuple[Fit, Arrays]:
         """The fits of the first `count` datasets, and the fields of their statistic."""
         estimator, ids = self.model.estimator(source.names, self.guide), np.arange(count)
 
@@ -28,8 +30,9 @@ class Pipeline:
             if self.statistic is None:
                 return estimates
             fits = estimator.assemble(estimates, source, ids[span])
-            return estimates | self.statistic.of_chunk(worker, fits, source, ids[span], chunk)
+            return estimates | self.statistic.of_chunk(worker, fits, chunk, source, ids[span])
 
         found = execution.collect(job, count, len(source.names) ** 2, label)
-        statistic = {name: found.pop(name) for name in list(found) if name.startswith("statistic")}
-        return estimator.assemble(found, source, ids), statistic
+        statistic = statistic_fields(found)
+        estimates = {name: part for name, part in found.items() if name not in statistic}
+        return estimator.assemble(estimates, source, ids), statistic

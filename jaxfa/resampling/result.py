@@ -10,11 +10,19 @@ from jaxfa.arrays import Array, Arrays
 from jaxfa.data.source import Source
 from jaxfa.engine.execution import Execution
 from jaxfa.engine.status import describe_problems
-from jaxfa.errors import InputError, require_choice, require_count, require_number
-from jaxfa.parameters import Listing, Parameters, all_cells, nested, parameter_frame, parameter_text
+from jaxfa.errors import InputError, require_choice, require_number, require_position
+from jaxfa.parameters import (
+    Listing,
+    Parameters,
+    nested,
+    parameter_frame,
+    parameter_text,
+    with_limits,
+)
 from jaxfa.resampling import intervals
 from jaxfa.resampling.pipeline import Pipeline
 from jaxfa.resampling.source import Resamples
+from jaxfa.resampling.statistic import listing_with
 from jaxfa.results import Result, plain
 
 if TYPE_CHECKING:
@@ -64,7 +72,10 @@ class Bootstrap(Result):
             "poorly_matched": used & (self.replicates.congruence < POOR_MATCH).any(axis=1),
         }
         if self._statistics:
-            finite = [np.isfinite(part).reshape(len(used), -1).all(axis=1) for part in self._statistics.values()]
+            finite = [
+                np.isfinite(part).reshape(len(used), -1).all(axis=1)
+                for part in self._statistics.values()
+            ]
             marked["statistic_undefined"] = used & ~np.all(finite, axis=0)
         return {"resamples": len(used)} | {name: int(mask.sum()) for name, mask in marked.items()}
 
@@ -80,15 +91,23 @@ class Bootstrap(Result):
         """The positions in the data of the rows of resample `i`, in order and with repeats."""
         source, count = self._source, len(self.used)
         if not isinstance(source, Resamples):
-            raise InputError("A parametric bootstrap draws matrices, so its resamples have no rows.")
-        number = require_count("The resample's number", i, -count, count - 1) % count
-        return self._execution.once(lambda worker: source.rows(worker, number), len(source.names) ** 2)
+            raise InputError(
+                "A parametric bootstrap draws matrices, so its resamples have no rows."
+            )
+        number = require_position(i, count)
+        return self._execution.once(
+            lambda worker: source.rows(worker, number), len(source.names) ** 2
+        )
 
     @cached_property
     def se(self) -> Parameters:
-        return self._parameters("se", intervals.standard_deviations(self._table(self.replicates, self._statistics)))
+        return self._parameters(
+            "se", intervals.standard_deviations(self._table(self.replicates, self._statistics))
+        )
 
-    def interval(self, level: float = 0.95, method: str = "percentile") -> tuple[Parameters, Parameters]:
+    def interval(
+        self, level: float = 0.95, method: str = "percentile"
+    ) -> tuple[Parameters, Parameters]:
         """Lower and upper limits by `"percentile"`, `"basic"`, `"normal"`, `"bc"` or `"bca"`."""
         require_interval(level, method, self.kind)
         lower, upper = intervals.limits(
@@ -104,7 +123,9 @@ class Bootstrap(Result):
     def _acceleration(self) -> Array:
         assert isinstance(self._source, Resamples)
         groups, strata = self._source.design.jackknife_groups(self.seed)
-        jackknife = self._pipeline.run(self._source.leaving_out(groups), len(strata), self._execution, "Jackknife")
+        jackknife = self._pipeline.run(
+            self._source.leaving_out(groups), len(strata), self._execution, "Jackknife"
+        )
         return intervals.acceleration(self._table(*jackknife), strata)
 
     @cached_property
@@ -128,16 +149,12 @@ class Bootstrap(Result):
 
     @cached_property
     def _listing(self) -> Listing:
-        numbered = {
-            name: all_cells(name, *(tuple(map(str, range(size))) for size in np.shape(part)))
-            for name, part in self._observed.items()
-        }
-        return Listing(self.fit.listing | numbered)
+        return listing_with(self.fit.listing, self._observed)
 
     def _columns(self, level: float, method: str) -> Arrays:
-        lower, upper = self.interval(level, method)
-        estimate = self._listing.flatten(self._estimates)
-        return {"estimate": estimate, "se": self.se.rows(), "lower": lower.rows(), "upper": upper.rows()}
+        return with_limits(
+            self._listing.flatten(self._estimates), self.se, *self.interval(level, method)
+        )
 
     def to_frame(self, level: float = 0.95, method: str = "percentile") -> "pd.DataFrame":
         """A row for each parameter: `parameter`, `estimate`, `se`, `lower`, `upper`."""
@@ -147,14 +164,20 @@ class Bootstrap(Result):
         """The replicates themselves are left out; `replicates.to_dict()` has them."""
         lower, upper = self.interval(level, method)
         parts = {"fit": self.fit, "se": self.se, "lower": lower, "upper": upper}
-        about = {name: getattr(self, name) for name in ("seed", "kind", "counts", "p_value", "statistic")}
+        about = {
+            name: getattr(self, name) for name in ("seed", "kind", "counts", "p_value", "statistic")
+        }
         about |= {"n_resamples": len(self.used), "level": level, "method": method}
         return {name: part.to_dict() for name, part in parts.items()} | plain(about)
 
     def to_text(self, level: float = 0.95, method: str = "percentile") -> str:
         """The printed table, without the heading of the fit."""
         counts, source = self.counts, self._source
-        drawn = source.design.describe() if isinstance(source, Resamples) else "normal data from the fitted model"
+        drawn = (
+            source.design.describe()
+            if isinstance(source, Resamples)
+            else "normal data from the fitted model"
+        )
         title = "Bollen-Stine bootstrap" if self.kind == "bollen-stine" else "Bootstrap"
         aligned = "Procrustes rotation" if self._pipeline.guide.procrustes else "order and sign"
         lines = [
@@ -165,11 +188,15 @@ class Bootstrap(Result):
             f"matches (congruence below {POOR_MATCH})",
         ]
         if counts.get("statistic_undefined"):
-            lines.append(f"The statistic is not finite in {counts['statistic_undefined']:,}, left out of its rows")
+            lines.append(
+                f"The statistic is not finite in {counts['statistic_undefined']:,}, left out of its rows"
+            )
         if self.kind != "rows":
             lines.append(f"Bootstrap test of fit: p = {self.p_value:.4f}")
         table = parameter_text(self._listing, self._columns(level, method))
-        return "\n\n".join(["\n".join(lines), table, *describe_problems(self.replicates.status, "resamples")])
+        return "\n\n".join(
+            ["\n".join(lines), table, *describe_problems(self.replicates.status, "resamples")]
+        )
 
     def __str__(self) -> str:
         return f"{self.fit.heading()}\n{self.to_text()}"
@@ -179,4 +206,6 @@ def require_interval(level: float, method: str, kind: str) -> None:
     require_number("level", level, 0, 1, strict=True)
     require_choice("The interval's method", method, intervals.METHODS)
     if method == "bca" and kind == "parametric":
-        raise InputError("BCa needs a jackknife of rows, which a parametric bootstrap lacks. Use 'bc'.")
+        raise InputError(
+            "BCa needs a jackknife of rows, which a parametric bootstrap lacks. Use 'bc'."
+        )

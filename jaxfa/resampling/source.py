@@ -46,8 +46,6 @@ def impose(terms: Array, cor: Array, implied: Array) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Resamples(Drawn):
-    """Covariances are in units of the full sample's standard deviations."""
-
     moments: Moments  # of the full sample
     design: Design
     plan: weights.Plan
@@ -66,16 +64,20 @@ class Resamples(Drawn):
         """The jackknife, whose dataset `i` lacks the units of group `i`."""
         return dataclasses.replace(self, plan=weights.plan_for(self.design, self.plan.seed, groups))
 
-    def shared(self, worker: Worker) -> tuple[weights.Plan, Any]:
+    def shared(self, worker: Worker) -> tuple[weights.Plan, Any, Any]:
+        units = self.moments.mean, np.sqrt(self.moments.cov.diagonal())
         with _LOCK:
             if worker.device not in self._on_device:
-                self._on_device[worker.device] = worker.share((self.plan, self.terms))
+                self._on_device[worker.device] = worker.share((self.plan, self.terms, units))
             return self._on_device[worker.device]
 
     def load(self, worker: Worker, ids: Array) -> Chunk:
         # Wide groups spread the cost of forming the cross-products.
         lanes = min(max(_WEIGHT_CELLS // len(self.terms), 1), 128)
-        kernel, replicates = weights.WeightedMoments(len(self.names)), worker.put(ids.astype(np.int32))
+        kernel, replicates = (
+            weights.WeightedMoments(len(self.names)),
+            worker.put(ids.astype(np.int32)),
+        )
         cov, mean, n_obs = worker.map(kernel, replicates, len(ids), self.shared(worker), lanes)
         n_obs = np.rint(fetch(n_obs, len(ids))).astype(np.int64)
         return Chunk(cov, n_obs, np.full(len(ids), self.moments.testable), mean)

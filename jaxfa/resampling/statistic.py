@@ -11,65 +11,81 @@ import numpy as np
 
 from jaxfa.arrays import Array, Arrays
 from jaxfa.data.moments import Moments
-from jaxfa.data.source import Chunk, Source
+from jaxfa.data.source import Chunk
 from jaxfa.engine.worker import Worker, fetch
-from jaxfa.errors import InputError
+from jaxfa.errors import user_code
 from jaxfa.model import Fit
+from jaxfa.parameters import Listing, all_cells
 from jaxfa.resampling.source import Resamples
 from jaxfa.resampling.weights import unit_weights
 from jaxfa.results import picklable
 
+_FIELD = "statistic"
 _FULL_SAMPLE = -1
 
 
-# Compared by identity, so each bootstrap traces the function afresh and sees today's globals.
+def statistic_fields(found: Arrays) -> Arrays:
+    return {name: part for name, part in found.items() if name.partition(".")[0] == _FIELD}
+
+
+def listing_with(listing: Listing, statistic: Arrays) -> Listing:
+    """The model's parameters, followed by the cells of one value of the statistic."""
+    numbered = {
+        name: all_cells(name, *(tuple(map(str, range(size))) for size in np.shape(part)))
+        for name, part in statistic.items()
+    }
+    return Listing(listing | numbered)
+
+
+# Compared by identity, so each call traces the function afresh and sees today's globals.
 @dataclass(frozen=True, eq=False)
 class Statistic:
     function: Callable[[Any, Any], Any]
-    moments: Moments  # of the full sample
-    n_rows: int | None  # None where resamples have no rows
+    n_rows: int | None  # the length of the weights; None if there are none
 
-    def __call__(self, data: tuple[jax.Array, Arrays, jax.Array, Any, jax.Array], shared: Any) -> Any:
-        replicate, fields, cov, shift, n_obs = data
-        scale = np.sqrt(self.moments.cov.diagonal())
-        spread = jnp.sqrt(jnp.diagonal(cov))
-        weights = mean = None
-        if shared is not None:
+    def __call__(self, data: tuple[Arrays, jax.Array, Any, jax.Array, Any], shared: Any) -> Any:
+        fields, cov, mean, n_obs, replicate = data
+        weights = None
+        if self.n_rows is not None:
             plan, rows = shared
             counts = unit_weights(replicate, plan)[plan.unit_of_row[: len(rows)]]
-            weights = jnp.zeros(self.n_rows).at[rows].set(jnp.where(replicate == _FULL_SAMPLE, 1, counts))
-            mean = self.moments.mean + shift * scale
-        fit = SimpleNamespace(
-            **fields, cor=cov / jnp.outer(spread, spread), mean=mean, sd=spread * scale, n_obs=n_obs
-        )
-        try:
+            weights = (
+                jnp.zeros(self.n_rows).at[rows].set(jnp.where(replicate == _FULL_SAMPLE, 1, counts))
+            )
+        sd = jnp.sqrt(jnp.diagonal(cov))
+        fit = SimpleNamespace(**fields, cor=cov / jnp.outer(sd, sd), mean=mean, sd=sd, n_obs=n_obs)
+        with user_code(
+            "statistic must be a JAX function that returns a number, an array or a dict of them"
+        ):
             value = self.function(fit, weights)
-            named = value if isinstance(value, dict) else {None: value}
-            return {
-                "statistic" if name is None else f"statistic.{name}": jnp.asarray(part, float)
-                for name, part in named.items()
-            }
-        except Exception as error:
-            cause = f"{type(error).__name__}: {error}".splitlines()[0]
-            raise InputError(
-                "statistic must be a JAX function of (fit, weights) that returns a number, an array "
-                f"or a dict of them, but it gave {cause}"
-            ) from error
+            if isinstance(value, dict):
+                return {
+                    f"{_FIELD}.{name}": jnp.asarray(part, float) for name, part in value.items()
+                }
+            return {_FIELD: jnp.asarray(value, float)}
 
-    def of_chunk(self, worker: Worker, fits: Fit, source: Source, ids: Array, chunk: Chunk) -> Arrays:
-        shared = None
-        if isinstance(source, Resamples):
-            shared = source.shared(worker)[0], source.design.rows
-        fields = {name: worker.put(part) for name, part in fits.parameter_fields().items()}
-        data = worker.put(ids.astype(np.int32)), fields, chunk.cov, chunk.mean, worker.put(chunk.n_obs)
-        # One at a time: that bounds memory, and batched LAPACK calls in users' code could deadlock.
-        lanes = 1 if worker.device.platform == "cpu" else max(2**24 // (self.n_rows or 1) // 64, 1)
-        return fetch(worker.map(self, data, len(ids), shared, lanes), len(ids))
+    def of_chunk(
+        self, worker: Worker, fits: Fit, chunk: Chunk, source: Any = None, ids: Array | None = None
+    ) -> Arrays:
+        """`source` and `ids` say which resamples these are, where there are weights."""
+        shared = replicates = None
+        if self.n_rows is not None and isinstance(source, Resamples) and ids is not None:
+            shared, replicates = (
+                (source.shared(worker)[0], source.design.rows),
+                ids.astype(np.int32),
+            )
+        data = worker.place(
+            (fits.parameter_fields(), chunk.cov, chunk.mean, chunk.n_obs, replicates)
+        )
+        count = len(chunk.n_obs)
+        lanes = worker.for_user_code().for_cells(64 * (self.n_rows or 1)).layout.lanes
+        return fetch(worker.map(self, data, count, shared, lanes), count)
 
-    def of_full_sample(self, worker: Worker, fit: Fit, source: Source) -> Arrays:
-        shift = worker.put(np.zeros((1, len(source.names)))) if self.n_rows else None
-        chunk = Chunk(worker.put(self.moments.cor[None]), np.array([self.moments.n_obs]), np.ones(1, bool), shift)
-        found = self.of_chunk(worker, fit[None], source, np.array([_FULL_SAMPLE]), chunk)
+    def of_one(self, worker: Worker, fit: Fit, moments: Moments, source: Any = None) -> Arrays:
+        """The statistic of the full sample, where every row that is used has the weight 1."""
+        mean = moments.mean[None] if isinstance(source, Resamples) else None
+        chunk = Chunk(moments.cov[None], np.array([moments.n_obs]), np.ones(1, bool), mean)
+        found = self.of_chunk(worker, fit[None], chunk, source, np.array([_FULL_SAMPLE]))
         return {name: part[0] for name, part in found.items()}
 
     def __getstate__(self) -> dict[str, Any]:

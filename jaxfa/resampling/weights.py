@@ -6,7 +6,7 @@ rows compiles again only when it passes a power of two above `_LEAST_CAPACITY`.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -43,14 +43,22 @@ def capacity_for(n_rows: int) -> int:
 def plan_for(design: Design, seed: Array, groups: Array | None = None) -> Plan:
     sizes = np.bincount(design.stratum_of_unit)
     by_unit = [(sizes.cumsum() - sizes)[design.stratum_of_unit], sizes[design.stratum_of_unit]]
-    arrays = [*by_unit, design.unit_of_row, np.full(design.n_units, -1) if groups is None else groups]
-    start, size, unit, group = (padded(a.astype(np.int32), capacity_for(len(design.rows))) for a in arrays)
-    return Plan(seed, design.n_units, len(design.rows), start, size, unit, group, groups is not None)
+    arrays = [
+        *by_unit,
+        design.unit_of_row,
+        np.full(design.n_units, -1) if groups is None else groups,
+    ]
+    start, size, unit, group = (
+        padded(a.astype(np.int32), capacity_for(len(design.rows))) for a in arrays
+    )
+    return Plan(
+        seed, design.n_units, len(design.rows), start, size, unit, group, groups is not None
+    )
 
 
 def unit_weights(replicate: jax.Array, plan: Plan) -> jax.Array:
     """How many times each unit enters this replicate."""
-    key = random.substream(random.stream(plan.seed), replicate)
+    key = random.stream(plan.seed, replicate)
 
     def draw(block: jax.Array, counts: jax.Array) -> jax.Array:
         start, size = (
@@ -67,12 +75,14 @@ def unit_weights(replicate: jax.Array, plan: Plan) -> jax.Array:
 
 @dataclass(frozen=True)
 class WeightedMoments:
-    """One replicate's covariances, mean and number of rows, from the rows' terms `(rows, m)`."""
+    """One replicate's covariances, mean and number of rows, from the rows' standardised terms."""
 
     n_variables: int
 
-    def __call__(self, replicate: jax.Array, shared: tuple[Plan, jax.Array]) -> tuple[jax.Array, ...]:
-        plan, terms = shared
+    def __call__(
+        self, replicate: jax.Array, shared: tuple[Plan, jax.Array, Any]
+    ) -> tuple[jax.Array, ...]:
+        plan, terms, (centre, scale) = shared
         m = terms.shape[1]
         first, second = np.triu_indices(m)
         step = int(np.clip(2 ** round(np.log2(_PRODUCT_CELLS / len(first))), 64, 512))
@@ -87,4 +97,5 @@ class WeightedMoments:
         totals = lax.fori_loop(0, (plan.n_rows + step - 1) // step, add_rows, jnp.zeros(len(first)))
         cell = np.zeros((m, m), np.int32)
         cell[first, second] = cell[second, first] = np.arange(len(first))
-        return sums.covariances(totals[cell], self.n_variables)
+        cov, shift, n_obs = sums.covariances(totals[cell], self.n_variables)
+        return cov * jnp.outer(scale, scale), centre + shift * scale, n_obs

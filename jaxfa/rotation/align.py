@@ -37,7 +37,7 @@ def conventional(loadings: Array, phi: Array, freedom: Freedom) -> Array:
 def matching(loadings: Array, reference: Array, freedom: Freedom) -> Array:
     """Signed permutations that bring `(n, p, k)` loadings closest to the reference, one to one."""
     k = loadings.shape[-1]
-    products = np.nan_to_num(reference.T @ loadings)
+    products = np.nan_to_num(reference.mT @ loadings)
     allowed = np.outer(freedom.movable, freedom.movable) | np.eye(k, dtype=bool)
     gain = np.where(allowed, np.where(freedom.reflectable, np.abs(products), products), -np.inf)
     order = gain.argmax(axis=2)
@@ -59,7 +59,9 @@ def _signed_permutation(order: Array, signs: Array, freedom: Freedom) -> Array:
 def transform(solution: Arrays, orthogonal: Array) -> Arrays:
     """The solution with its factors turned by `(n, k, k)` orthogonal matrices."""
     turned = {
-        name: solution[name] @ orthogonal for name in ("loadings", "rotation_matrix") if name in solution
+        name: solution[name] @ orthogonal
+        for name in ("loadings", "rotation_matrix")
+        if name in solution
     }
     turned["factor_correlation"] = orthogonal.mT @ solution["factor_correlation"] @ orthogonal
     return solution | turned
@@ -79,7 +81,9 @@ def pairing(loadings: Array, reference: Array, freedom: Freedom) -> tuple[Array,
     past the reference's last column means that the factor has no partner.
     """
     k, size = loadings.shape[1], max(loadings.shape[1], reference.shape[1])
-    widened = [np.pad(matrix, ((0, 0), (0, size - matrix.shape[1]))) for matrix in (loadings, reference)]
+    widened = [
+        np.pad(matrix, ((0, 0), (0, size - matrix.shape[1]))) for matrix in (loadings, reference)
+    ]
     loose = Freedom(*(np.pad(flags, (0, size - k), constant_values=True) for flags in freedom))
     turn = matching(widened[0][None], widened[1], loose)[0, :k]
     partners = np.flatnonzero(turn.any(axis=0))

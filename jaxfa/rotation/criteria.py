@@ -37,7 +37,9 @@ def quartimin(loadings: jax.Array, _: Any = None) -> jax.Array:
 
 def oblimin(loadings: jax.Array, gamma: float) -> jax.Array:
     sizes = (loadings**2).sum(1)
-    return quartimin(loadings) - gamma * (sizes.sum() ** 2 - (sizes**2).sum()) / (4 * loadings.shape[1])
+    return quartimin(loadings) - gamma * (sizes.sum() ** 2 - (sizes**2).sum()) / (
+        4 * loadings.shape[1]
+    )
 
 
 def geomin(loadings: jax.Array, delta: float) -> jax.Array:

@@ -46,7 +46,9 @@ class Rotated(Result):
         *batch, p, k = self.loadings.shape
         factors = factor_names(k)
         if batch:
-            parts = [f"{np.prod(batch):,} matrices of {p} x {k} loadings, rotated by {self.description}"]
+            parts = [
+                f"{np.prod(batch):,} matrices of {p} x {k} loadings, rotated by {self.description}"
+            ]
         else:
             parts = [
                 f"Rotation by {self.description}",
@@ -56,7 +58,9 @@ class Rotated(Result):
         return "\n\n".join([*parts, *describe_problems(np.asarray(self.status), "matrices")])
 
 
-def rotate(loadings: Any, rotation: Any = "oblimin", **options: Unpack[ExecutionOptions]) -> Rotated:
+def rotate(
+    loadings: Any, rotation: Any = "oblimin", **options: Unpack[ExecutionOptions]
+) -> Rotated:
     """Rotate `(..., p, k)` loadings of uncorrelated factors by a name, function or `Rotation`."""
     execution = Execution(**options)
     chosen: Rotation = as_rotation(rotation)

@@ -10,7 +10,7 @@ from jaxfa.engine import search
 from jaxfa.engine.execution import float64
 from jaxfa.engine.status import Status
 from jaxfa.engine.worker import Worker
-from jaxfa.errors import InputError
+from jaxfa.errors import user_code
 from jaxfa.rotation import align
 from jaxfa.rotation.criteria import Function, UserFunction
 from jaxfa.rotation.options import Rotation
@@ -38,6 +38,8 @@ class Rotator:
         if isinstance(function, UserFunction):
             function = _inspect(function, rotation.name, p, k)
         self.solver = RotationSolver(function, bool(rotation.oblique) and not promax, promax)
+        # Batched LAPACK calls in a user's criterion could deadlock: see `numerics.lapack`.
+        self.sequential = isinstance(function, UserFunction) and "lapack" in function.fingerprint
         self.settings = Settings(
             rotation.parameter(p, k),
             bool(rotation.normalize),
@@ -52,7 +54,9 @@ class Rotator:
         """Rotate finite `(n, k, p)` loadings. Results have the public `(n, p, k)` form."""
         count, k, _ = unrotated.shape
         found = self._solve(worker, unrotated) if k > 1 else self._leave(unrotated)
-        status = np.where(np.isfinite(found["value"]), Status.CONVERGED, Status.ROTATION_NOT_CONVERGED)
+        status = np.where(
+            np.isfinite(found["value"]), Status.CONVERGED, Status.ROTATION_NOT_CONVERGED
+        )
         phi = (found["phi"] + found["phi"].mT) / 2
         phi[:, range(k), range(k)] = 1
         solution = {
@@ -60,15 +64,22 @@ class Rotator:
             "factor_correlation": phi,
             "rotation_matrix": found["turn"].mT,
             "criterion": np.full(count, np.nan) if self.solver.promax else found["criterion"],
-            "status": np.where(found["collapsed"], Status.FACTORS_COLLAPSED, status).astype(np.int8),
+            "status": np.where(found["collapsed"], Status.FACTORS_COLLAPSED, status).astype(
+                np.int8
+            ),
         }
-        return align.transform(solution, align.conventional(solution["loadings"], phi, self.freedom))
+        return align.transform(
+            solution, align.conventional(solution["loadings"], phi, self.freedom)
+        )
 
     def _solve(self, worker: Worker, unrotated: Array) -> Arrays:
         count, k, _ = unrotated.shape
+        worker = worker.for_user_code() if self.sequential else worker
         loadings = worker.put(unrotated)
 
-        def solve(rows: Array, starts: Array | int, tolerance: float, guess: Array | None) -> Arrays:
+        def solve(
+            rows: Array, starts: Array | int, tolerance: float, guess: Array | None
+        ) -> Arrays:
             data = (loadings, worker.put(np.zeros((0, k, k)) if guess is None else guess))
             settings = self.settings._replace(tolerance=tolerance)
             return worker.solve(self.solver, data, rows, starts, settings)
@@ -99,20 +110,20 @@ class Rotator:
         if self.rotation.target is not None:
             turn = np.where(unrotated @ np.nan_to_num(self.settings.parameter).T < 0, -ones, ones)
         zeros = np.zeros(len(unrotated))
-        return {"turn": turn, "phi": ones, "criterion": zeros + np.nan, "value": zeros, "collapsed": zeros > 0}
+        return {
+            "turn": turn,
+            "phi": ones,
+            "criterion": zeros + np.nan,
+            "value": zeros,
+            "collapsed": zeros > 0,
+        }
 
 
 def _inspect(criterion: UserFunction, name: str, p: int, k: int) -> UserFunction:
-    try:
-        with float64():
-            with_gradient = jax.jit(jax.value_and_grad(lambda rows: criterion(rows, None)))
-            return UserFunction(criterion.function, with_gradient.lower(np.zeros((k, p))).as_text())
-    except Exception as error:
-        cause = f"{type(error).__name__}: {error}".splitlines()[0]
-        raise InputError(
-            f"The criterion {name} must be a differentiable JAX function from a ({p}, {k}) "
-            f"matrix to one number, but it gave {cause}"
-        ) from error
+    expectation = f"The criterion {name} must be a differentiable JAX function from a ({p}, {k}) matrix to one number"
+    with user_code(expectation), float64():
+        with_gradient = jax.jit(jax.value_and_grad(lambda rows: criterion(rows, None)))
+        return UserFunction(criterion.function, with_gradient.lower(np.zeros((k, p))).as_text())
 
 
 def _freedom(rotation: Rotation, function: Function, p: int, k: int) -> align.Freedom:

@@ -48,13 +48,13 @@ def promax(varimax: jax.Array, power: float, normalize_target: bool) -> tuple[ja
     shape = shape / jnp.where(empty, 1, peak)
     wanted = shape * (shape**2 + 1e-100) ** ((power - 1) / 2)
     keep = jnp.diag(empty[:, 0]).astype(float)
-    turn = _unit_rows((wanted @ varimax.T + keep) @ inverse_and_logdet(gram(varimax) + keep)[0])
+    turn = unit_rows((wanted @ varimax.T + keep) @ inverse_and_logdet(gram(varimax) + keep)[0])
     covariance = inverse_and_logdet(gram(turn))[0]
     spread = jnp.sqrt(jnp.diagonal(covariance))
     return turn * spread[:, None], covariance / jnp.outer(spread, spread)
 
 
-def _unit_rows(matrix: jax.Array) -> jax.Array:
+def unit_rows(matrix: jax.Array) -> jax.Array:
     return matrix * lax.rsqrt((matrix**2).sum(1, keepdims=True))
 
 
@@ -80,7 +80,9 @@ class RotationSolver:
         point = jnp.where(start == GUESS, guess, point)
         return _Problem(loadings, lengths, jnp.where(unit > 0, unit, 1)), descent.init(point)
 
-    def step(self, state: descent.Descent, problem: _Problem, settings: Settings) -> descent.Descent:
+    def step(
+        self, state: descent.Descent, problem: _Problem, settings: Settings
+    ) -> descent.Descent:
         point = state.trial
         turn, inflation = self._pattern_matrix(point)
         pattern = turn @ problem.loadings
@@ -101,7 +103,7 @@ class RotationSolver:
             direction = -(2 * skew / (size + size.T)) @ point
         value = value / problem.unit
         slope = descent.Slope(value, gradient, direction, 1e-14 * (1 + jnp.abs(value)))
-        project = _unit_rows if self.oblique else orthonormal_rows
+        project = unit_rows if self.oblique else orthonormal_rows
         return descent.step(state, slope, project, settings.tolerance, _MAX_STEPS)
 
     def finish(

@@ -1,15 +1,22 @@
 """`Population`: the factor model that simulated data come from."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxfa.arrays import Array, float_copy
+from jaxfa.arrays import Array, finite_copy, one_or_each
+from jaxfa.data.moments import to_correlations
 from jaxfa.data.table import default_names, require_names
-from jaxfa.errors import InputError, quoted, require_count, require_seed
-from jaxfa.limits import require_size
+from jaxfa.engine.execution import Execution
+from jaxfa.errors import InputError, quoted, require_count, require_number, require_seed
+from jaxfa.limits import MAX_SAMPLE_CELLS, require_size
+from jaxfa.numerics.random import seed_words
 from jaxfa.results import factor_names, matrix_text
+from jaxfa.simulation.margins import ordinal_covariances
+from jaxfa.simulation.model_error import minor_covariances
+from jaxfa.simulation.recipe import build_recipe
+from jaxfa.simulation.rows import Recipe, draw_rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,49 +24,126 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Population:
-    """Normal variables with zero means and the covariances L Phi L' + Psi.
+    """Variables with the covariances L Phi L' + Psi, before any model error or categorising.
 
     Args:
         loadings: `(p, k)`, or `(p,)` for one factor.
         factor_correlation: `(k, k)`, or one number for all pairs. By default, none.
         uniquenesses: `(p,)` or one number. By default, those that give unit variances.
+        skewness: One number, or one for each variable (Vale and Maurelli's method).
+        kurtosis: Likewise; excess kurtosis, so 0 is normal.
+        t_df: Multivariate t with these degrees of freedom, scaled to the same covariances.
+        thresholds: Cuts in standard deviations that make items scored 1, 2, ...: one list for
+            all items, or one for each.
+        missing_rate: The chance that a value is missing.
+        missing_mechanism: `"mcar"`; or `"mar"`, where the first variable is always observed and
+            the others go missing four times as often when it is above its median.
+        rmsea: Model error: minor factors are added until the true number of factors has this
+            population RMSEA.
+        model_error_seed: Fixes the loadings of those minor factors.
     """
 
     loadings: Any
     factor_correlation: Any = None
     uniquenesses: Any = None
     _: KW_ONLY
+    skewness: Any = 0
+    kurtosis: Any = 0
+    t_df: float | None = None
+    thresholds: Any = None
+    missing_rate: float = 0
+    missing_mechanism: str = "mcar"
+    rmsea: float = 0
+    model_error_seed: int = 0
     names: Any = None
+    # The covariances before thresholds, and those of the complete data that `sample` draws.
+    latent_cov: Array = field(init=False)
+    cov: Array = field(init=False)
+    recipe: Recipe = field(init=False)
 
     def __post_init__(self) -> None:
-        loadings = _finite("loadings", self.loadings)
+        loadings = finite_copy("loadings", self.loadings)
         loadings = loadings[:, None] if loadings.ndim == 1 else loadings
         if loadings.ndim != 2 or not loadings.size:
-            raise InputError(f"loadings must be variables x factors, not of shape {loadings.shape}.")
+            raise InputError(
+                f"loadings must be variables x factors, not of shape {loadings.shape}."
+            )
         p, k = loadings.shape
         require_size(p, k)
         names = default_names(p) if self.names is None else require_names(self.names, p)
         phi = _factor_correlation(self.factor_correlation, k)
         communalities = np.einsum("pk,pk->p", loadings @ phi, loadings)
+        psi = _uniquenesses(self.uniquenesses, communalities, names)
+        latent = loadings @ phi @ loadings.T + np.diag(psi)
+        require_count("model_error_seed", self.model_error_seed, least=0)
+        if require_number("rmsea", self.rmsea, 0, 1):
+            latent = latent + minor_covariances(latent, psi, k, self.rmsea, self.model_error_seed)
+        recipe = build_recipe(self, latent, names)
+        cov = (
+            latent
+            if recipe.cuts is None
+            else ordinal_covariances(to_correlations(latent), recipe.cuts)
+        )
         fields = {
             "loadings": loadings,
             "factor_correlation": phi,
-            "uniquenesses": _uniquenesses(self.uniquenesses, communalities, names),
+            "uniquenesses": psi,
             "names": names,
         }
-        for name, value in fields.items():
+        for name, value in (fields | {"latent_cov": latent, "cov": cov, "recipe": recipe}).items():
             object.__setattr__(self, name, value)
+        latent.flags.writeable = cov.flags.writeable = False
+
+    @classmethod
+    def simple(
+        cls,
+        n_factors: int,
+        items_per_factor: int,
+        loadings: Any = (0.5, 0.8),
+        *,
+        cross_loading: float = 0,
+        n_cross_loadings: int = 1,
+        **options: Any,
+    ) -> "Population":
+        """Simple structure. Each factor's loadings fall evenly over the range `loadings`.
+
+        The last `n_cross_loadings` items of each factor also load `cross_loading` on the next.
+        """
+        k, size = (
+            require_count("n_factors", n_factors),
+            require_count("items_per_factor", items_per_factor),
+        )
+        require_size(k * size, k)
+        ends = finite_copy("loadings", loadings)
+        if ends.shape not in ((), (2,)):
+            raise InputError(
+                f"loadings must be one number or a range (low, high), not {loadings!r}."
+            )
+        crossing = np.arange(size) >= size - require_count(
+            "n_cross_loadings", n_cross_loadings, 0, size
+        )
+        if require_number("cross_loading", cross_loading) and k == 1:
+            raise InputError("cross_loading needs a second factor.")
+        main = np.kron(np.eye(k), np.linspace(ends.max(), ends.min(), size)[:, None])
+        cross = np.kron(np.roll(np.eye(k), 1, axis=1), cross_loading * crossing[:, None])
+        return cls(main + cross, **options)
 
     @property
-    def cov(self) -> Array:
-        return self.loadings @ self.factor_correlation @ self.loadings.T + np.diag(self.uniquenesses)
+    def is_complete_normal(self) -> bool:
+        recipe = self.recipe
+        return all(
+            step is None for step in (recipe.polynomials, recipe.t_df, recipe.cuts, recipe.missing)
+        )
 
     def sample(self, n_obs: int, seed: int | None = None) -> "pd.DataFrame":
         import pandas as pd
 
-        shape = require_count("n_obs", n_obs), len(self.names)
-        normals = np.random.default_rng(require_seed(seed)).standard_normal(shape)
-        return pd.DataFrame(normals @ np.linalg.cholesky(self.cov).T, columns=list(self.names))
+        require_count("n_obs", n_obs, most=MAX_SAMPLE_CELLS // len(self.names))
+        words, first = seed_words(require_seed(seed)), np.zeros(1, int)
+        rows = Execution().once(
+            lambda worker: draw_rows(worker, self.recipe, words, first, n_obs), self.cov.size
+        )
+        return pd.DataFrame(rows[0], columns=list(self.names))
 
     def __repr__(self) -> str:
         factors = factor_names(self.loadings.shape[1])
@@ -72,23 +156,22 @@ class Population:
         )
 
 
-def _finite(name: str, values: Any) -> Array:
-    array = float_copy(name, values)
-    if not np.isfinite(array).all():
-        raise InputError(f"{name} must be finite: a population has no unknown values.")
-    return array
-
-
 def _factor_correlation(given: Any, k: int) -> Array:
-    phi = _finite("factor_correlation", 0 if given is None else given)
+    phi = finite_copy("factor_correlation", 0 if given is None else given)
     if phi.ndim == 0:
         phi = np.where(np.eye(k, dtype=bool), 1, phi)
     if phi.shape != (k, k):
-        raise InputError(f"factor_correlation must be {k} x {k} or one number, not of shape {phi.shape}.")
-    if not np.allclose(phi, phi.T, rtol=0, atol=1e-9) or not np.allclose(phi.diagonal(), 1, rtol=0, atol=1e-9):
+        raise InputError(
+            f"factor_correlation must be {k} x {k} or one number, not of shape {phi.shape}."
+        )
+    if not np.allclose(phi, phi.T, rtol=0, atol=1e-9) or not np.allclose(
+        phi.diagonal(), 1, rtol=0, atol=1e-9
+    ):
         raise InputError("factor_correlation must be symmetric, with ones on its diagonal.")
     if (least := np.linalg.eigvalsh(phi)[0]) < 1e-10:
-        raise InputError(f"factor_correlation is not positive definite: it has the eigenvalue {least:.3g}.")
+        raise InputError(
+            f"factor_correlation is not positive definite: it has the eigenvalue {least:.3g}."
+        )
     return phi
 
 
@@ -101,10 +184,7 @@ def _uniquenesses(given: Any, communalities: Array, names: tuple[str, ...]) -> A
                 "or give uniquenesses."
             )
         return 1 - communalities
-    psi = _finite("uniquenesses", given)
-    if psi.shape not in ((), communalities.shape):
-        raise InputError(f"uniquenesses must be {len(names)} numbers or one, not of shape {psi.shape}.")
-    psi = np.broadcast_to(psi, communalities.shape)
+    psi = one_or_each("uniquenesses", given, len(names))
     if len(under := np.flatnonzero(psi <= 0)):
         raise InputError(f"The uniqueness of {quoted(names[i] for i in under)} must be positive.")
     return psi

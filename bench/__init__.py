@@ -1,0 +1,1 @@
+"""Measurements. Run a module from the project's root: `python -m bench.peers`."""

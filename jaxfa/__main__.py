@@ -1,0 +1,3 @@
+from jaxfa.cli.main import main
+
+main()

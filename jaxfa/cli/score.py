@@ -1,0 +1,46 @@
+"""`jaxfa score`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxfa.cli import common
+from jaxfa.errors import quoted
+from jaxfa.scoring.scorer import Scorer
+
+
+def score(
+    model: Annotated[Path, typer.Argument(help="A model saved by `jaxfa fit --save`.")],
+    file: Annotated[Path, typer.Argument(help="The rows to score. Columns match by name.")],
+    out: Annotated[
+        Path, typer.Option(help="A .csv, .tsv or .parquet file. It appears when complete.")
+    ],
+    keep: Annotated[
+        str | None, typer.Option(help="Columns to copy to the output. Default: all but the items.")
+    ] = None,
+    na: common.Na = None,
+    separator: common.Separator = None,
+    decimal: common.Decimal = None,
+    encoding: common.Encoding = None,
+    header_row: common.HeaderRow = None,
+    sheet: common.SheetName = None,
+    progress: common.Progress = None,
+    as_json: common.Json = False,
+) -> None:
+    """Score a file of any length with a saved model."""
+    from jaxfa.scoring.stream import score_file
+
+    common.require_other_file(out, model, file)
+    scorer = Scorer.load(model)
+    options = common.read_options(na, separator, decimal, encoding, header_row, sheet)
+    done = score_file(scorer, file, out, common.split_names(keep), options, progress)
+    common.notice(
+        f"{scorer.method.title()} scores from {len(scorer.names)} columns: {', '.join(scorer.names)}"
+    )
+    common.notice(
+        f"Wrote {done.rows:,} rows to {out}: {done.partial:,} scored from some of the items, "
+        f"{done.unscored:,} left empty. Kept: {quoted(done.kept) or 'no other column'}."
+    )
+    if as_json:
+        common.print_json(done._asdict())

@@ -1,0 +1,43 @@
+"""`jaxfa study`."""
+
+import contextlib
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxfa.cli import common
+
+
+def study(
+    config: Annotated[Path, typer.Argument(help="A TOML file; configs/ has examples.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(help="The folder for results. Default: results/ and the config's name."),
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(help="The address of a Dask scheduler to run on.")
+    ] = None,
+    threads: common.Threads = None,
+    device: common.Device = None,
+    progress: common.Progress = None,
+    as_json: common.Json = False,
+) -> None:
+    """Run, resume or extend a Monte Carlo study."""
+    from jaxfa.study.study import Study, dask_executor
+
+    design, out = Study.from_toml(config), out or Path("results") / config.stem
+    common.notice(f"{design}, into {out}")
+    try:
+        with dask_executor(scheduler) if scheduler else contextlib.nullcontext() as executor:
+            result = design.run(out, executor, n_threads=threads, device=device, progress=progress)
+    except KeyboardInterrupt:
+        common.notice("Stopped. The same command resumes the study.")
+        raise typer.Exit(130) from None
+    common.notice(
+        f"Ran {result.n_run:,} new replications. The full tables are in {out}, starting with summary.csv."
+    )
+    if as_json:
+        common.print_json(result.to_dict())
+    else:
+        print(result)

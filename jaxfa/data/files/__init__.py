@@ -1,0 +1,1 @@
+"""The one reader behind `read_table` and every command."""

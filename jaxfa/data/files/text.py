@@ -1,0 +1,183 @@
+"""Delimited text, plain or compressed: its separator, and its rows as a stream."""
+
+import bz2
+import contextlib
+import csv
+import gzip
+import io
+import itertools
+import lzma
+import re
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import charset_normalizer
+import pyarrow as pa
+import pyarrow.csv
+
+from jaxfa.data.files.cells import is_number
+from jaxfa.errors import InputError
+
+_SEPARATORS = ",;\t| "
+_SAMPLE_BYTES = 2**18
+_SAMPLE_ROWS, _SAMPLE_CELLS = 200, 4000
+_BLOCK_BYTES = 2**21  # also the longest row
+_LONGEST_CELL_LINES = 1000
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+
+
+@contextlib.contextmanager
+def _open_zipped(path: Path) -> Iterator[IO[bytes]]:
+    with zipfile.ZipFile(path) as archive:
+        files = [
+            name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name
+        ]
+        if len(files) != 1:
+            raise InputError(f"The archive holds {len(files)} files; it must hold one table.")
+        with archive.open(files[0]) as stream:
+            yield stream
+
+
+COMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_OPENERS = COMPRESSORS | {".zip": _open_zipped}
+
+
+class TextFile:
+    def __init__(self, path: Path, separator: str | None, encoding: str | None) -> None:
+        self.path = path
+        with self._bytes() as stream:
+            sample = stream.read(_SAMPLE_BYTES)
+        if len(sample) == _SAMPLE_BYTES and not sample.startswith((b"\xff\xfe", b"\xfe\xff")):
+            sample = sample[: sample.rfind(b"\n") + 1] or sample  # not inside a character
+        # An estimate, for a progress bar.
+        self.n_rows = (
+            None
+            if path.suffix.lower() in _OPENERS
+            else path.stat().st_size * sample.count(b"\n") // max(len(sample), 1)
+        )
+        if encoding is None:
+            guess = charset_normalizer.from_bytes(
+                sample, cp_isolation=_ENCODINGS, threshold=1.0
+            ).best()
+            if guess is None:
+                raise InputError(
+                    "This is not UTF-8, UTF-16 or Windows text. If it is text, give --encoding."
+                )
+            encoding = guess.encoding
+        self.encoding = (
+            "utf-8-sig" if encoding.lower().replace("-", "_") in ("ascii", "utf_8") else encoding
+        )
+        with self._text() as text:
+            top = list(itertools.islice(iter(lambda: _line(text), ""), 60))
+        self.separator = separator or max(_SEPARATORS, key=lambda mark: _score(top, mark))
+
+    def _bytes(self) -> Any:
+        return _OPENERS.get(self.path.suffix.lower(), lambda path: path.open("rb"))(self.path)
+
+    @contextlib.contextmanager
+    def _text(self) -> Iterator[io.TextIOWrapper]:
+        with self._bytes() as stream:
+            yield io.TextIOWrapper(stream, self.encoding, newline="")
+
+    def rows(self) -> Iterator[list[str]]:
+        """Every row, one at a time. `batches` is the fast way through a long file."""
+        with self._text() as text:
+            yield from _split(iter(lambda: _line(text), ""), self.separator)
+
+    def top(self) -> list[list[str]]:
+        rows: list[list[str]] = []
+        for row in itertools.islice(self.rows(), _SAMPLE_ROWS):
+            rows.append(row)
+            if len(rows) > 40 and len(rows) * len(row) > _SAMPLE_CELLS:
+                break
+        return rows
+
+    def batches(self, first_row: int, width: int) -> Iterator[list[Any]]:
+        """Columns of text from `first_row` on, with nulls for empty cells."""
+        with self._text() as text:
+            for _ in itertools.islice(_split(text, self.separator), first_row):
+                pass
+            while block := _whole_rows(text):
+                if self.separator == " ":
+                    block = "\n".join(map(_single_spaced, block.splitlines()))
+                if not block.isspace():
+                    columns = self._parse(block, first_row, width)
+                    first_row += len(columns[0])
+                    yield columns
+
+    def _parse(self, block: str, rows_before: int, width: int) -> list[Any]:
+        faults = []
+
+        def on_ragged(row: Any) -> str:
+            if row.text.strip(self.separator + ' \t"'):
+                faults.append(row)
+            return "skip"
+
+        names, content = [str(j) for j in range(width)], f"{block}\n".encode()
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(content),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(content), column_names=names),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.separator, newlines_in_values=True, invalid_row_handler=on_ragged
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+        if faults:
+            raise InputError(
+                f"A row has {faults[0].actual_columns} fields where the others have {width}: "
+                f"{faults[0].text[:80]!r}, near line {rows_before + faults[0].number}."
+            )
+        # An open quote in the last column swallows the rest of the block, its line end too.
+        if len(table) and (swallowed := table[-1][-1].as_py() or "").endswith("\n"):
+            if not block.rstrip().endswith('"'):
+                raise InputError(f"A quote is never closed: {swallowed[:40]!r}.")
+        return [column.combine_chunks() for column in table.columns]
+
+
+def _whole_rows(text: io.TextIOWrapper) -> str:
+    """The next block of text. It ends with a line that is not inside a quoted cell."""
+    lines = [text.read(_BLOCK_BYTES) + _line(text)]
+    quotes = lines[0].count('"')
+    while quotes % 2 and len(lines) < _LONGEST_CELL_LINES and (line := _line(text)):
+        lines.append(line)
+        quotes += line.count('"')
+    return "".join(lines)
+
+
+def _line(text: io.TextIOWrapper) -> str:
+    line = text.readline(_BLOCK_BYTES)
+    if len(line) == _BLOCK_BYTES:
+        raise InputError(f"A line is longer than the limit of {_BLOCK_BYTES:,} characters.")
+    return line
+
+
+def _single_spaced(line: str) -> str:
+    return " ".join(re.findall(r'"[^"]*"|\S+', line))
+
+
+def _split(lines: Any, separator: str) -> Iterator[list[str]]:
+    if separator == " ":
+        lines = map(_single_spaced, lines)
+    return csv.reader(lines, delimiter=separator)
+
+
+def _score(lines: list[str], separator: str) -> tuple[bool, float]:
+    """The right separator splits the rows, and leaves the largest share of characters in numbers."""
+    try:
+        rows = [row[:50] for row in _split(lines, separator)]
+    except csv.Error:
+        return False, 0
+    cells = [cell for row in rows for cell in row]
+    share = sum(len(cell) + 1 for cell in cells if is_number(cell)) / max(
+        sum(len(cell) + 1 for cell in cells), 1
+    )
+    splits = 2 * sum(len(row) > 1 for row in rows) >= sum(map(bool, rows))
+    # Spaces also occur inside cells and after other separators, so they must win clearly.
+    return splits, share * (0.5 if separator == " " else 1)

@@ -1,0 +1,210 @@
+"""`standard_errors`: what they need of a fit and its data, and the result."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxfa.arrays import Array, Arrays, spread_rows, with_batch_shape
+from jaxfa.data.moments import Moments, to_correlations
+from jaxfa.data.table import as_table, is_frame
+from jaxfa.efa import closed_form
+from jaxfa.efa.sensitivity import Solution, Variances
+from jaxfa.engine.execution import Execution
+from jaxfa.engine.status import Status
+from jaxfa.engine.worker import Worker
+from jaxfa.errors import InputError, require_choice, require_number
+from jaxfa.parameters import Parameters, parameter_frame, parameter_text, with_limits
+from jaxfa.results import plain
+from jaxfa.rotation import align
+from jaxfa.rotation.options import Rotation
+from jaxfa.rotation.rotator import Rotator
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from jaxfa.efa.fit import EFAFit
+    from jaxfa.efa.model import EFA
+
+KINDS = ("information", "sandwich")
+MAX_PARAMETERS = 4000
+_FIELDS = ("loadings", "factor_correlation", "uniquenesses")
+
+
+class StandardErrors(Parameters):
+    """`loadings`, `factor_correlation` and `uniquenesses` hold the errors of those fields."""
+
+    def __init__(self, kind: str, errors: Arrays, fit: "EFAFit") -> None:
+        super().__init__("se", errors, fit.listing)
+        self.kind, self._heading = kind, fit.heading()
+        self._estimates = {name: getattr(fit, name) for name in _FIELDS}
+
+    def interval(self, level: float = 0.95) -> tuple[Parameters, Parameters]:
+        """Estimate plus or minus z errors; for factor correlations, on Fisher's z scale."""
+        from scipy.special import ndtri
+
+        z = ndtri((1 + require_number("level", level, 0, 1, strict=True)) / 2)
+        phi = self._estimates["factor_correlation"]
+        limits = []
+        for title, sign in (("lower", -1), ("upper", 1)):
+            fields = {
+                name: self._estimates[name] + sign * z * self._fields[name] for name in _FIELDS
+            }
+            with np.errstate(divide="ignore", invalid="ignore"):
+                shifted = np.arctanh(phi) + sign * z * self.factor_correlation / (1 - phi**2)
+            fields["factor_correlation"] = np.where(np.abs(phi) < 1, np.tanh(shifted), phi)
+            limits.append(Parameters(title, fields, self._listing))
+        return limits[0], limits[1]
+
+    def _columns(self, level: float) -> Arrays:
+        return with_limits(self._listing.flatten(self._estimates), self, *self.interval(level))
+
+    def to_frame(self, level: float = 0.95) -> "pd.DataFrame":
+        return parameter_frame(self._listing, self._columns(level))
+
+    def to_dict(self, level: float = 0.95) -> dict[str, Any]:
+        lower, upper = (limit.to_dict() for limit in self.interval(level))
+        return plain(self._fields) | {
+            "kind": self.kind,
+            "level": level,
+            "lower": lower,
+            "upper": upper,
+        }
+
+    def to_text(self, level: float = 0.95) -> str:
+        """The printed table, without the heading of the fit."""
+        parts = [
+            f"{self.kind.capitalize()} standard errors (divisor N - 1), {100 * level:g}% intervals",
+            parameter_text(self._listing, self._columns(level)),
+        ]
+        if np.isnan(self.loadings).any():
+            parts.append("A fit that failed, or that the data do not identify, has no errors.")
+        if (np.isnan(self.uniquenesses) & np.isfinite(self.loadings[..., 0])).any():
+            parts.append(
+                "A uniqueness at its bound has no error, and the other errors take it as fixed."
+            )
+        return "\n\n".join(parts)
+
+    def __str__(self) -> str:
+        return f"{self._heading}\n{self.to_text()}"
+
+
+def standard_errors(
+    fit: "EFAFit", kind: str, rows: Array | None, execution: Execution
+) -> StandardErrors:
+    """`rows` `(datasets, n, p)` are the raw data, for the sandwich only."""
+    *batch, p, k = fit.loadings.shape
+    flat = fit.flattened()
+    rotation = fit.model.resolved_rotation if k > 1 else None
+    rotator = None if rotation is None else Rotator(rotation, p, k)
+    kernel = Variances(fit.model.method == "ml", rotator and rotator.solver)
+    # Rows are padded, so that most sample sizes share compiled code.
+    length = 0 if rows is None else 1 << max(rows.shape[1] - 1, 255).bit_length()
+    cells = p * (k + 1) * p * max(p, length)
+
+    def job(worker: Worker, span: slice) -> Arrays:
+        good = flat.estimates["status"][span] == Status.CONVERGED
+        good &= flat.estimates["testable"][span]
+        chosen = np.arange(span.start, span.stop)[good]
+        parts = [np.empty((0, p * k + k * (k - 1) // 2 + p))]
+        narrow = (worker.for_user_code() if rotator and rotator.sequential else worker).for_cells(
+            cells
+        )
+        for first in range(0, len(chosen), narrow.capacity):
+            some = chosen[first : first + narrow.capacity]
+            solution = _solution(worker, flat, some, rotation)
+            if rows is not None:
+                solution = _with_rows(solution, rows[some], length)
+            parts.append(
+                narrow.map_host(kernel, solution, rotator and rotator.settings)["variances"]
+            )
+        return spread_rows({"variances": np.concatenate(parts)}, good)
+
+    variances = execution.collect(job, len(flat), p * p, "Standard errors")["variances"]
+    loadings, above, psi = np.split(np.sqrt(np.maximum(variances, 0)), [p * k, -p], axis=1)
+    phi = np.zeros((len(flat), k, k)) + 0 * loadings[:, :1, None]
+    phi[:, *np.triu_indices(k, 1)] = phi.mT[:, *np.triu_indices(k, 1)] = above
+    errors = loadings.reshape(-1, p, k), phi, np.where(flat.heywood, np.nan, psi)
+    return StandardErrors(
+        kind, with_batch_shape(dict(zip(_FIELDS, errors, strict=True)), batch), fit
+    )
+
+
+def require_errors_of(model: "EFA", p: int) -> None:
+    if model.method in closed_form.METHODS:
+        raise InputError(
+            f"Standard errors need ml, minres or ipf. For {model.method}, use bootstrap."
+        )
+    if (size := p * (model.n_factors + 1)) > MAX_PARAMETERS:
+        raise InputError(
+            f"Standard errors take at most {MAX_PARAMETERS:,} parameters, not {size:,}. Use bootstrap."
+        )
+
+
+def checked_rows(fit: "EFAFit", kind: str, data: Any) -> Array | None:
+    """Check a user's request, and return the rows that `standard_errors` needs for it."""
+    require_choice("kind", kind, KINDS)
+    require_errors_of(fit.model, len(fit.names))
+    if kind == "sandwich" and (data is None or isinstance(data, Moments)):
+        raise InputError("Sandwich errors need the raw data: standard_errors('sandwich', data).")
+    if kind == "information" and data is not None:
+        raise InputError("Information errors do not use the data. Did you mean kind='sandwich'?")
+    if np.isnan(fit.n_obs).any():
+        raise InputError("Standard errors need the sample size: give n_obs.")
+    if not fit.estimates["testable"].any():
+        raise InputError(f"These errors do not hold after {fit.source.origin}. Use bootstrap.")
+    return None if data is None else _matching_rows(fit, data)
+
+
+def _matching_rows(fit: "EFAFit", data: Any) -> Array:
+    """The raw data `(datasets, n, p)`, once they prove to be those that were fitted."""
+    values = as_table(data, only=fit.names if is_frame(data) else None).values
+    if (*values.shape[:-2], values.shape[-1]) != fit.uniquenesses.shape:
+        raise InputError(
+            f"data has the shape {values.shape}, which is not that of the data fitted."
+        )
+    moments = Moments.from_data(values, progress=False)
+    with np.errstate(invalid="ignore"):
+        same = np.abs(moments.cor - fit.implied - fit.residuals).max(axis=(-2, -1)) < 1e-6
+    if not (
+        same & (moments.n_obs == fit.n_obs)
+        | ~fit.estimates["testable"]
+        | ~np.asarray(fit.converged)
+    ).all():
+        raise InputError(
+            "These are not the data that were fitted: their rows or correlations differ."
+        )
+    return values.reshape(-1, *values.shape[-2:])
+
+
+def _solution(worker: Worker, fits: "EFAFit", some: Array, rotation: Rotation | None) -> Solution:
+    fits = fits.subset(some)
+    loadings, root = fits.loadings, np.linalg.cholesky(fits.factor_correlation)
+    if rotation is not None and rotation.criterion == "promax":
+        loadings, root = (
+            _varimax_behind(worker, loadings, root, rotation),
+            root * 0 + np.eye(root.shape[-1]),
+        )
+    cor = to_correlations(fits.implied)
+    return Solution(
+        loadings.mT, root, fits.uniquenesses, fits.heywood, cor, None, fits.n_obs.astype(float)
+    )
+
+
+def _varimax_behind(worker: Worker, loadings: Array, root: Array, promax: Rotation) -> Array:
+    """Promax is a function of a varimax solution: find that again, with the factors in the same places."""
+    p, k = loadings.shape[1:]
+    varimax = Rotation("varimax", normalize=promax.normalize, n_starts=promax.n_starts)
+    found = Rotator(varimax, p, k)(worker, (loadings @ root).mT)["loadings"]
+    return found @ align.matching(found, loadings, align.Freedom.full(k))
+
+
+def _with_rows(solution: Solution, rows: Array, length: int) -> Solution:
+    """The sandwich differentiates at the sample's correlations, so it needs no true model."""
+    complete = ~np.isnan(rows).any(axis=2, keepdims=True)
+    n_obs = solution.n_obs[:, None, None]
+    standardised = np.zeros((len(rows), length, rows.shape[2]))
+    z = standardised[:, : rows.shape[1]]
+    np.copyto(z, rows, where=complete)
+    np.subtract(z, z.sum(axis=1, keepdims=True) / n_obs, out=z, where=complete)
+    z /= np.sqrt(np.einsum("bnp,bnp->bp", z, z)[:, None] / n_obs)
+    return solution._replace(cor=z.mT @ z / n_obs, rows=standardised)

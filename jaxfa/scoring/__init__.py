@@ -1,0 +1,1 @@
+"""Factor scores: weights, applying them, and saving them."""

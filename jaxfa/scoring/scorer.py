@@ -1,0 +1,180 @@
+"""`Scorer`: everything that is needed to score new data."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from jaxfa.arrays import Array, real_array
+from jaxfa.data.table import is_frame, numeric_columns
+from jaxfa.errors import InputError
+from jaxfa.results import Result, factor_names, matrix_frame, matrix_text, plain
+from jaxfa.scoring import storage
+from jaxfa.scoring.apply import RowScorer
+from jaxfa.scoring.weights import Solution, accuracy, score_weights
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Scorer(Result):
+    """Call it on data. New data are standardised by the training `mean` and `sd`.
+
+    A row with missing items is scored by the same formula on the items that it has. A row with
+    none, or with too few for the method, gets NaN.
+    """
+
+    method: str
+    names: tuple[str, ...]
+    weights: Array  # (..., p, k), for standardised variables
+    mean: Array | None
+    sd: Array
+    solution: Solution
+
+    @classmethod
+    def build(
+        cls, method: str, names: tuple[str, ...], solution: Solution, mean: Array | None, sd: Array
+    ) -> "Scorer":
+        # A failed member of a batch has NaN loadings, and perhaps a matrix that cannot be inverted.
+        failed = np.isnan(solution.loadings).any(axis=(-2, -1), keepdims=True)
+        solution = solution._replace(cor=np.where(failed, np.eye(len(names)), solution.cor))
+        weights = score_weights(solution, method)
+        if weights.ndim == 2 and not np.isfinite(weights).all():
+            cause = "a factor has no loadings of its own"
+            if failed.any():
+                cause = "the fit failed"
+            elif method != "ten-berge" and (solution.uniquenesses <= 1e-12).any():
+                cause = (
+                    f"the uniqueness of {names[np.argmin(solution.uniquenesses)]!r} is not positive"
+                )
+            raise InputError(
+                f"The {method} weights are singular: {cause}. Try regression scores, or fewer factors."
+            )
+        return cls(method, names, weights, mean, sd, solution)
+
+    @property
+    def factor_names(self) -> tuple[str, ...]:
+        return factor_names(self.weights.shape[-1])
+
+    @property
+    def determinacy(self) -> Array:
+        """The correlation of each score with its factor, for complete rows."""
+        return accuracy(self.weights, self.solution)[0]
+
+    @property
+    def standard_errors(self) -> Array:
+        """The root mean square difference between each score and its factor, for complete rows."""
+        return accuracy(self.weights, self.solution)[1]
+
+    def __call__(self, data: Any) -> Any:
+        """Scores `(n, k)`: a frame for a frame, whose columns match by name; an array for an array."""
+        if self.weights.ndim > 2:
+            return self._score_batch(data)
+        if isinstance(data, np.ndarray | list | tuple):
+            return self._score_array(real_array("data", data))
+        if isinstance(data, jax.Array):
+            rows = data.reshape(-1, self._require_width(data.shape))
+            return self.row_scorer.on_device(rows).reshape(*data.shape[:-1], self.weights.shape[-1])
+        if is_frame(data):
+            return self._score_frame(data)
+        if hasattr(data, "to_frame") and hasattr(data, "index"):  # one row of a pandas frame
+            return self._score_frame(data.to_frame().T).iloc[0]
+        raise InputError(f"data must be a table or an array, not a {type(data).__name__}.")
+
+    @cached_property
+    def row_scorer(self) -> RowScorer:
+        return self._row_scorer(())
+
+    def _row_scorer(self, index: tuple[int, ...]) -> RowScorer:
+        if self.mean is None:
+            raise InputError(
+                "This fit came from a matrix, so it lacks the means and standard deviations that "
+                "standardise raw data. Fit the raw data, or give them: fit.scorer(mean=..., sd=...)."
+            )
+        solution = Solution(*(part[index] for part in self.solution))
+        return RowScorer(
+            self.method, solution, self.weights[index], self.mean[index], self.sd[index], self.names
+        )
+
+    def _require_width(self, shape: tuple[int, ...]) -> int:
+        if shape[-1:] != (len(self.names),):
+            raise InputError(
+                f"data must have the {len(self.names)} columns that were fitted, but its shape is {shape}."
+            )
+        return len(self.names)
+
+    def _score_array(self, values: Array) -> Array:
+        rows = values.reshape(-1, self._require_width(values.shape))
+        return self.row_scorer(rows.__getitem__, len(rows)).reshape(
+            *values.shape[:-1], self.weights.shape[-1]
+        )
+
+    def _score_frame(self, data: Any) -> Any:
+        import narwhals as nw
+
+        columns = list(numeric_columns(data, only=self.names).values())
+        scores = self.row_scorer(
+            lambda some: np.stack([column[some] for column in columns]).T, len(columns[0])
+        )
+        frame = nw.from_native(data, eager_only=True)
+        if frame.implementation.is_pandas_like():
+            return nw.get_native_namespace(frame).DataFrame(
+                scores, data.index, list(self.factor_names), copy=False
+            )
+        return nw.from_numpy(scores, self.factor_names, backend=frame.implementation).to_native()
+
+    def _score_batch(self, data: Any) -> Array:
+        """`(..., n, k)`: each fit scores its own rows `(..., n, p)`, or all score the same."""
+        *batch, p, k = self.weights.shape
+        if is_frame(data):
+            data = np.stack(list(numeric_columns(data, only=self.names).values())).T
+        values = np.atleast_2d(real_array("data", data))
+        self._require_width(values.shape)
+        if values.shape[:-2] not in ((), tuple(batch)):
+            raise InputError(
+                f"A batch of fits of shape {tuple(batch)} cannot score data of shape {values.shape}."
+            )
+        values = np.broadcast_to(values, (*batch, values.shape[-2], p))
+        scores = np.full((*values.shape[:-1], k), np.nan)
+        for index in np.ndindex(*batch):
+            if np.isfinite(self.weights[index]).all():
+                scores[index] = self._row_scorer(index)(values[index].__getitem__, values.shape[-2])
+        return scores
+
+    def save(self, path: Any) -> None:
+        """Write versioned JSON, atomically."""
+        if self.weights.ndim > 2:
+            raise InputError(
+                "A batch of scorers cannot be saved. Save one: fits[i].scorer().save(path)."
+            )
+        storage.save(path, self)
+
+    @classmethod
+    def load(cls, path: Any) -> "Scorer":
+        return cls(**storage.load(path))
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = ("method", "names", "weights", "mean", "sd", "determinacy", "standard_errors")
+        return plain({name: getattr(self, name) for name in fields})
+
+    def to_frame(self) -> "pd.DataFrame":
+        return matrix_frame(self.weights, self.names, self.factor_names)
+
+    def __str__(self) -> str:
+        *batch, p, k = self.weights.shape
+        if batch:
+            return f"{self.method.title()} weights of {np.prod(batch):,} fits, {p} variables x {k} factors"
+        quality = np.stack(accuracy(self.weights, self.solution))
+        return "\n\n".join(
+            [
+                matrix_text(
+                    f"{self.method.title()} weights", self.weights, self.names, self.factor_names
+                ),
+                matrix_text(
+                    "Scores", quality, ["determinacy", "standard error"], self.factor_names
+                ),
+            ]
+        )

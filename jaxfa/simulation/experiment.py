@@ -1,0 +1,210 @@
+"""One condition of a simulation: what is true in it, and what a chunk of replications yields."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxfa.arrays import Array, Arrays
+from jaxfa.data.moments import Moments
+from jaxfa.data.table import Table
+from jaxfa.engine.execution import Execution, Nested
+from jaxfa.engine.status import Status
+from jaxfa.engine.worker import Worker
+from jaxfa.errors import InputError, require_choice, require_count
+from jaxfa.limits import MAX_DATASETS, MAX_SAMPLE_CELLS
+from jaxfa.model import Guide, Model, fit_moments, require_model
+from jaxfa.numerics.random import seed_words
+from jaxfa.resampling.bootstrap import resample
+from jaxfa.resampling.result import require_interval
+from jaxfa.resampling.statistic import Statistic, listing_with, statistic_fields
+from jaxfa.results import picklable
+from jaxfa.simulation import summary
+from jaxfa.simulation.population import Population
+from jaxfa.simulation.rows import Generator
+from jaxfa.simulation.source import Samples
+
+_DRAWS, _RESAMPLES = 2, 3  # streams of one seed
+UNCERTAINTY = ("se", "lower", "upper")
+
+
+@dataclass(frozen=True)
+class Condition:
+    """The checked arguments of one simulation. Building it fits nothing."""
+
+    model: Model
+    population: Population
+    n_obs: int
+    seed: int
+    stream: tuple[int, ...] = ()  # sets this condition's draws apart from others of the same seed
+    se: str | None = None
+    bootstrap: int | None = None
+    level: float = 0.95
+    interval: str = "percentile"
+    generator: Callable[..., Any] | None = None
+    statistic: Callable[[Any], Any] | None = None
+
+    def __post_init__(self) -> None:
+        require_model(self.model)
+        if not isinstance(self.population, Population):
+            raise InputError(
+                f"population must be a jaxfa.Population, not {type(self.population).__name__}."
+            )
+        names = self.population.names
+        self.model.estimator(names, Guide())
+        if require_count("n_obs", self.n_obs, most=10**12) <= len(names):
+            raise InputError(
+                f"n_obs is {self.n_obs}, but there must be more rows than the {len(names)} variables."
+            )
+        require_interval(self.level, self.interval, "rows")
+        if self.bootstrap is None and self.interval != "percentile":
+            raise InputError("interval applies only with bootstrap=.")
+        if self.bootstrap is not None:
+            require_count("bootstrap", self.bootstrap, 2, MAX_DATASETS)
+        if self.se is not None:
+            require_choice("se", self.se, ["information", "sandwich"])
+            if self.bootstrap is not None:
+                raise InputError(
+                    "Give se= or bootstrap=, not both. Two runs with one seed use the same draws."
+                )
+            if self.population.missing_rate and self.model.missing == "pairwise":
+                raise InputError(
+                    f"{self.se} errors do not hold after pairwise deletion. Use bootstrap=."
+                )
+            self.model.require_standard_errors(len(names))
+        for name in ("generator", "statistic"):
+            if not (getattr(self, name) is None or callable(getattr(self, name))):
+                raise InputError(f"{name} must be a function, not {getattr(self, name)!r}.")
+        drawn = self.needs_rows or self.generator or not self.population.is_complete_normal
+        if drawn and self.n_obs * len(names) > MAX_SAMPLE_CELLS:
+            raise InputError(
+                f"A sample of rows may have at most {MAX_SAMPLE_CELLS:,} cells; lower n_obs."
+            )
+
+    @property
+    def needs_rows(self) -> bool:
+        return self.se == "sandwich" or self.bootstrap is not None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {
+            name: picklable(getattr(self, name)) for name in ("generator", "statistic")
+        }
+
+
+@dataclass(frozen=True)
+class _OfFit:
+    """A simulation's statistic takes the fit alone; the bootstrap's also takes weights."""
+
+    function: Callable[[Any], Any]
+
+    def __call__(self, fit: Any, weights: Any) -> Any:
+        return self.function(fit)
+
+
+class Experiment:
+    def __init__(self, condition: Condition, execution: Execution) -> None:
+        self.condition = condition
+        model, population, n_obs = condition.model, condition.population, condition.n_obs
+        generator = condition.generator and Generator(
+            condition.generator, n_obs, len(population.names)
+        )
+        seed = seed_words(condition.seed, _DRAWS, *condition.stream)
+        self.source = Samples(population, n_obs, seed, model.missing, generator)
+
+        moments = Moments(population.cov, n_obs, names=population.names)
+        fit = fit_moments(model, moments, execution.quiet(), Guide(thorough=True))
+        if not fit.converged:
+            raise InputError(
+                f"The model has no solution in this population: {Status(fit.status).message}."
+            )
+        self.population_fit, generating = model.match(fit, population)
+        self.estimator = model.estimator(
+            population.names, Guide(self.population_fit, thorough=bool(condition.bootstrap))
+        )
+
+        self.statistic, observed = None, {}
+        if condition.statistic is not None:
+            statistic = self.statistic = Statistic(_OfFit(condition.statistic), None)
+            observed = execution.once(
+                lambda worker: statistic.of_one(worker, self.population_fit, moments),
+                moments.cov.size,
+            )
+        self.listing = listing_with(fit.listing, observed)
+        unknown = {name: part * np.nan for name, part in observed.items()}
+        self.truth = summary.Truth(
+            self.listing.labels,
+            self.listing.flatten(self.population_fit.parameter_fields() | observed),
+            self.listing.flatten(generating | unknown),
+        )
+
+    def run(self, worker: Worker, ids: Array) -> Arrays:
+        """The estimator's arrays, with those of the statistic and of `UNCERTAINTY` if asked for."""
+        chunk = self.source.load(worker, ids)
+        found = self.estimator.estimate(worker, chunk)
+        fits: Any = self.estimator.assemble(found, self.source, ids)
+        if self.statistic is not None:
+            found = found | self.statistic.of_chunk(worker, fits, chunk)
+        if self.condition.se is None and self.condition.bootstrap is None:
+            return found
+        spread = np.full((len(UNCERTAINTY), len(ids), len(self.truth.true)), np.nan)
+        spans = (
+            self.source.rows(worker, ids) if self.condition.needs_rows else [(slice(None), None)]
+        )
+        for span, rows in spans:
+            if rows is not None and self.condition.bootstrap:
+                for i, values in zip(np.arange(len(ids))[span], rows, strict=True):
+                    if fits.converged[i]:
+                        spread[:, i] = self._resample(worker, fits.subset(i), values, int(ids[i]))
+            else:
+                errors = fits.subset(span).errors_from(
+                    self.condition.se, rows, Nested(worker=worker)
+                )
+                columns = [part.rows() for part in (errors, *errors.interval(self.condition.level))]
+                spread[:, span, : columns[0].shape[1]] = columns
+        return found | dict(zip(UNCERTAINTY, spread, strict=True))
+
+    def _resample(self, worker: Worker, fit: Any, values: Array, replicate: int) -> list[Array]:
+        condition, table = self.condition, Table(values, self.source.names)
+        boot = resample(
+            condition.model,
+            fit,
+            table,
+            Moments.from_data(table, condition.model.missing),
+            condition.bootstrap or 0,
+            (condition.seed, _RESAMPLES, *condition.stream, replicate),
+            Nested(worker=worker),
+            statistic=self.statistic,
+        )
+        return [
+            part.rows() for part in (boot.se, *boot.interval(condition.level, condition.interval))
+        ]
+
+    def split(self, found: Arrays, ids: Array) -> tuple[Any, Arrays]:
+        """What `run` returned, as a batch of fits and the remaining arrays."""
+        others = statistic_fields(found) | {
+            name: found[name] for name in UNCERTAINTY if name in found
+        }
+        estimates = {name: part for name, part in found.items() if name not in others}
+        return self.estimator.assemble(estimates, self.source, ids), others
+
+    def outcomes(self, found: Arrays, ids: Array) -> summary.Outcomes:
+        fits, others = self.split(found, ids)
+        good = fits.converged
+        estimates = self.listing.flatten(fits.parameter_fields() | others)
+        p_value = np.where(good, fits.p_value, np.nan)
+        events = {
+            "heywood": fits.improper,
+            "local_optima": fits.n_optima > 1,
+            "rejection": np.where(np.isnan(p_value), np.nan, p_value < 1 - self.condition.level),
+            **{f"congruence[F{j + 1}]": column for j, column in enumerate(fits.congruence.T)},
+        }
+        return summary.Outcomes(
+            np.where(good[:, None], estimates, np.nan),
+            {name: others[name] for name in UNCERTAINTY if name in others},
+            {"not_converged": 1.0 - good}
+            | {name: np.where(good, part, np.nan) for name, part in events.items()},
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"statistic": None}
