@@ -12,6 +12,7 @@ Array = NDArray[Any]
 Arrays = dict[str, Array]
 
 _ALIGNMENT = 64
+_LARGEST_COPY = 2**22
 
 
 def real_array(name: str, values: Any) -> Array:
@@ -34,6 +35,16 @@ def float_copy(name: str, values: Any) -> Array:
     copy = np.array(real_array(name, values), dtype=np.float64, order="C")
     copy.flags.writeable = False
     return copy
+
+
+def copy_if_small(name: str, values: Any) -> Array:
+    """As `float_copy`, but a large float64 array becomes a read-only view."""
+    array = real_array(name, values)
+    if array.nbytes <= _LARGEST_COPY or array.ndim < 3:
+        return float_copy(name, array)
+    view = np.ascontiguousarray(array, np.float64).view()
+    view.flags.writeable = False
+    return view
 
 
 def finite_copy(name: str, values: Any) -> Array:

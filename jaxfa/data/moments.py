@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from jaxfa.arrays import Array, Arrays, diagonal, float_copy, with_batch_shape
+from jaxfa.arrays import Array, Arrays, copy_if_small, diagonal, float_copy, with_batch_shape
 from jaxfa.data import diagnose, sums
 from jaxfa.data.table import as_table, default_names, is_frame, require_names
 from jaxfa.engine.execution import Execution, ExecutionOptions
@@ -23,7 +23,9 @@ _BLOCK_CELLS = 2**16
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Moments(Result):
-    """Covariance or correlation matrices `(..., p, p)`. The arrays are copied.
+    """Covariance or correlation matrices `(..., p, p)`. 
+
+    A stack of more than 4 MiB is not copied, so leave it unchanged while its fits are in use.
 
     Args:
         n_obs: The rows behind each matrix. Without it there are no test statistics.
@@ -46,7 +48,7 @@ class Moments(Result):
         if is_frame(source):
             table = as_table(source)
             source, names = table.values, table.names if names is None else names
-        cov = float_copy("cov", source)
+        cov = copy_if_small("cov", source)
         if cov.ndim < 2 or cov.shape[-1] != cov.shape[-2] or cov.size == 0:
             raise InputError(
                 f"Moments takes square matrices (..., p, p), not the shape {cov.shape}. "

@@ -1,5 +1,6 @@
 """Sources of datasets: stored matrices here, resamples and simulated draws elsewhere."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -17,6 +18,7 @@ class Chunk(NamedTuple):
     n_obs: Array  # NaN where unknown
     testable: Array  # see `Moments.testable`
     mean: Any = None  # like `cov`, where the source has means
+    checksum: Array | None = None  # of matrices in memory that the caller could still change
 
 
 class Source(Protocol):
@@ -40,6 +42,11 @@ class Drawn:
 
     def narrowed(self, ids: Array) -> tuple[Any, Array]:
         return self, ids
+
+
+@functools.cache
+def _checksum_weights(p: int) -> Array:
+    return np.random.default_rng(0).uniform(1, 2, p * p)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +74,10 @@ class Stored:
             else np.asarray(moments.n_obs).flat[rows]
         )
         mean = None if moments.mean is None else moments.mean.reshape(-1, p)[rows]
-        return Chunk(moments.cov.reshape(-1, p, p)[rows], n_obs, moments.testable.flat[rows], mean)
+        cov = moments.cov.reshape(-1, p, p)[rows]
+        with np.errstate(all="ignore"):
+            checksum = cov.reshape(-1, p * p) @ _checksum_weights(p)
+        return Chunk(cov, n_obs, moments.testable.flat[rows], mean, checksum)
 
     def narrowed(self, ids: Array) -> tuple["Stored", Array]:
         if not ids.size:

@@ -1,7 +1,7 @@
 """What extraction minimises, in forms that cost one (k x p)(p x p) product.
 
-Loadings are stored k x p here. Each function returns its value and a k x k by-product, the
-damped inverse of the factors' cross-products, which the preconditioner reuses.
+Loadings are stored k x p here. Each function returns its value and a by-product that the
+preconditioner reuses: the k x k cross-products of the loadings, in the method's own metric.
 """
 
 import jax
@@ -9,7 +9,6 @@ import jax.numpy as jnp
 
 from jaxfa.numerics.small import gram, inverse_and_logdet, quadratic_form
 
-_LEAST_SQUARES_DAMPING = 0.05
 
 
 def maximum_likelihood(
@@ -18,9 +17,10 @@ def maximum_likelihood(
     """log|Sigma| + tr(Sigma^-1 R) - p by Woodbury's identity; less log|R|, the ML discrepancy."""
     scale = jax.lax.rsqrt(uniquenesses)
     scaled = loadings * scale
-    inverse, logdet = inverse_and_logdet(jnp.eye(len(loadings)) + gram(scaled))
+    cross = gram(scaled)
+    inverse, logdet = inverse_and_logdet(jnp.eye(len(loadings)) + cross)
     explained = (inverse * quadratic_form(scaled * scale, cor)).sum()
-    return (jnp.log(uniquenesses) + scale**2 - 1).sum() + logdet - explained, inverse
+    return (jnp.log(uniquenesses) + scale**2 - 1).sum() + logdet - explained, cross
 
 
 def least_squares(
@@ -34,5 +34,4 @@ def least_squares(
         - jnp.trace(quadratic_form(loadings, cor))
         + (uniquenesses * (uniquenesses / 2 + communalities - 1)).sum()
     )
-    damped = jax.lax.stop_gradient(cross) + _LEAST_SQUARES_DAMPING * jnp.eye(len(loadings))
-    return value, inverse_and_logdet(damped)[0]
+    return value, cross

@@ -55,7 +55,9 @@ class EFAEstimator:
         status[solved] = np.where(
             status[solved] == Status.NOT_CONVERGED, Status.NOT_CONVERGED, worst
         )
+        guard = {} if chunk.checksum is None else {"checksum": chunk.checksum}
         return spread_rows(solution, solved) | {
+            **guard,
             "status": status,
             "logdet": data.logdet,
             "n_obs": chunk.n_obs,

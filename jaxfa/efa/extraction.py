@@ -17,9 +17,9 @@ from jaxfa.engine.worker import Worker, fetch
 METHODS = ("ml", "minres", "ipf", *closed_form.METHODS)
 
 # bench/optima.py measures what these rules miss.
-_STRONG = 1.5  # a factor's eigenvalue, in multiples of what sampling error alone gives
+_STRONG, _CLEAR = 1.0, 0.5  # the weakest factor, in multiples of what sampling error alone gives
 _PLAUSIBLE_FIT = 3.5  # standard deviations of chi-square above its mean
-_FEW_STARTS, _MANY_STARTS, _STARTS_PER_RIVAL = 15, 22, 12
+_FEW_STARTS, _MANY_STARTS, _STARTS_PER_RIVAL = 8, 15, 10
 _THOROUGH_STARTS = 64
 _SAFE_MARGIN = 5.0  # standard errors of the gap between two optima
 
@@ -37,6 +37,19 @@ class Pilot(NamedTuple):
 @functools.cache
 def _random_starts(p: int, count: int) -> Array:
     return np.random.default_rng(p).random((count, 2, p))
+
+
+def _weakest_factor(points: Array) -> Array:
+    """A lower bound on the least eigenvalue of L' Psi^-1 L, once any one variable is left out.
+
+    Leaving one out exposes a factor that rests on a single variable with a small uniqueness.
+    """
+    scaled = np.nan_to_num(points[:, :-1] / np.sqrt(points[:, -1:]))
+    inverse = np.linalg.inv(scaled @ scaled.mT + 1e-6 * np.eye(scaled.shape[1]))
+    dual = inverse @ scaled
+    leverage, lengths = (np.einsum("nkp,nkp->np", dual, other) for other in (scaled, dual))
+    largest = np.abs(inverse).sum(axis=2).max(axis=1, initial=0)  # bounds the inverse's eigenvalues
+    return 1 / (largest + (lengths / np.maximum(1 - leverage, 1e-12)).max(axis=1, initial=0))
 
 
 @dataclass(frozen=True)
@@ -117,30 +130,25 @@ class _Job:
         return self.worker.solve(solver, data, rows, starts, settings)
 
     def _budget(self, first: Arrays, pilot: Pilot | None, thorough: bool) -> search.Budget:
-        """One start is enough where the solution is proper, each factor strong and the fit good.
+        """One start is enough where every factor is strong and the fit is good.
 
         Too many factors leave a weak one, and too few leave a poor fit. A poor fit is no cause for
         a search in a resample whose full sample showed no close rival.
         """
         if self.options.n_starts != "auto":
             return search.Budget.exactly(self.options.n_starts)
-        loadings, psi = first["point"][:, :-1], first["point"][:, -1]
-        misfit = self.discrepancy(first)
-        weakest = np.linalg.eigvalsh(np.nan_to_num(loadings / psi[:, None] @ loadings.mT))[:, 0]
-        # Without N, sampling error is taken to explain the misfit, which overstates it.
-        df = indices.degrees_of_freedom(self.p, self.k)
-        ratio = np.where(np.isnan(self.n_obs), self.p * misfit / max(df, 1), self.p / self.n_obs)
-        noise = 2 * np.sqrt(ratio) + ratio
-        proper = (
-            first["converged"]
-            & (psi.min(axis=1) > self.options.floor)
-            & (weakest > _STRONG * noise)
-        )
+        misfit, df = self.discrepancy(first), max(indices.degrees_of_freedom(self.p, self.k), 1)
         chi_square = indices.bartlett(self.n_obs, self.p, self.k) * misfit
-        fits = chi_square < df + _PLAUSIBLE_FIT * np.sqrt(2 * max(df, 0)) + 4
-        if pilot is not None:
-            fits = np.full(len(fits), pilot.unrivalled)
-        least = np.where(proper, np.where(fits, 1, _FEW_STARTS), _MANY_STARTS)
+        fits = chi_square < df + _PLAUSIBLE_FIT * np.sqrt(2 * df)
+        ratio = self.p / self.n_obs
+        # The largest eigenvalue of pure noise, less 1; scaled up when more than noise is left.
+        noise = (2 * np.sqrt(ratio) + ratio) * np.sqrt(np.maximum(chi_square / df, 1))
+        if pilot is not None and pilot.unrivalled:
+            fits, noise = np.ones_like(fits), 2 * np.sqrt(ratio) + ratio
+        elif pilot is not None:
+            fits = np.zeros_like(fits)
+        strength = np.where(fits & first["converged"], _weakest_factor(first["point"]) / noise, 0)
+        least = np.select([strength > _STRONG, strength > _CLEAR], [1, _FEW_STARTS], _MANY_STARTS)
         least = np.where(misfit < 1e-10, 1, np.maximum(least, _THOROUGH_STARTS * thorough))
         return search.Budget(least, _STARTS_PER_RIVAL)
 

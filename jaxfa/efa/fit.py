@@ -1,6 +1,7 @@
 """`EFAFit`: the estimates of one dataset or a batch, and all that follows from them."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
@@ -215,13 +216,28 @@ class EFAFit(Result):
         """Observed less implied correlations."""
         return self._from_residuals(lambda residuals: {"all": residuals})["all"]
 
+    def _from_inputs(self, function: Callable[[Chunk, slice], Arrays]) -> Arrays:
+        """`map_chunks` over the datasets that were fitted."""
+
+        def checked(chunk: Chunk, span: slice) -> Arrays:
+            if chunk.checksum is not None:
+                then = self.estimates["checksum"].ravel()[span]
+                if not np.allclose(chunk.checksum, then, rtol=1e-10, atol=0, equal_nan=True):
+                    raise InputError(
+                        "The stack of matrices has changed since it was fitted, and a stack this "
+                        "large is not copied. Fit a copy of it."
+                    )
+            return function(chunk, span)
+
+        return map_chunks(checked, self.source, self.ids)
+
     def _from_residuals(self, summarise: Any) -> Arrays:
         flat = self.flattened()
 
         def of_chunk(chunk: Chunk, span: slice) -> Arrays:
             return summarise(to_correlations(chunk.cov) - flat.subset(span).implied)
 
-        return map_chunks(of_chunk, self.source, self.ids)
+        return self._from_inputs(of_chunk)
 
     def standard_errors(
         self, kind: str = "information", data: Any = None, **options: Unpack[ExecutionOptions]
@@ -246,7 +262,7 @@ class EFAFit(Result):
                 {"cov": chunk.cov} if chunk.mean is None else {"cov": chunk.cov, "mean": chunk.mean}
             )
 
-        moments = map_chunks(of_chunk, self.source, self.ids)
+        moments = self._from_inputs(of_chunk)
         with np.errstate(invalid="ignore"):
             units = {"mean": moments.get("mean"), "sd": np.sqrt(diagonal(moments["cov"]))}
         for name, given in (("mean", mean), ("sd", sd)):

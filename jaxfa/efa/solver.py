@@ -12,10 +12,11 @@ import jax.numpy as jnp
 from jaxfa.efa import discrepancy
 from jaxfa.engine.search import FIRST, GUESS
 from jaxfa.numerics import descent
-from jaxfa.numerics.small import pivoted_cholesky
+from jaxfa.numerics.small import inverse_and_logdet, pivoted_cholesky
 
 Point = tuple[jax.Array, jax.Array]
 
+_DAMPING = 1e-4  # keeps the preconditioner finite when a factor is empty
 _MAX_STEPS = 5000
 
 
@@ -76,11 +77,12 @@ class ExtractionSolver:
         """
         loadings, psi = point
         objective = discrepancy.maximum_likelihood if self.likelihood else discrepancy.least_squares
-        (value, inverse), (by_loadings, by_psi) = jax.value_and_grad(
+        (value, sizes), (by_loadings, by_psi) = jax.value_and_grad(
             objective, (0, 1), has_aux=True
         )(loadings, psi, cor)
 
         metric = psi if self.likelihood else jnp.ones_like(psi)
+        inverse = inverse_and_logdet(sizes + _DAMPING * jnp.eye(self.n_factors))[0]
         dual = inverse @ loadings
         cross = by_loadings @ loadings.T / 2
         outside = by_loadings * metric - cross @ dual
@@ -94,7 +96,8 @@ class ExtractionSolver:
             move = (inverse + jnp.eye(self.n_factors)) @ (outside + cross @ loadings)
         else:
             move = inverse @ outside
-        direction = (-move / 2 - dual * (change / metric), change)
+        shift = dual * (change / metric)
+        direction = ((shift @ (loadings / metric).T @ dual - move) / 2 - shift, change)
         noise = 1e-15 * ((1 / metric**2).sum() + jnp.abs(value))
         return descent.Slope(value, (by_loadings, by_psi), direction, noise)
 

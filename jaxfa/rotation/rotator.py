@@ -17,9 +17,10 @@ from jaxfa.rotation.options import Rotation
 from jaxfa.rotation.solver import RotationSolver, Settings
 
 # bench/optima.py measures what these rules miss.
-_CLEAR_STRUCTURE = 0.3
+_CLEAR_STRUCTURE = 0.3  # the share of the variables' fourth-power loadings that is cross-terms
+_BALANCED = 0.25  # the smallest factor's share of the mean size
 _SMOOTH = search.Budget(least=8, per_rival=16)
-_RUGGED = search.Budget(least=30, per_rival=40)
+_RUGGED = search.Budget(least=22, per_rival=24)
 
 
 @functools.cache
@@ -97,7 +98,8 @@ class Rotator:
             budget, settled = _RUGGED, np.False_
         else:
             budget = _SMOOTH
-            settled = (first["complexity"] < _CLEAR_STRUCTURE) & np.isfinite(first["value"])
+            clear = (first["complexity"] < _CLEAR_STRUCTURE) & (first["balance"] > _BALANCED)
+            settled = clear & np.isfinite(first["value"])
         if self.rotation.target is None:
             # Random starts would spread the real factors over the empty ones.
             settled = settled | ~unrotated[:, -1].any(axis=1)

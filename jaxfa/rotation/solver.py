@@ -126,7 +126,7 @@ class RotationSolver:
             "value": jnp.where(state.converged & ~collapsed, state.value, jnp.inf),
             "collapsed": collapsed,
             "complexity": 1 - (squares**2).sum() / (squares.sum(0) ** 2).sum(),
-            "steps": state.steps,
+            "balance": squares.sum(1).min() / squares.sum(1).mean(),
         }
 
     def _pattern_matrix(self, point: jax.Array) -> tuple[jax.Array, jax.Array]:
