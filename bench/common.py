@@ -15,7 +15,13 @@ DATA = ROOT / "tests" / "reference" / "data"
 
 
 def sample_correlations(
-    p: int, k: int, n_obs: int, count: int, loadings: tuple[float, float] = (0.5, 0.8), phi: float = 0.3, seed: int = 0
+    p: int,
+    k: int,
+    n_obs: int,
+    count: int,
+    loadings: tuple[float, float] = (0.5, 0.8),
+    phi: float = 0.3,
+    seed: int = 0,
 ) -> np.ndarray:
     """Each matrix is a sample from its own population of `k` clusters with random loadings."""
     rng = np.random.default_rng(seed)
@@ -54,7 +60,9 @@ def use_cores(count: int) -> None:
 def print_machine() -> None:
     import jax
 
-    print(f"{platform.machine()}, Python {platform.python_version()}, jax {jax.__version__}, {jax.devices()[0].device_kind}\n")
+    print(
+        f"{platform.machine()}, Python {platform.python_version()}, jax {jax.__version__}, {jax.devices()[0].device_kind}\n"
+    )
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:

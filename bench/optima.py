@@ -42,15 +42,26 @@ def main() -> None:
     for name, (p, true, k, n_obs, loadings, phi) in PROBLEMS.items():
         stack = sample_correlations(p, true, n_obs, arguments.count, loadings, phi, arguments.seed)
         moments = jaxfa.Moments(stack, n_obs)
-        one, default, many = (jaxfa.EFA(k, rotation=None, n_starts=n).fit(moments) for n in (1, "auto", 300))
+        one, default, many = (
+            jaxfa.EFA(k, rotation=None, n_starts=n).fit(moments) for n in (1, "auto", 300)
+        )
         row = [f"{name} ({p}, {k}, {n_obs})"]
-        row += [share(~(fit.discrepancy <= many.discrepancy + 1e-6) | ~fit.converged) for fit in (one, default)]
+        row += [
+            share(~(fit.discrepancy <= many.discrepancy + 1e-6) | ~fit.converged)
+            for fit in (one, default)
+        ]
         row.append(f"{default.n_starts.mean():.0f}")
         for rotation in arguments.rotations:
-            found, best = (jaxfa.rotate(many.loadings, jaxfa.Rotation(rotation, n_starts=n)) for n in ("auto", 200))
+            found, best = (
+                jaxfa.rotate(many.loadings, jaxfa.Rotation(rotation, n_starts=n))
+                for n in ("auto", 200)
+            )
             row.append(share(~(found.criterion <= best.criterion + 1e-6) | (found.status != 0)))
         rows.append(row)
-    print_table(["Problem (p, k, N)", "ML, one start", "ML, default", "mean starts", *arguments.rotations], rows)
+    print_table(
+        ["Problem (p, k, N)", "ML, one start", "ML, default", "mean starts", *arguments.rotations],
+        rows,
+    )
 
 
 if __name__ == "__main__":

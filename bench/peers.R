@@ -22,7 +22,8 @@ peers <- list(
                 rotation = list("oblimin", rstarts = 0))$loadings
   }),
   "EFAtools" = list(package = "EFAtools", fit = function(R, k, n) {
-    EFAtools::efa_fit(R, k, N = n, estimator = "ML", rotation = "oblimin", normalize = FALSE)$rot_loadings
+    EFAtools::efa_fit(R, k, N = n, estimator = "ML", rotation = "oblimin",
+                      rotate_control = EFAtools::rotate_control(normalize = FALSE))$rot_loadings
   }),
   "EFAtools C++ kernels" = list(package = "EFAtools", fit = function(R, k, n) {
     start <- (1 - 0.5 * k / nrow(R)) / diag(chol2inv(chol(R)))

@@ -21,8 +21,10 @@ BASELINE = "factanal + GPArotation"
 
 
 def factor_analyzer(cor: np.ndarray, k: int, n_obs: int) -> np.ndarray:
-    from factor_analyzer import FactorAnalyzer, Rotator
+    from factor_analyzer import FactorAnalyzer, Rotator, factor_analyzer
 
+    # Its input check passes an argument that scikit-learn has since renamed.
+    factor_analyzer.check_array = lambda array, **_: np.array(array, dtype=float)
     fit = FactorAnalyzer(k, rotation=None, method="ml", is_corr_matrix=True).fit(cor)
     return Rotator("oblimin", normalize=False).fit_transform(fit.loadings_)
 
@@ -36,7 +38,9 @@ def scikit_learn(cor: np.ndarray, k: int, n_obs: int) -> np.ndarray:
     return fit.fit(np.vstack([half, -half])).components_.T
 
 
-def python_peer(fit: Callable[..., np.ndarray], stack: np.ndarray, k: int, n_obs: int, seconds: float) -> dict:
+def python_peer(
+    fit: Callable[..., np.ndarray], stack: np.ndarray, k: int, n_obs: int, seconds: float
+) -> dict:
     fit(stack[0], k, n_obs)
     answers, start = [], time.perf_counter()
     while len(answers) < len(stack) and (len(answers) < 3 or time.perf_counter() - start < seconds):
@@ -55,7 +59,12 @@ def compare(shape: str, options: argparse.Namespace) -> dict[str, float]:
 
     peers = {}
     if r.available():
-        job = {"k": k, "n": n_obs, "seconds": options.seconds, "baseline_only": options.baseline_only}
+        job = {
+            "k": k,
+            "n": n_obs,
+            "seconds": options.seconds,
+            "baseline_only": options.baseline_only,
+        }
         peers = r.run("batch", options.cores, stack[:2000], **job)
         for peer in peers.values():
             peer["seconds"] /= options.cores
@@ -66,17 +75,29 @@ def compare(shape: str, options: argparse.Namespace) -> dict[str, float]:
             except Exception as error:
                 print(f"{fit.__name__} is left out: {error!r}")
 
-    rows = [[f"jaxfa, {name}", f"{1e6 * seconds:,.0f}", "", "", ""] for name, seconds in ours.items()]
+    rows = [
+        [f"jaxfa, {name}", f"{1e6 * seconds:,.0f}", "", "", ""] for name, seconds in ours.items()
+    ]
     for name, peer in peers.items():
         answers = peer["answers"]
         if name == "scikit_learn":
             answers = jaxfa.rotate(answers, "oblimin").loadings
-        gaps = np.abs(r.aligned(answers, fits.loadings) - fits.loadings[: len(answers)]).max(axis=(1, 2))
+        gaps = np.abs(r.aligned(answers, fits.loadings) - fits.loadings[: len(answers)]).max(
+            axis=(1, 2)
+        )
         ratios = [f"{peer['seconds'] / seconds:,.1f}x" for seconds in ours.values()]
-        rows.append([name, f"{1e6 * peer['seconds']:,.0f}", *ratios, f"{(gaps < 0.002).mean():.0%}"])
-    print(f"{p} variables, {k} factors, N = {n_obs}: {len(stack):,} matrices, {compiling:.1f} s to compile\n")
+        rows.append(
+            [name, f"{1e6 * peer['seconds']:,.0f}", *ratios, f"{(gaps < 0.002).mean():.0%}"]
+        )
+    print(
+        f"{p} variables, {k} factors, N = {n_obs}: {len(stack):,} matrices, {compiling:.1f} s to compile\n"
+    )
     print_table(["", "us a fit", "/ one start", "/ defaults", "agree"], rows)
-    return {name: peers[BASELINE]["seconds"] / seconds for name, seconds in ours.items() if BASELINE in peers}
+    return {
+        name: peers[BASELINE]["seconds"] / seconds
+        for name, seconds in ours.items()
+        if BASELINE in peers
+    }
 
 
 def compare_bootstrap(options: argparse.Namespace) -> None:
@@ -92,11 +113,22 @@ def compare_bootstrap(options: argparse.Namespace) -> None:
     print(f"bfi, 2,000 resamples, defaults: {percentile:.2f} s, and {compiling:.1f} s to compile")
     print(f"With BCa intervals: {bca:.2f} s ({bca / percentile:.2f} times as long)")
     if r.available():
-        peer = r.run("bootstrap", options.cores, file=str(DATA / "bfi.csv"), p=25, k=5, seconds=2 * options.seconds)
+        peer = r.run(
+            "bootstrap",
+            options.cores,
+            file=str(DATA / "bfi.csv"),
+            p=25,
+            k=5,
+            seconds=2 * options.seconds,
+        )
         seconds, count = 2000 * peer["seconds"] / options.cores, len(peer["answers"])
-        spread = np.nanstd(r.aligned(peer["answers"], np.array([boot.fit.loadings] * count)), axis=0, ddof=1)
+        spread = np.nanstd(
+            r.aligned(peer["answers"], np.array([boot.fit.loadings] * count)), axis=0, ddof=1
+        )
         print(f"cor + {BASELINE}: {seconds:.1f} s, {seconds / percentile:.1f}x")
-        print(f"Its standard errors, from {count} resamples, are {np.median(spread / boot.se.loadings):.2f} times jaxfa's")
+        print(
+            f"Its standard errors, from {count} resamples, are {np.median(spread / boot.se.loadings):.2f} times jaxfa's"
+        )
 
 
 def main() -> None:
@@ -113,7 +145,9 @@ def main() -> None:
     ratios = [compare(shape, options) for shape in options.shapes]
     for name in ratios[0]:
         values = [ratio[name] for ratio in ratios]
-        print(f"{BASELINE} / jaxfa, {name}: geometric mean {np.exp(np.log(values).mean()):.0f}x, least {min(values):.0f}x")
+        print(
+            f"{BASELINE} / jaxfa, {name}: geometric mean {np.exp(np.log(values).mean()):.0f}x, least {min(values):.0f}x"
+        )
     print()
     compare_bootstrap(options)
 

@@ -19,7 +19,9 @@ def available() -> bool:
     probe = ["Rscript", "-e", "library(jsonlite); library(GPArotation)"]
     found = shutil.which("Rscript") and subprocess.run(probe, capture_output=True).returncode == 0
     if not found:
-        print(f"R with GPArotation and jsonlite is not on the PATH, so R peers are left out.\n  {HINT}\n")
+        print(
+            f"R with GPArotation and jsonlite is not on the PATH, so R peers are left out.\n  {HINT}\n"
+        )
     return bool(found)
 
 

@@ -21,11 +21,23 @@ jaxfa.EFA(3).fit(rows).loadings
 FIT = ["-m", "jaxfa", "fit"]
 RUNS = {
     "bare JAX": ["-c", BARE],
-    "import jax": ["-c", "import jax"],
-    "import jaxfa": ["-c", "import jaxfa"],
     "first rotated fit, no cache": ["-c", FIRST_FIT],
-    "`jaxfa fit`, repeated": [*FIT, str(DATA / "hs1939.csv"), "--factors", "3", "--columns", "x1:x9"],
-    "`jaxfa fit` on bfi, repeated": [*FIT, str(DATA / "bfi.csv"), "--factors", "5", "--columns", "A1:O5"],
+    "`jaxfa fit`, repeated": [
+        *FIT,
+        str(DATA / "hs1939.csv"),
+        "--factors",
+        "3",
+        "--columns",
+        "x1:x9",
+    ],
+    "`jaxfa fit` on bfi, repeated": [
+        *FIT,
+        str(DATA / "bfi.csv"),
+        "--factors",
+        "5",
+        "--columns",
+        "A1:O5",
+    ],
 }
 
 
@@ -38,10 +50,15 @@ def main() -> None:
             for name, arguments in RUNS.items():
                 start = time.perf_counter()
                 environment = os.environ | {"XDG_CACHE_HOME": cache}
-                subprocess.run([sys.executable, *arguments], env=environment, check=True, capture_output=True)
+                subprocess.run(
+                    [sys.executable, *arguments], env=environment, check=True, capture_output=True
+                )
                 times[name].append(time.perf_counter() - start)
     medians = {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
-    rows = [[name, f"{seconds:.2f}", f"{seconds / medians['bare JAX']:.2f}x"] for name, seconds in medians.items()]
+    rows = [
+        [name, f"{seconds:.2f}", f"{seconds / medians['bare JAX']:.2f}x"]
+        for name, seconds in medians.items()
+    ]
     print_table(["", "seconds", "/ bare"], rows)
 
 

@@ -3,46 +3,56 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from jaxfa.data.moments import Moments
-from jaxfa.efa.fit import EFAFit
-from jaxfa.efa.model import EFA
-from jaxfa.engine.status import Status
-from jaxfa.errors import FitWarning, InputError
-from jaxfa.resampling.bootstrap import bootstrap
-from jaxfa.rotation.options import Rotation
-from jaxfa.rotation.rotate import rotate
-from jaxfa.scoring.scorer import Scorer
-from jaxfa.scoring.weights import score_weights
-from jaxfa.simulation.monte_carlo import monte_carlo
-from jaxfa.simulation.population import Population
-from jaxfa.version import __version__
+from jaxfa.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from jaxfa.data.files.matrix import read_matrix
-    from jaxfa.data.files.read import read_table
-    from jaxfa.study.study import Study
+    from jaxfa.data.files.matrix import read_matrix as read_matrix
+    from jaxfa.data.files.read import read_table as read_table
+    from jaxfa.data.moments import Moments as Moments
+    from jaxfa.efa.fit import EFAFit as EFAFit
+    from jaxfa.efa.model import EFA as EFA
+    from jaxfa.engine.status import Status as Status
+    from jaxfa.errors import FitWarning as FitWarning
+    from jaxfa.errors import InputError as InputError
+    from jaxfa.resampling.bootstrap import bootstrap as bootstrap
+    from jaxfa.rotation.options import Rotation as Rotation
+    from jaxfa.rotation.rotate import rotate as rotate
+    from jaxfa.scoring.scorer import Scorer as Scorer
+    from jaxfa.scoring.weights import score_weights as score_weights
+    from jaxfa.simulation.monte_carlo import monte_carlo as monte_carlo
+    from jaxfa.simulation.population import Population as Population
+    from jaxfa.study.study import Study as Study
 
-__all__ = [
-    "EFA", "EFAFit", "FitWarning", "InputError", "Moments", "Population", "Rotation", "Scorer",
-    "Status", "Study", "__version__", "bootstrap", "monte_carlo", "read_matrix", "read_table",
-    "rotate", "score_weights",
-]  # fmt: skip
-
-# These bring in libraries that are slow to import, so they load on first use.
-_LAZY = {
-    "Study": "jaxfa.study.study",
-    "read_matrix": "jaxfa.data.files.matrix",
-    "read_table": "jaxfa.data.files.read",
+# Each name loads on first use, so a program pays only for the libraries that it needs.
+_HOMES = {
+    "EFA": "efa.model",
+    "EFAFit": "efa.fit",
+    "FitWarning": "errors",
+    "InputError": "errors",
+    "Moments": "data.moments",
+    "Population": "simulation.population",
+    "Rotation": "rotation.options",
+    "Scorer": "scoring.scorer",
+    "Status": "engine.status",
+    "Study": "study.study",
+    "bootstrap": "resampling.bootstrap",
+    "monte_carlo": "simulation.monte_carlo",
+    "read_matrix": "data.files.matrix",
+    "read_table": "data.files.read",
+    "rotate": "rotation.rotate",
+    "score_weights": "scoring.weights",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     if name == "sklearn":
         return importlib.import_module("jaxfa.sklearn")
-    if name not in _LAZY:
+    if name not in _HOMES:
         raise AttributeError(f"module 'jaxfa' has no attribute {name!r}")
-    return getattr(importlib.import_module(_LAZY[name]), name)
+    value = globals()[name] = getattr(importlib.import_module(f"jaxfa.{_HOMES[name]}"), name)
+    return value
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "__version__"]

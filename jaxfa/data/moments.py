@@ -23,7 +23,7 @@ _BLOCK_CELLS = 2**16
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Moments(Result):
-    """Covariance or correlation matrices `(..., p, p)`. 
+    """Covariance or correlation matrices `(..., p, p)`.
 
     A stack of more than 4 MiB is not copied, so leave it unchanged while its fits are in use.
 

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 from jaxfa.numerics.small import gram, inverse_and_logdet, quadratic_form
 
 
-
 def maximum_likelihood(
     loadings: jax.Array, uniquenesses: jax.Array, cor: jax.Array
 ) -> tuple[jax.Array, jax.Array]:

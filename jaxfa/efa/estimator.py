@@ -1,5 +1,6 @@
 """The whole analysis of one chunk: screen, extract, rotate, align."""
 
+import contextlib
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -40,9 +41,10 @@ class EFAEstimator:
             self.pilot = pilot_from(reference.estimates, point)
 
     def estimate(self, worker: Worker, chunk: Chunk) -> Arrays:
-        data = screen(worker, chunk)
+        with contextlib.nullcontext() if self.rotate is None else self.rotate.compiling(worker):
+            data = screen(worker, chunk)
+            extracted = self.extract(worker, data, chunk.n_obs, self.pilot, self.guide.thorough)
         status = data.status.copy()
-        extracted = self.extract(worker, data, chunk.n_obs, self.pilot, self.guide.thorough)
         status[data.status == Status.CONVERGED] = extracted["status"]
         if (unsolved := is_refused(extracted["status"])).any():
             extracted = {name: part[~unsolved] for name, part in extracted.items()}

@@ -67,7 +67,6 @@ class ExtractionSolver:
             "value": state.value,
             "likelihood": likelihood,
             "converged": state.converged,
-            "steps": state.steps,
         }
 
     def _slope(self, point: Point, cor: jax.Array, floor: float) -> descent.Slope:
@@ -77,9 +76,9 @@ class ExtractionSolver:
         """
         loadings, psi = point
         objective = discrepancy.maximum_likelihood if self.likelihood else discrepancy.least_squares
-        (value, sizes), (by_loadings, by_psi) = jax.value_and_grad(
-            objective, (0, 1), has_aux=True
-        )(loadings, psi, cor)
+        (value, sizes), (by_loadings, by_psi) = jax.value_and_grad(objective, (0, 1), has_aux=True)(
+            loadings, psi, cor
+        )
 
         metric = psi if self.likelihood else jnp.ones_like(psi)
         inverse = inverse_and_logdet(sizes + _DAMPING * jnp.eye(self.n_factors))[0]

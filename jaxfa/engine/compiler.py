@@ -1,10 +1,23 @@
-"""`jit` with the XLA options that suit many small problems."""
+"""`jit`, with the JAX settings and XLA options that suit many small problems."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
+
+
+@contextlib.contextmanager
+def float64() -> Iterator[None]:
+    """JAX settings for jaxfa's own work. They hold in this thread only."""
+    with (
+        jax.enable_x64(True),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.threefry_partitionable(True),
+    ):
+        yield
 
 
 class Layout(NamedTuple):
@@ -25,17 +38,14 @@ def _options(layout: Layout) -> dict[str, Any]:
         return {}
     wanted: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
     if layout.iterative:
-        # Compiles 40% sooner where it exists, but turns scatters into loops.
-        wanted["xla_cpu_use_fusion_emitters"] = False
+        if jax.__version_info__ < (0, 11):
+            wanted["xla_cpu_use_fusion_emitters"] = False  # compiles 40% sooner
         # Compiling a whole loop as one function is several times slower for some shapes.
         wanted["xla_disable_hlo_passes"] = "small-while-loop-hoisting"
     if layout.batch_last:
         # Library calls and two-stage sums would break up the fused loops.
         wanted["xla_cpu_experimental_ynn_fusion_type"] = ""
         wanted["xla_disable_hlo_passes"] += ",tree_reduction_rewriter"
-    import os
-
-    wanted.update(eval(os.environ.get("OPT", "{}")))
     return {name: value for name, value in wanted.items() if name not in _refused}
 
 

@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from jaxfa.arrays import Arrays
-from jaxfa.engine.compiler import Layout
+from jaxfa.engine.compiler import Layout, float64
 from jaxfa.engine.progress import progress_bar
 from jaxfa.engine.worker import Worker
 from jaxfa.errors import InputError, require_count, require_flag
@@ -23,7 +23,8 @@ from jaxfa.errors import InputError, require_count, require_flag
 _T = TypeVar("_T")
 
 _MAX_CHUNK_CELLS = 2**28
-_MOST_CELLS_BATCH_LAST = int(os.environ.get("BL", 26**2))  # past this, library matrix products win
+_MOST_CELLS_BATCH_LAST = 26**2  # past this, library matrix products win
+_CPU_LANES = ((14, 32), (22, 16), (26, 8), (40, 32), (70, 16), (130, 8), (200, 2), (math.inf, 1))
 
 
 class ExecutionOptions(TypedDict, total=False):
@@ -59,18 +60,6 @@ def _count_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-@contextlib.contextmanager
-def float64() -> Iterator[None]:
-    """JAX settings for jaxfa's own work. They hold in this thread only."""
-    with (
-        jax.enable_x64(True),
-        jax.numpy_rank_promotion("allow"),
-        jax.numpy_dtype_promotion("standard"),
-        jax.threefry_partitionable(True),
-    ):
-        yield
-
-
 @dataclass(frozen=True)
 class Execution:
     """Where and how a batch runs. No setting changes the results beyond rounding."""
@@ -93,13 +82,9 @@ class Execution:
         """One worker a thread, sized for datasets of `cells` numbers."""
         devices = _find_devices(self.device)
         if devices[0].platform == "cpu":
-            # Lanes fit the second-level cache and a chunk fits the third.
-            lanes = (
-                _power_of_two(LANE / cells**0.65, 1, 32)
-                if cells > _MOST_CELLS_BATCH_LAST
-                else int(os.environ.get("SL", 0)) or (32 if cells < 200 else 16)
-            )
-            capacity = _power_of_two(CAP / cells, 4 * lanes, 2048)
+            # The lanes fit a core's own cache. A chunk is large enough to hide the host's work.
+            lanes = next(lanes for most, lanes in _CPU_LANES if cells <= most**2)
+            capacity = _power_of_two(2**20 / cells, 4 * lanes, 4096)
             n_threads = max(_count_cores(), len(devices))
         else:
             capacity = _power_of_two(2**25 / cells, 4, 2**16)
@@ -211,10 +196,6 @@ class Nested(Execution):
     ) -> None:
         for first in range(0, count, self.worker.capacity):
             job(self.worker, slice(first, min(first + self.worker.capacity, count)))
-
-
-LANE = float(os.environ.get("LANE", 3000))
-CAP = float(os.environ.get("CAP", 2**19))
 
 
 def _run_in_threads(work: Callable[[Worker], None], workers: list[Worker]) -> None:

@@ -1,9 +1,10 @@
 """What a chunk's host code sees of the engine: a device and the compiled loops."""
 
+import contextlib
 import math
 import threading
-from collections.abc import Callable
-from concurrent.futures import CancelledError
+from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +13,9 @@ import numpy as np
 
 from jaxfa.arrays import Array, Arrays, padded
 from jaxfa.engine import loops
-from jaxfa.engine.compiler import Layout, run_compiled
+from jaxfa.engine.compiler import Layout, float64, run_compiled
+
+_compiled: set[Hashable] = set()
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,24 @@ class Worker:
             )
             parts.append(np.asarray(results.rows)[: len(queue)])
         return results.unpack(np.concatenate(parts))
+
+    @contextlib.contextmanager
+    def compiling(self, key: Hashable, dry_run: Callable[[], object]) -> Iterator[None]:
+        """The first time for `key`, compile a later stage on another core while the block runs."""
+        key = key, self.device, self.capacity, self.layout
+        if key in _compiled:
+            yield
+            return
+        _compiled.add(key)
+
+        def run() -> None:
+            with float64(), jax.default_device(self.device):
+                dry_run()
+
+        # Whatever goes wrong in the dry run will go wrong again in the real one, and be raised.
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(run)
+            yield
 
     def _check(self) -> None:
         if self.stop.is_set():

@@ -1,6 +1,7 @@
 """What a bootstrap draws: rows or clusters, within strata."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,10 @@ class Design:
     @property
     def n_units(self) -> int:
         return len(self.stratum_of_unit)
+
+    @cached_property
+    def rows_are_units(self) -> bool:
+        return bool((self.unit_of_row == np.arange(len(self.rows))).all())
 
     def describe(self) -> str:
         n_strata = self.stratum_of_unit[-1] + 1

@@ -75,7 +75,7 @@ class Resamples(Drawn):
         # Wide groups spread the cost of forming the cross-products.
         lanes = min(max(_WEIGHT_CELLS // len(self.terms), 1), 128)
         kernel, replicates = (
-            weights.WeightedMoments(len(self.names)),
+            weights.WeightedMoments(len(self.names), self.design.rows_are_units),
             worker.put(ids.astype(np.int32)),
         )
         cov, mean, n_obs = worker.map(kernel, replicates, len(ids), self.shared(worker), lanes)

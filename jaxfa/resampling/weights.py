@@ -78,6 +78,7 @@ class WeightedMoments:
     """One replicate's covariances, mean and number of rows, from the rows' standardised terms."""
 
     n_variables: int
+    rows_are_units: bool  # which spares a gather
 
     def __call__(
         self, replicate: jax.Array, shared: tuple[Plan, jax.Array, Any]
@@ -89,10 +90,13 @@ class WeightedMoments:
         counts = unit_weights(replicate, plan)
 
         def add_rows(block: jax.Array, totals: jax.Array) -> jax.Array:
-            rows = lax.dynamic_slice_in_dim(terms, block * step, step).T
-            units = lax.dynamic_slice_in_dim(plan.unit_of_row, block * step, step)
-            weights = counts.at[units].get(mode="promise_in_bounds").astype(terms.dtype)
-            return totals + weights @ (rows[first] * rows[second]).T
+            rows = lax.dynamic_slice_in_dim(terms, block * step, step)
+            if self.rows_are_units:
+                weights = lax.dynamic_slice_in_dim(counts, block * step, step)
+            else:
+                units = lax.dynamic_slice_in_dim(plan.unit_of_row, block * step, step)
+                weights = counts.at[units].get(mode="promise_in_bounds")
+            return totals + weights.astype(terms.dtype) @ (rows[:, first] * rows[:, second])
 
         totals = lax.fori_loop(0, (plan.n_rows + step - 1) // step, add_rows, jnp.zeros(len(first)))
         cell = np.zeros((m, m), np.int32)

@@ -1,13 +1,14 @@
 """Rotates a chunk of loadings: the first start, the search where needed, order and signs."""
 
 import functools
+from contextlib import AbstractContextManager
 
 import jax
 import numpy as np
 
 from jaxfa.arrays import Array, Arrays
 from jaxfa.engine import search
-from jaxfa.engine.execution import float64
+from jaxfa.engine.compiler import float64
 from jaxfa.engine.status import Status
 from jaxfa.engine.worker import Worker
 from jaxfa.errors import user_code
@@ -33,7 +34,7 @@ class Rotator:
     """A `Rotation` made ready for `p` variables and `k` factors."""
 
     def __init__(self, rotation: Rotation, p: int, k: int) -> None:
-        self.rotation = rotation
+        self.rotation, self.shape = rotation, (k, p)
         promax = rotation.criterion == "promax"
         function = rotation.definition.function
         if isinstance(function, UserFunction):
@@ -72,6 +73,10 @@ class Rotator:
         return align.transform(
             solution, align.conventional(solution["loadings"], phi, self.freedom)
         )
+
+    def compiling(self, worker: Worker) -> AbstractContextManager[None]:
+        nothing = np.zeros((0, *self.shape))
+        return worker.compiling((self.solver, self.shape), lambda: self(worker, nothing))
 
     def _solve(self, worker: Worker, unrotated: Array) -> Arrays:
         count, k, _ = unrotated.shape

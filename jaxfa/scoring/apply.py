@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfa.arrays import Array
-from jaxfa.engine.execution import float64
+from jaxfa.engine.compiler import float64
 from jaxfa.errors import InputError
 from jaxfa.scoring.weights import Solution, pattern_weights
 
