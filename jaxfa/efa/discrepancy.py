@@ -6,6 +6,7 @@ preconditioner reuses: the k x k cross-products of the loadings, in the method's
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxfa.numerics.small import gram, inverse_and_logdet, quadratic_form
 
@@ -17,7 +18,7 @@ def maximum_likelihood(
     scale = jax.lax.rsqrt(uniquenesses)
     scaled = loadings * scale
     cross = gram(scaled)
-    inverse, logdet = inverse_and_logdet(jnp.eye(len(loadings)) + cross)
+    inverse, logdet = inverse_and_logdet(np.eye(len(loadings)) + cross)
     explained = (inverse * quadratic_form(scaled * scale, cor)).sum()
     return (jnp.log(uniquenesses) + scale**2 - 1).sum() + logdet - explained, cross
 

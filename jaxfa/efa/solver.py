@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxfa.efa import discrepancy
 from jaxfa.engine.search import FIRST, GUESS
@@ -36,12 +37,12 @@ class ExtractionSolver:
         self, data: tuple[jax.Array, jax.Array], start: jax.Array, settings: Settings
     ) -> tuple[jax.Array, descent.Descent]:
         cor, guess = data
-        largest = jnp.where(jnp.eye(len(cor), dtype=bool), 0, jnp.abs(cor)).max(axis=1)
+        largest = jnp.where(np.eye(len(cor), dtype=bool), 0, jnp.abs(cor)).max(axis=1)
         random = settings.random[start]
         communalities = jnp.where(start == FIRST, largest, 0.05 + 0.9 * random[0])
         preference = jnp.where(start == FIRST, 1, random[1])
         loadings = pivoted_cholesky(cor, communalities, self.n_factors, preference, 0.1)
-        loadings = jnp.where(jnp.arange(self.n_factors)[:, None] < settings.rank, loadings, 0)
+        loadings = jnp.where(np.arange(self.n_factors)[:, None] < settings.rank, loadings, 0)
         loadings = jnp.where(start == GUESS, guess[:-1], loadings)
         psi = jnp.where(start == GUESS, guess[-1], 1 - communalities)
         return cor, descent.init(_project((loadings, psi), settings.floor))
@@ -81,7 +82,7 @@ class ExtractionSolver:
         )
 
         metric = psi if self.likelihood else jnp.ones_like(psi)
-        inverse = inverse_and_logdet(sizes + _DAMPING * jnp.eye(self.n_factors))[0]
+        inverse = inverse_and_logdet(sizes + _DAMPING * np.eye(self.n_factors))[0]
         dual = inverse @ loadings
         cross = by_loadings @ loadings.T / 2
         outside = by_loadings * metric - cross @ dual
@@ -92,7 +93,7 @@ class ExtractionSolver:
         )
         change = jnp.where((psi <= floor) & (by_psi >= 0), 0, change)
         if self.likelihood:
-            move = (inverse + jnp.eye(self.n_factors)) @ (outside + cross @ loadings)
+            move = (inverse + np.eye(self.n_factors)) @ (outside + cross @ loadings)
         else:
             move = inverse @ outside
         shift = dual * (change / metric)

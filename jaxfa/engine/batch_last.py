@@ -79,6 +79,9 @@ def _apply(equation: Any, operands: list[_Value]) -> list[_Value]:
     elif primitive.name == "broadcast_in_dim":
         shape, axes = params["shape"], params["broadcast_dimensions"]
         results = [lax.broadcast_in_dim(arrays[0], (*shape, lanes), (*axes, len(shape)))]
+    elif primitive.name in ("concatenate", "stack"):
+        shapes = (var.aval.shape for var in equation.invars)
+        results = bind(*(_spread(*pair, lanes) for pair in zip(operands, shapes, strict=True)))
     elif primitive.name == "dot_general" and _is_plain_product(params["dimension_numbers"]):
         results = [_product(equation, operands, lanes)]
     else:

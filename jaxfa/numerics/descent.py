@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 Point = Any  # an array, or a tuple of arrays
 
@@ -29,17 +30,29 @@ class Slope(NamedTuple):
     noise: jax.Array | float  # the rounding error of `value`
 
 
+class _Scalars(NamedTuple):
+    value: Any  # at the last accepted point
+    bar: Any  # the value to beat
+    predicted: Any  # first-order change of value from that point to the trial
+    rate: Any  # the multiple of the direction that led to the trial
+    reach: Any  # the largest recent rate
+    steps: Any
+    converged: Any
+
+
 class Descent(NamedTuple):
     point: Point  # the last accepted point
     trial: Point
-    value: jax.Array  # at `point`
-    bar: jax.Array  # the value to beat
-    predicted: jax.Array  # first-order change of value from `point` to `trial`
-    rate: jax.Array  # the multiple of the direction that led to `trial`
-    reach: jax.Array  # the largest recent rate
-    steps: jax.Array
-    converged: jax.Array
+    scalars: jax.Array  # `_Scalars` in one array, which compiles sooner than seven
     done: jax.Array
+
+    @property
+    def value(self) -> jax.Array:
+        return _Scalars(*self.scalars).value
+
+    @property
+    def converged(self) -> jax.Array:
+        return _Scalars(*self.scalars).converged > 0
 
 
 def _dot(a: Point, b: Point) -> jax.Array:
@@ -48,8 +61,8 @@ def _dot(a: Point, b: Point) -> jax.Array:
 
 
 def init(point: Point) -> Descent:
-    zero, one, infinity, no = jnp.zeros(()), jnp.ones(()), jnp.full((), jnp.inf), jnp.array(False)
-    return Descent(point, point, infinity, infinity, zero, one, one, zero, no, no)
+    scalars = _Scalars(value=np.inf, bar=np.inf, predicted=0, rate=1, reach=1, steps=0, converged=0)
+    return Descent(point, point, jnp.array(np.array(scalars)), jnp.array(False))
 
 
 def step(
@@ -60,17 +73,18 @@ def step(
     max_steps: jax.Array | int,
 ) -> Descent:
     """Accept or refuse `state.trial`, where `slope` was measured, and propose the next trial."""
+    last = _Scalars(*state.scalars)
     move = jax.tree.map(jnp.subtract, state.trial, state.point)
     length = jnp.sqrt(_dot(slope.direction, slope.direction))
-    first = state.steps == 0
-    enough = state.bar + 1e-4 * jnp.minimum(state.predicted, 0) + slope.noise
+    first = last.steps == 0
+    enough = last.bar + 1e-4 * jnp.minimum(last.predicted, 0) + slope.noise
     accept = (slope.value <= enough) & jnp.isfinite(length + slope.value)
 
-    curvature = _dot(move, slope.gradient) - state.predicted
-    secant = (curvature > 0) & (state.predicted < 0)
-    rate = state.rate * jnp.where(secant, -state.predicted / curvature, jnp.where(first, 1, 2))
+    curvature = _dot(move, slope.gradient) - last.predicted
+    secant = (curvature > 0) & (last.predicted < 0)
+    rate = last.rate * jnp.where(secant, -last.predicted / curvature, jnp.where(first, 1, 2))
     rate = jnp.minimum(rate, jnp.minimum(_MOST_RATE, _LONGEST_MOVE / length))
-    rate = jnp.where(accept, rate, _SHRINK * state.rate)
+    rate = jnp.where(accept, rate, _SHRINK * last.rate)
 
     def propose(here: jax.Array, direction: jax.Array, refused: jax.Array) -> jax.Array:
         return here + jnp.where(accept, rate * direction, _SHRINK * refused)
@@ -78,21 +92,19 @@ def step(
     point = jax.tree.map(lambda new, old: jnp.where(accept, new, old), state.trial, state.point)
     trial = project(jax.tree.map(propose, point, slope.direction, move))
     predicted = _dot(jax.tree.map(jnp.subtract, trial, point), slope.gradient)
-    bar = jnp.where(first, slope.value, slope.value + _MEMORY * (state.bar - slope.value))
+    bar = jnp.where(first, slope.value, slope.value + _MEMORY * (last.bar - slope.value))
 
     # In a flat valley the direction is short though the minimum is far. Long steps reveal that.
-    reach = jnp.clip(jnp.maximum(rate, 0.9 * state.reach), 1, _MOST_REACH)
+    reach = jnp.clip(jnp.maximum(rate, 0.9 * last.reach), 1, _MOST_REACH)
     converged = accept & (length * reach < tolerance)
     stuck = ~(rate > _LEAST_RATE) | (first & ~accept)
-    return Descent(
-        point,
-        trial,
-        jnp.where(accept, slope.value, state.value),
-        jnp.where(accept, bar, state.bar),
-        jnp.where(accept, predicted, _SHRINK * state.predicted),
+    scalars = _Scalars(
+        jnp.where(accept, slope.value, last.value),
+        jnp.where(accept, bar, last.bar),
+        jnp.where(accept, predicted, _SHRINK * last.predicted),
         rate,
         reach,
-        state.steps + 1,
-        converged,
-        converged | stuck | (state.steps + 1 >= max_steps),
+        last.steps + 1,
+        converged.astype(float),
     )
+    return Descent(point, trial, jnp.stack(scalars), converged | stuck | (scalars.steps >= max_steps))

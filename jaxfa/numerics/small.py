@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
 from jax.custom_derivatives import SymbolicZero
@@ -31,7 +32,7 @@ def _batched_last(function: Callable[[jax.Array], Any]) -> Callable[[jax.Array],
 def _sweep(matrices: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Gauss-Jordan inverse and pivots."""
     k = len(matrices)
-    position = jnp.arange(k).reshape(k, *[1] * (matrices.ndim - 2))
+    position = np.arange(k).reshape(k, *[1] * (matrices.ndim - 2))
 
     def eliminate(j: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         swept, pivots = carry
@@ -101,7 +102,7 @@ def pivoted_cholesky(
     Pivots compete after multiplication by `preference`. Small ones are raised to `least_pivot`,
     so an indefinite matrix gives short rows instead of NaN.
     """
-    position = jnp.arange(len(matrix))
+    position = np.arange(len(matrix))
 
     def add_row(i: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         rows, remaining = carry
@@ -117,7 +118,7 @@ def pivoted_basis(wide: jax.Array) -> jax.Array:
     """Orthonormal rows along the most independent columns of a `(k, p)` matrix of any rank."""
     k = len(wide)
     # Short extra columns complete the basis where the rank falls short.
-    columns = jnp.concatenate([wide, 1e-6 * jnp.eye(k)], axis=1)
+    columns = jnp.concatenate([wide, 1e-6 * np.eye(k)], axis=1)
 
     def add_row(i: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         basis, remaining = carry
@@ -132,7 +133,7 @@ def pivoted_basis(wide: jax.Array) -> jax.Array:
 @_batched_last
 def orthonormal_rows(matrices: jax.Array) -> jax.Array:
     """Modified Gram-Schmidt on the rows of a k x k matrix."""
-    position = jnp.arange(len(matrices)).reshape(-1, *[1] * (matrices.ndim - 1))
+    position = np.arange(len(matrices)).reshape(-1, *[1] * (matrices.ndim - 1))
 
     def fix_row(i: jax.Array, rows: jax.Array) -> jax.Array:
         row = lax.dynamic_index_in_dim(rows, i)
