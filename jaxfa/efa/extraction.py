@@ -23,6 +23,7 @@ _FEW_STARTS, _MANY_STARTS, _STARTS_PER_RIVAL = 8, 15, 10
 _THOROUGH_STARTS = 64
 _SAFE_MARGIN = 5.0  # standard errors of the gap between two optima
 
+_SAFE_FLOOR = 1e-3  # below this, the low-rank discrepancy loses too many digits on arbitrary axes
 _EXACT = 1e-6  # a discrepancy that invites a try with fewer factors
 _EMPTY = 1e-9
 
@@ -90,6 +91,7 @@ class _Job:
         self.rows = np.flatnonzero(data.status == Status.CONVERGED)
         self.n_obs, self.logdet = n_obs[self.rows], data.logdet[self.rows]
         self.p, self.k = data.cor.shape[-1], extractor.n_factors
+        self.floor = max(extractor.floor, _SAFE_FLOOR)
         self.no_guess = worker.put(np.zeros((0, self.k + 1, self.p)))
 
     def closed_form(self) -> Arrays:
@@ -109,6 +111,7 @@ class _Job:
         budget = self._budget(best, pilot, thorough)
         report = search.search(self._solve, best, self.rows, budget, self.worker.capacity)
         self._drop_needless_factors(best)
+        self._lower_the_floor(best)
         return best | report
 
     def discrepancy(self, found: Arrays) -> Array:
@@ -124,7 +127,7 @@ class _Job:
         rank: int | None = None,
     ) -> Arrays:
         random = _random_starts(self.p, search.table_length(self.options.n_starts))
-        settings = Settings(self.options.floor, tolerance, self.k if rank is None else rank, random)
+        settings = Settings(self.floor, tolerance, self.k if rank is None else rank, random)
         data = (self.cor, self.no_guess if guess is None else self.worker.put(guess))
         solver = ExtractionSolver(self.k, likelihood=self.options.method == "ml")
         return self.worker.solve(solver, data, rows, starts, settings)
@@ -151,6 +154,20 @@ class _Job:
         least = np.select([strength > _STRONG, strength > _CLEAR], [1, _FEW_STARTS], _MANY_STARTS)
         least = np.where(misfit < 1e-10, 1, np.maximum(least, _THOROUGH_STARTS * thorough))
         return search.Budget(least, _STARTS_PER_RIVAL)
+
+    def _lower_the_floor(self, best: Arrays) -> None:
+        """Go on from `_SAFE_FLOOR` to a lower one, on axes that keep huge and small terms apart."""
+        while self.floor > self.options.floor:
+            held = best["point"][:, -1].min(axis=1, initial=1) <= self.floor
+            self.floor = max(self.floor / 32, self.options.floor)
+            loadings, psi = best["point"][held, :-1], best["point"][held, -1]
+            axes = np.linalg.eigh(loadings / psi[:, None] @ loadings.mT).eigenvectors
+            guess = np.zeros((self.count, self.k + 1, self.p))
+            guess[self.rows[held]] = np.concatenate([axes.mT @ loadings, psi[:, None]], axis=1)
+            for name, column in self._solve(
+                self.rows[held], search.GUESS, search.TOLERANCE, guess
+            ).items():
+                best[name][held] = column
 
     def _drop_needless_factors(self, best: Arrays) -> None:
         """Where fewer factors fit exactly, the spare ones are arbitrary: make them zero."""

@@ -199,7 +199,10 @@ class Nested(Execution):
 
 
 def _run_in_threads(work: Callable[[Worker], None], workers: list[Worker]) -> None:
-    with _single_threaded_blas(workers[0].device), ThreadPoolExecutor(len(workers)) as pool:
+    with (
+        _single_threaded_blas(workers[0].device),
+        ThreadPoolExecutor(len(workers), "jaxfa") as pool,
+    ):
         try:
             running = {pool.submit(work, worker) for worker in workers}
             while running:

@@ -107,4 +107,6 @@ def step(
         last.steps + 1,
         converged.astype(float),
     )
-    return Descent(point, trial, jnp.stack(scalars), converged | stuck | (scalars.steps >= max_steps))
+    return Descent(
+        point, trial, jnp.stack(scalars), converged | stuck | (scalars.steps >= max_steps)
+    )

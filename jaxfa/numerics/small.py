@@ -94,6 +94,11 @@ def _quadratic_form_jvp(primals: Any, tangents: Any) -> Any:
 quadratic_form.defjvp(_quadratic_form_jvp, symbolic_zeros=True)
 
 
+def _largest(values: jax.Array) -> jax.Array:
+    """`argmax`, with near ties going to the first, so that rounding cannot choose the pivot."""
+    return jnp.argmax(values * np.linspace(1, 1 - 1e-5, len(values)))
+
+
 def pivoted_cholesky(
     matrix: jax.Array, diagonal: jax.Array, rank: int, preference: jax.Array, least_pivot: float
 ) -> jax.Array:
@@ -106,7 +111,7 @@ def pivoted_cholesky(
 
     def add_row(i: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         rows, remaining = carry
-        j = jnp.argmax(remaining * preference)
+        j = _largest(remaining * preference)
         row = jnp.where(position == j, remaining, matrix[j] - rows[:, j] @ rows)
         row = row * lax.rsqrt(jnp.maximum(remaining[j], least_pivot))
         return rows.at[i].set(row), remaining - row**2
@@ -122,7 +127,7 @@ def pivoted_basis(wide: jax.Array) -> jax.Array:
 
     def add_row(i: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         basis, remaining = carry
-        row = columns[:, jnp.argmax(remaining)]
+        row = columns[:, _largest(remaining)]
         row = row - (basis @ row) @ basis
         row = row * lax.rsqrt(row @ row)
         return basis.at[i].set(row), remaining - (row @ columns) ** 2

@@ -1,5 +1,6 @@
 """Reads a correlation or covariance matrix: full or triangular, with or without names."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, Unpack
 
@@ -26,21 +27,11 @@ def read_matrix(
 ) -> Moments:
     """`Moments` from a file that holds a matrix. A diagonal that is left out is taken as ones."""
     with reading(path) as file:
-        rows = read_cells(file, options, MAX_VARIABLES + 100)
-        header, body = _split_header(rows, options.get("header_row"))
-        labels = None
-        unnamed_first = header is not None and not header[0]
-        if unnamed_first or 2 * sum(is_text(row[0]) for row in body) > len(body):
-            labels, body = [row[0] for row in body], [row[1:] for row in body]
-        names = [name for name in header or [] if name]
-        values = _values(body, labels, options)
-        if header is not None and labels is not None and header[0] and len(names) > len(values):
-            names = (
-                names[1:]
-                if names[0] not in labels and names[0] != "1" and len(names) - 1 >= values.shape[1]
-                else names
-            )
-        values, names = _name_rows(values, names, labels)
+        header, body = _split_header(
+            read_cells(file, options, MAX_VARIABLES + 100), options.get("header_row")
+        )
+        names, labels, cells = _split_labels(header, body)
+        values, names = _square(_values(cells, labels, options), names, labels)
         matrix = _complete(values, names)
         sheet = Sheet(names, True, notation_of([], {}), lambda: iter(()))
         chosen = (
@@ -49,85 +40,120 @@ def read_matrix(
         return Moments(matrix[np.ix_(chosen, chosen)], n_obs, names=[names[j] for j in chosen])
 
 
-def _split_header(rows: Rows, header_row: int | None) -> tuple[list[str] | None, list[list[str]]]:
+def _is_word(cell: str) -> bool:
+    return cell not in _DASHES and is_text(cell)
+
+
+def _split_header(rows: Rows, header_row: int | None) -> tuple[list[str], list[list[str]]]:
+    """The row of names, which may be empty, and the rows below it."""
     lines = [[cell.strip().strip('"') for cell in row] for row in rows]
+    width = max((sum(map(bool, line)) for line in lines), default=0)
+    if width > MAX_VARIABLES + 2 or len(lines) >= MAX_VARIABLES + 100:
+        raise InputError(
+            f"A matrix may have at most {MAX_VARIABLES:,} variables. Are these rows of raw data?"
+        )
+
+    def is_header(i: int) -> bool:
+        numbered = counts_up(lines[i]) and len(lines) - i > sum(map(is_number, lines[i]))
+        return numbered or 2 * sum(map(_is_word, lines[i][:50])) > min(max(width, 2), 50)
+
     if header_row is None:
-        filled = [i for i, row in enumerate(lines) if not is_blank(row)]
-        # The matrix is the last run of rows that have numbers and at most one label.
-        is_body = [
-            sum(is_text(cell) and cell not in _DASHES for cell in lines[i][1:])
-            <= sum(map(is_number, lines[i]))
-            for i in filled
-        ]
-        size = max((sum(map(bool, lines[i])) for i in filled), default=0)
-        headers = [
-            i
-            for i, body in zip(filled, is_body, strict=True)
-            if sum(map(bool, lines[i])) >= size - 2
-            and (
-                not body
-                or (
-                    counts_up(lines[i])
-                    and len(filled) - filled.index(i) > sum(map(is_number, lines[i]))
-                )
-            )
-        ]
-        header_row = headers[-1] + 1 if headers else 0
-    header = lines[header_row - 1] if 0 < header_row <= len(lines) else None
-    body = [row for row in lines[header_row:] if not is_blank(row)]
-    while header is None and body and not any(map(is_number, body[0])):
-        body.pop(0)  # a title
-    if not body or not any(is_number(cell) for row in body for cell in row):
+        header_row = max((i + 1 for i in range(min(len(lines), 50)) if is_header(i)), default=0)
+    header = lines[header_row - 1] if 0 < header_row <= len(lines) else []
+    # A row with no number is a title or a note, unless it is the empty row of a triangle.
+    body = [
+        line
+        for line in lines[header_row:]
+        if any(map(is_number, line))
+        or (
+            header
+            and line
+            and _is_word(line[0])
+            and (line[0] in header or any(cell in _DASHES for cell in line))
+        )
+    ]
+    if not any(is_number(cell) for line in body for cell in line):
         raise InputError("The file holds no matrix.")
     return header, body
 
 
-def _values(body: Rows, labels: list[str] | None, options: ReadOptions) -> Array:
-    """The numbers, with NaN for empty cells and without empty columns at the end."""
-    width = max(map(len, body))
-    cells = [
-        None if cell in ("", *_DASHES) else cell
-        for row in body
-        for cell in [*row, *[""] * (width - len(row))]
+def _split_labels(header: list[str], body: Rows) -> tuple[list[str], list[str], Rows]:
+    """The names of the columns, those of the rows, and the cells of the matrix."""
+    columns = list(itertools.zip_longest(*body, fillvalue=""))
+    wordy = [
+        j
+        for j, cells in enumerate(columns)
+        if any(map(_is_word, cells[:9])) and not any(map(is_number, cells))
     ]
-    values, strays = notation_of(body[:50], options).numbers(pa.array(cells, pa.string()))
+    if header and not header[0] and not is_blank(columns[0]):
+        wordy = sorted({0, *wordy})
+    labels = next((list(columns[j]) for j in wordy if len(set(columns[j])) > 1), [])
+    if (
+        wordy == [0]
+        and header
+        and header[0]
+        and (len(header) < len(columns) or header[0] in ("1", labels and labels[0]))
+    ):
+        header = ["", *header]  # R writes no cell above the row names
+    names = [name for j, name in enumerate(header) if name and j not in wordy]
+    kept = [
+        j
+        for j in range(len(columns))
+        if j not in wordy and (any(columns[j]) or any(header[j : j + 1]))
+    ]
+    return names, labels, list(zip(*(columns[j] for j in kept), strict=True))
+
+
+def _values(rows: Rows, labels: list[str], options: ReadOptions) -> Array:
+    """The numbers, with NaN for empty cells."""
+    if not rows:
+        raise InputError("The file holds no matrix.")
+    cells = pa.array(
+        [None if cell in ("", *_DASHES) else cell for row in rows for cell in row], pa.string()
+    )
+    values, strays = notation_of([row[:50] for row in rows[:50]], options).numbers(cells)
     if len(strays):
-        row, column = divmod(int(strays[0]), width)
+        row, column = divmod(int(strays[0]), len(rows[0]))
         where = f"row {labels[row]!r}" if labels else f"row {row + 1}"
         raise InputError(
-            f"The matrix holds {body[row][column]!r} in {where}, column {column + 1}, which is not a number."
+            f"The matrix holds {rows[row][column]!r} in {where}, column {column + 1}, which is not a number."
         )
-    values = values.reshape(len(body), width)
-    return values[:, : np.flatnonzero(~np.isnan(values).all(axis=0)).max(initial=0) + 1]
+    return values.reshape(len(rows), -1)
 
 
-def _name_rows(
-    values: Array, names: list[str], labels: list[str] | None
-) -> tuple[Array, list[str]]:
+def _square(values: Array, names: list[str], labels: list[str]) -> tuple[Array, list[str]]:
     """A square matrix whose rows are in the order of its columns, and the variables' names."""
     n_rows, n_columns = values.shape
-    strictly_lower = (
-        n_rows == n_columns == len(names) - 1 and np.isnan(values[np.triu_indices(n_rows, 1)]).all()
-    )
-    if strictly_lower:  # the first row would have been empty
+    lower = np.isnan(values[np.triu_indices(n_rows, 1, n_columns)]).all()
+    if lower and n_rows == len(names) - 1:  # with no diagonal, the first row is empty
         values, labels = (
             np.pad(values, ((1, 0), (0, 0)), constant_values=np.nan),
             labels and [names[0], *labels],
         )
     p = len(values)
-    if n_columns not in (p, p - 1) or len(names) not in (0, p, n_columns):
+    if n_columns not in (p, p - lower) or len(names) not in (0, p, n_columns):
         described = f" under {len(names)} names" if names else ""
         raise InputError(
             f"A matrix must be square, but there are {n_rows} rows and {n_columns} columns of "
             f"numbers{described}. If these are rows of raw data, leave out --matrix."
         )
     values = np.pad(values, ((0, 0), (0, p - n_columns)), constant_values=np.nan)
-    if labels is None or all(map(is_number, labels)):
-        return values, list(require_names(names if len(names) == p else default_names(p)))
-    folded, folded_names = ([name.casefold() for name in group] for group in (labels, names))
-    if sorted(folded) == sorted(folded_names):
-        return values[[folded.index(name) for name in folded_names]], list(require_names(names))
-    return values, list(require_names(labels))
+    by_row, by_column = ([name.casefold() for name in group] for group in (labels, names))
+    if labels and sorted(by_row) == sorted(by_column):
+        values = values[[by_row.index(name) for name in by_column]]
+    elif moved := [
+        name for i, name in enumerate(by_row) if name in by_column and by_column.index(name) != i
+    ]:
+        raise InputError(
+            f"The rows and columns have different names, and {moved[0]!r} is out of place."
+        )
+    if len(names) < p or all(map(is_number, names)):
+        names = (
+            labels
+            if labels and not all(map(is_number, labels))
+            else names + list(default_names(p))[len(names) :]
+        )
+    return values, list(require_names(names))
 
 
 def _complete(values: Array, names: list[str]) -> Array:

@@ -25,16 +25,32 @@ _ID_NAME = re.compile(
     r"(.*[\W_])?(id|nr|no|row|index|case|subject|participant|respondent)|.*(?-i:[a-z]I[Dd])", re.I
 )
 _MANY_LEVELS = 20
+_TOTALS = re.compile(r"((grand )?totals?|sum|mean|average):?", re.I)
 
 
 def _whole_columns(sheet: Sheet, positions: Sequence[int]) -> dict[int, Any]:
-    batches = [[batch[j] for j in positions] for batch in sheet.batches()]
-    if not any(len(batch[0]) for batch in batches if batch):
+    batches, last = [], []
+    for batch in sheet.batches():
+        if len(batch[0]):
+            batches.append([batch[j] for j in positions])
+            last = batch
+    if not batches:
         raise InputError("The file has no rows of data.")
+    _refuse_totals(last)
     return {
         j: pa.concat_arrays(parts)
         for j, parts in zip(positions, zip(*batches, strict=True), strict=True)
     }
+
+
+def _refuse_totals(columns: Sequence[Any]) -> None:
+    """A row of totals below the data would pass for one more, very extreme, case."""
+    for column in filter(is_textual, columns):
+        for cell in column[-3:].to_pylist():
+            if _TOTALS.fullmatch(str(cell).strip()) and column.to_pylist().count(cell) == 1:
+                raise InputError(
+                    f"A row at the end is labelled {cell!r}, so it seems to sum up the data. Delete it."
+                )
 
 
 def _numbers_or_text(sheet: Sheet, position: int, column: Any, insist: bool) -> Array | None:

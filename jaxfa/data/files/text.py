@@ -135,9 +135,9 @@ class TextFile:
                 f"{faults[0].text[:80]!r}, near line {rows_before + faults[0].number}."
             )
         # An open quote in the last column swallows the rest of the block, its line end too.
-        if len(table) and (swallowed := table[-1][-1].as_py() or "").endswith("\n"):
-            if not block.rstrip().endswith('"'):
-                raise InputError(f"A quote is never closed: {swallowed[:40]!r}.")
+        last = (len(table) and table[-1][-1].as_py()) or ""
+        if last.endswith("\n") and not block.rstrip().endswith('"'):
+            raise InputError(f"A quote is never closed: {last[:40]!r}.")
         return [column.combine_chunks() for column in table.columns]
 
 

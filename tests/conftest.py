@@ -1,0 +1,40 @@
+import os
+import signal
+import tempfile
+
+import pandas as pd
+import pytest
+from hypothesis import settings
+
+from tests.helpers import DATA
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Workers and subprocesses of one run share compiled code, in a folder that ends with it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    if hasattr(config, "workerinput"):
+        return
+    folder = tempfile.TemporaryDirectory(prefix="jaxfa-tests-")
+    config.add_cleanup(folder.cleanup)
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ["XDG_CACHE_HOME"] = folder.name
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    os.environ["MPLBACKEND"] = "agg"
+
+
+@pytest.fixture(scope="session")
+def school():
+    return pd.read_csv(DATA / "hs1939.csv")
+
+
+@pytest.fixture
+def hs(school):
+    """Holzinger and Swineford's nine tests."""
+    return school.loc[:, "x1":"x9"].copy()
+
+
+@pytest.fixture
+def hs_missing():
+    return pd.read_csv(DATA / "hs1939_missing.csv")

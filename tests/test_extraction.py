@@ -1,0 +1,211 @@
+import json
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import optimize, stats
+
+import jaxfa
+from bench.common import sample_correlations
+from jaxfa import EFA, Moments, Status
+from jaxfa.efa import solver
+from jaxfa.engine import compiler
+from tests.helpers import close, dense_discrepancy, match, one_factor, refuses
+
+HEYWOOD = Moments([[1, 0.8, 0.7], [0.8, 1, 0.45], [0.7, 0.45, 1]], 200)
+
+
+@given(st.integers(0, 10**6), st.sampled_from([30, 100, 5000]), st.integers(1, 4))
+def test_ml_solution_is_a_bounded_minimum_of_the_textbook_formula(seed, n_obs, true_factors):
+    cor = sample_correlations(9, true_factors, n_obs, 1, (0.3, 0.9), seed=seed)[0]
+    fit = EFA(3, rotation=None).fit(Moments(cor, n_obs))
+    close(fit.discrepancy, dense_discrepancy(cor, fit.loadings, fit.uniquenesses), 1e-9)
+    polished = optimize.minimize(
+        lambda x: dense_discrepancy(cor, x[9:].reshape(9, 3), x[:9]),
+        np.r_[fit.uniquenesses, fit.loadings.ravel()],
+        bounds=[(0.005, None)] * 9 + [(None, None)] * 27,
+    )
+    assert polished.fun > fit.discrepancy - 1e-9
+
+
+@given(st.permutations(range(9)), st.lists(st.sampled_from([-1, 1]), min_size=9, max_size=9))
+def test_reordering_and_reversing_items_only_moves_the_loadings(order, signs):
+    cor, signs = sample_correlations(9, 3, 200, 1)[0], np.array(signs)
+    expected = (EFA(3).fit(Moments(cor, 200)).loadings * signs[:, None])[order]
+    found = EFA(3).fit(Moments((cor * np.outer(signs, signs))[np.ix_(order, order)], 200)).loadings
+    close(found @ match(found, expected), expected, 1e-6)
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        (9, 3, 3, 50, (0.3, 0.7), 0.3),
+        (12, 3, 4, 100, (0.4, 0.7), 0.3),
+        (12, 3, 2, 80, (0.5, 0.8), 0.1),
+    ],
+)
+def test_default_search_finds_what_many_starts_do(problem):
+    p, true, k, n_obs, loadings, phi = problem
+    moments = Moments(sample_correlations(p, true, n_obs, 300, loadings, phi, seed=7), n_obs)
+    one, default, many = (EFA(k, rotation=None, n_starts=n).fit(moments) for n in (1, "auto", 150))
+    assert (one.discrepancy > many.discrepancy + 1e-6).mean() > 0.05
+    assert (default.discrepancy > many.discrepancy + 1e-6).mean() <= 0.01
+    assert (one.n_starts == 1).all()
+    assert (many.n_starts == 150).all()
+
+
+def test_clear_problems_get_one_start():
+    assert (
+        EFA(3).fit(Moments(sample_correlations(9, 3, 2000, 200), 2000)).n_starts == 1
+    ).mean() > 0.97
+
+
+def test_ipf_is_the_fixed_point_of_iterated_principal_factors(hs):
+    reduced = hs.corr().to_numpy().copy()
+    for _ in range(3000):
+        values, vectors = np.linalg.eigh(reduced)
+        np.fill_diagonal(reduced, vectors[:, -3:] ** 2 @ values[-3:])
+    close(EFA(3, method="ipf").fit(hs).communalities, reduced.diagonal(), 1e-6)
+
+
+def test_pca_is_the_leading_eigenvectors(hs):
+    values, vectors = np.linalg.eigh(hs.corr())
+    fit = EFA(3, method="pca", rotation=None).fit(hs)
+    close(np.abs(fit.loadings), np.abs(vectors * np.sqrt(values))[:, :-4:-1], 1e-10)
+    assert np.isnan(fit.chi_square)
+
+
+def test_triads_recover_any_one_factor_population():
+    loadings = np.array([0.8, -0.7, 0.6, 0.0, 0.5, 0.4])
+    close(
+        EFA(1, method="triads").fit(Moments(one_factor(loadings))).loadings[:, 0], loadings, 1e-12
+    )
+    with refuses("No real one-factor solution"):
+        EFA(1, method="triads").fit(Moments([[1, 0.3, 0.3], [0.3, 1, -0.3], [0.3, -0.3, 1]]))
+
+
+@pytest.mark.parametrize("method", ["ml", "minres", "ipf", "triads"])
+def test_heywood_variable_is_flagged(method):
+    fit = EFA(1, method=method).fit(HEYWOOD)
+    assert fit.heywood.tolist() == [True, False, False]
+    assert fit.converged
+    assert "Heywood case: the uniqueness of 'x1'" in str(fit)
+
+
+@pytest.mark.parametrize("method", ["pf", "pca"])
+def test_heywood_variable_is_flagged_by_one_pass_methods(method):
+    assert EFA(1, method=method).fit(Moments(one_factor([0.9999, 0.9995, 0.999]))).heywood.all()
+
+
+@pytest.mark.parametrize("floor", [1e-6, 1e-4, 0.05])
+def test_the_bound_can_be_moved(floor):
+    moments = Moments(sample_correlations(9, 3, 50, 100, (0.3, 0.7)), 50)
+    fits = EFA(3, rotation=None, min_uniqueness=floor).fit(moments)
+    assert fits.uniquenesses.min() == floor
+    dense = [
+        dense_discrepancy(*one)
+        for one in zip(moments.cov, fits.loadings, fits.uniquenesses, strict=True)
+    ]
+    close(fits.discrepancy, dense, 1e-7)
+
+
+def test_an_oblique_loading_above_one_is_no_heywood_case():
+    loadings = np.kron(np.eye(3), np.full((3, 1), 0.7))
+    loadings[0] = 1.15, -0.5, 0
+    fit = EFA(3, rotation=jaxfa.Rotation("target", target=loadings)).fit(
+        Moments(jaxfa.Population(loadings, 0.65).cov, 500)
+    )
+    assert fit.loadings.max() > 1
+    assert not fit.heywood.any()
+
+
+def test_running_out_of_steps_is_reported(monkeypatch, hs):
+    monkeypatch.setattr(solver, "_MAX_STEPS", 3)
+    monkeypatch.setattr(compiler, "_jit", compiler._jit.__wrapped__)
+    with pytest.warns(jaxfa.FitWarning, match="did not converge"):
+        fit = EFA(3, method="ipf", rotation=None, n_starts=1).fit(hs)
+    assert fit.status == Status.NOT_CONVERGED
+    assert not fit.converged
+
+
+def test_degrees_of_freedom(hs):
+    with refuses("negative degrees of freedom. 9 variables identify at most 5"):
+        EFA(6).fit(hs)
+    fit = EFA(1).fit(hs[["x4", "x5", "x6"]])
+    assert fit.df == 0
+    assert np.isnan([fit.p_value, fit.indices["rmsea"]]).all()
+
+
+@pytest.mark.parametrize("method", ["ml", "minres", "pf"])
+@pytest.mark.parametrize("rank", [0, 1, 2])
+def test_spare_factors_are_zero_and_flagged(method, rank):
+    loadings = np.kron(np.eye(3), [[0.8], [0.7], [0.6]]) * (np.arange(3) < rank)
+    with pytest.warns(jaxfa.FitWarning, match="fewer factors"):
+        fit = EFA(3, method=method).fit(Moments(jaxfa.Population(loadings).cov, 300))
+    assert fit.status == Status.EMPTY_FACTORS
+    assert (fit.loadings[:, rank:] == 0).all()
+    close(fit.unrotated_loadings @ fit.rotation_matrix, fit.loadings, 1e-9)
+    if method != "pf":
+        close(fit.loadings @ match(fit.loadings, loadings), loadings, 1e-5)
+
+
+def test_many_collinear_variables_keep_a_finite_test():
+    cor = sample_correlations(250, 2, 2000, 1, (0.98, 0.99))[0]
+    assert np.linalg.det(cor) == 0
+    fit = EFA(2, rotation=None).fit(Moments(cor, 2000))
+    close(fit.discrepancy, dense_discrepancy(cor, fit.loadings, fit.uniquenesses), 1e-7)
+    assert 0.99 < fit.indices["cfi"] <= 1
+
+
+def test_fit_statistics_follow_their_formulas_under_any_rotation(hs):
+    for rotation in (None, "oblimin", "varimax"):
+        fit = EFA(3, rotation=rotation).fit(hs)
+        chi, baseline = (
+            (300 - 23 / 6 - 2) * fit.discrepancy,
+            -(300 - 23 / 6) * np.log(np.linalg.det(hs.corr())),
+        )
+        residuals = (
+            hs.corr()
+            - fit.unrotated_loadings @ fit.unrotated_loadings.T
+            - np.diag(fit.uniquenesses)
+        )
+        expected = {
+            "rmsea": np.sqrt((chi - 12) / (12 * 300)),
+            "cfi": 1 - (chi - 12) / (baseline - 36),
+            "tli": (baseline / 36 - chi / 12) / (baseline / 36 - 1),
+            "bic": chi - 12 * np.log(301),
+            "srmr": np.sqrt((np.tril(residuals) ** 2).sum() / 45),
+        }
+        close(fit.chi_square, chi, 1e-10)
+        close(fit.residuals, residuals, 1e-12)
+        close([fit.indices[name] for name in expected], list(expected.values()), 1e-10)
+        for limit, probability in (("lower", 0.95), ("upper", 0.05)):
+            close(
+                stats.ncx2.cdf(chi, 12, fit.indices[f"rmsea_ci_{limit}"] ** 2 * 12 * 300),
+                probability,
+                1e-6,
+            )
+    assert "Bartlett" in str(fit)
+
+
+def test_results_print_convert_and_pickle(hs):
+    stack = np.stack([hs[:200], hs[100:300]])
+    fit, fits = EFA(3).fit(hs), EFA(3).fit(stack)
+    results = [
+        fit,
+        fits,
+        Moments.from_data(hs),
+        Moments.from_data(stack),
+        fit.scorer(),
+        fits.scorer(),
+    ]
+    results += [jaxfa.rotate(one.unrotated_loadings) for one in (fit, fits)]
+    for result in results:
+        copy = pickle.loads(pickle.dumps(result))
+        assert json.loads(json.dumps(copy.to_dict(), allow_nan=False)) == result.to_dict()
+        assert repr(copy) == str(result)
+        assert len(result.to_frame()) in (9, 18)
+    assert fit.to_frame().loc["x5", "F1"] == fit.loadings[4, 0]
+    assert fits.to_frame().loc[(1, "x5"), "uniqueness"] == fits.uniquenesses[1, 4]

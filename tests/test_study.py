@@ -1,0 +1,318 @@
+import json
+import multiprocessing
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+import tomllib
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+import filelock
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import jaxfa
+from jaxfa import Study
+from tests.helpers import ROOT, close, command, python, refuses
+
+CONFIG = """
+seed = 7
+n_replications = 1200
+save_replicates = true
+
+[population]
+loadings = [0.83, 0.87, 0.78]
+
+[vary]
+n_obs = [100, 400]
+
+[vary.analysis]
+min_uniqueness = [0.005, 0.01]
+"""
+FORMATS = ROOT / "tests" / "formats"
+
+
+def config(**changes):
+    return tomllib.loads(CONFIG) | changes
+
+
+def same(found, expected):
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False, rtol=1e-7, atol=1e-9)
+
+
+def summary_in(folder):
+    return pd.read_csv(folder / "summary.csv", dtype={"condition": str})
+
+
+def contents(folder):
+    return {
+        path: path.read_bytes()
+        for path in folder.rglob("*")
+        if path.is_file() and path.name != ".lock"
+    }
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("study")
+    return folder, Study(config()).run(folder)
+
+
+def test_outputs(finished):
+    folder, result = finished
+    summary = summary_in(folder)
+    same(summary, result.summary())
+    assert summary.columns[:4].tolist() == ["condition", "n_obs", "min_uniqueness", "parameter"]
+    assert len(summary) == 4 * 6
+    replicates = pd.read_parquet(folder / "replicates").groupby("condition", sort=False)
+    assert (replicates.replication.nunique() == 1200).all()
+    first = summary[summary.parameter == "loadings[x1,F1]"].set_index("condition")
+    close(replicates["loadings[x1,F1]"].std()[first.index], first.sd, 1e-12)
+    close(first.sd.iloc[0] / first.sd.iloc[2], 2, 0.2)
+    record = json.loads((folder / "study.json").read_text())
+    assert (record["format_version"], record["seed"], record["config"]) == (1, 7, config())
+    assert record["versions"][0]["jaxfa"] == jaxfa.__version__
+    assert (folder / "plots" / "loading_rmse.png").read_bytes().startswith(b"\x89PNG")
+    assert len(result.plot("heywood")[0, 0].lines) == 2
+    assert "4 conditions, 4,800 replications" in str(result)
+    assert json.dumps(result.to_dict(), allow_nan=False)
+
+
+def test_analyses_share_draws_and_data_conditions_do_not(finished):
+    values = pd.read_parquet(finished[0] / "replicates").pivot(
+        index="replication", columns="condition", values="loadings[x1,F1]"
+    )
+    cor = values[finished[1].conditions().condition].corr().to_numpy()
+    assert cor[0, 1] > 0.9999
+    assert abs(cor[0, 2]) < 0.1
+
+
+def test_extending_runs_only_what_is_new(finished, tmp_path):
+    smaller = config(n_replications=700, vary={"analysis": {"min_uniqueness": [0.01]}}, n_obs=400)
+    assert Study(smaller).run(tmp_path).n_run == 700
+    extended = Study(config()).run(tmp_path)
+    assert extended.n_run == 4800 - 700
+    same(extended.summary(), finished[1].summary())
+    assert len(pd.read_parquet(tmp_path / "replicates")) == 4800
+    assert Study(config()).run(tmp_path).n_run == 0
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"seed": 8}, "seed was 7"),
+        ({"n_replications": 1000}, "cannot go down"),
+        ({"level": 0.9}, "level was 0.95"),
+        ({"population": {"loadings": [0.8, 0.87, 0.78]}}, r"population.loadings was \[0.83"),
+        ({"analysis": {"method": "minres"}}, "analysis.method was unset"),
+        ({"vary": {"n_obs": [100, 400]}}, "2 of its conditions are gone"),
+    ],
+)
+def test_any_other_change_is_refused_and_overwrites_nothing(change, message, finished):
+    before = contents(finished[0])
+    with refuses(message):
+        Study(config(**change)).run(finished[0])
+    assert contents(finished[0]) == before
+
+
+def test_a_folder_in_use_foreign_damaged_or_newer_is_refused(finished, tmp_path):
+    with filelock.FileLock(finished[0] / ".lock"), refuses("Another run"):
+        Study(config()).run(finished[0])
+    (tmp_path / "summary.csv").write_text("mine")
+    with refuses("not this study's"):
+        Study(config()).run(tmp_path)
+    copy = shutil.copytree(finished[0], tmp_path / "copy")
+    checkpoint = next((copy / "checkpoints").iterdir())
+    checkpoint.write_text(
+        checkpoint.read_text().replace('"format_version": 1', '"format_version": 2')
+    )
+    with refuses("from a newer jaxfa"):
+        Study(config()).run(copy)
+    checkpoint.write_text("{")
+    with refuses("damaged"):
+        Study(config()).run(copy)
+    checkpoint.unlink()
+    same(Study(config()).run(copy).summary(), finished[1].summary())
+
+
+def test_a_checkpoint_of_format_1_resumes_with_the_same_draws(tmp_path):
+    folder = shutil.copytree(FORMATS / "study-1", tmp_path / "study")
+    study = Study(
+        json.loads((folder / "study.json").read_text())["config"] | {"n_replications": 600}
+    )
+    resumed = study.run(folder)
+    assert resumed.n_run == 2 * 500
+    pd.testing.assert_frame_equal(resumed.summary(), study.run().summary(), rtol=1e-5, atol=1e-6)
+
+
+def test_kill_and_rerun_gives_the_unbroken_result(tmp_path):
+    path, out = tmp_path / "study.toml", tmp_path / "out"
+    path.write_text(CONFIG.replace("1200", "20000"))
+    for files, stop in ((1, signal.SIGKILL), (15, signal.SIGINT), (40, signal.SIGKILL)):
+        with subprocess.Popen(
+            [sys.executable, "-m", "jaxfa", "study", path, "--out", out],
+            stderr=subprocess.PIPE,
+            text=True,
+        ) as process:
+            while len(list(out.glob("replicates/*"))) < files and process.poll() is None:
+                time.sleep(0.002)
+            process.send_signal(stop)
+            assert "Traceback" not in process.communicate()[1]
+        assert process.returncode == (130 if stop == signal.SIGINT else -9)
+    done = command("study", path, "--out", out)
+    assert "80,000 replications" in done.stdout
+    assert "Ran 80,000" not in done.stderr
+    same(
+        summary_in(out), Study(config(n_replications=20000, save_replicates=False)).run().summary()
+    )
+    assert len(pd.read_parquet(out / "replicates")) == 80_000
+    assert not list(out.rglob("*.partial"))
+
+
+def test_chunks_and_executors_change_nothing(finished):
+    study = Study(config(save_replicates=False))
+    same(study.run(chunk_size=77, n_threads=3).summary(), finished[1].summary())
+    for executor in (
+        ThreadPoolExecutor(3),
+        ProcessPoolExecutor(2, multiprocessing.get_context("spawn")),
+    ):
+        with executor:
+            same(study.run(executor=executor).summary(), finished[1].summary())
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as forking, refuses("spawn"):
+        study.run(executor=forking)
+
+
+def test_several_devices_change_nothing(finished, tmp_path):
+    code = """
+import sys, tomllib, jaxfa
+from jaxfa.engine.worker import Worker
+used, solve = set(), Worker.solve
+Worker.solve = lambda self, *arguments: used.add(self.device) or solve(self, *arguments)
+jaxfa.Study(tomllib.loads(sys.argv[1])).run(sys.argv[2])
+print(len(used))
+"""
+    assert (
+        python(code, CONFIG, tmp_path, JAX_NUM_CPU_DEVICES="3", JAX_PLATFORMS="cpu").strip() == "3"
+    )
+    same(summary_in(tmp_path), finished[1].summary())
+
+
+def test_a_dask_cluster_that_loses_a_worker(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    path, out = tmp_path / "study.toml", tmp_path / "out"
+    path.write_text(CONFIG.replace("1200", "10000"))
+    local = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster:
+        killed = threading.Event()
+
+        def kill_one():
+            while not killed.is_set():
+                if len(list(out.glob("replicates/*"))) > 2:
+                    cluster.workers[0].process.process._process.kill()
+                    killed.set()
+                time.sleep(0.005)
+
+        threading.Thread(target=kill_one, daemon=True).start()
+        done = command("study", path, "--out", out, "--scheduler", cluster.scheduler_address)
+        assert killed.is_set()
+    assert done.returncode == 0, done.stderr
+    same(
+        summary_in(out), Study(config(n_replications=10000, save_replicates=False)).run().summary()
+    )
+
+
+def test_each_condition_stops_at_the_target_error():
+    study = Study(config(n_replications=50_000, target_mcse=0.002, save_replicates=False))
+    result = study.run()
+    counts = result.conditions().n_replications
+    assert result.summary().bias_mcse.max() <= 0.002
+    assert 500 == counts[2] < counts[0] < 3000
+    same(study.run(n_threads=1).summary(), result.summary())
+
+
+def test_names_stay_text_in_tables_and_plots(tmp_path):
+    levels = [
+        {"name": "=1+1", "n_starts": 1},
+        {"name": r"$\nope$", "rotation": {"criterion": "geomin", "delta": 0.1}},
+    ]
+    Study(config(n_replications=5, n_obs=100, vary={"analysis": {"how": levels}})).run(tmp_path)
+    assert summary_in(tmp_path).how.unique().tolist() == ["'=1+1", r"$\nope$"]
+
+
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "configs").glob("*.toml")), ids=lambda path: path.stem
+)
+def test_shipped_configs_are_valid(path):
+    assert Study.from_toml(path).config.cells
+
+
+def test_nested_bootstrap_and_errors_in_a_study():
+    settings = tomllib.loads((ROOT / "configs" / "coverage.toml").read_text()) | {
+        "n_replications": 22
+    }
+    table = Study(settings).run().summary().groupby("errors")
+    close(*(part["mean"] for _, part in table), 1e-6)
+    close(table.coverage.mean(), 0.95, 0.04)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (
+            "n_replications",
+            "n_replication",
+            "n_replication: there is no such setting. Did you mean 'n_replications'",
+        ),
+        ("1200", '"many"', "n_replications: input should be a valid integer"),
+        ("loadings", "loading", "population.loading: there is no such setting"),
+        ("0.87", "1.2", "population: The communality of 'x2'.*n_obs = 100"),
+        ("0.87", '"high"', "population.loadings: "),
+        ("[100, 400]", "100", "vary.n_obs: give a list"),
+        ("[100, 400]", "[100, 100]", "vary.n_obs: .* twice"),
+        ("[100, 400]", "[3]", "n_obs is 3"),
+        ("[100, 400]", str(list(range(100, 6000))), "limit is 10,000"),
+        ("seed = 7", "n_obs = 50", "n_obs: this is set twice"),
+        (
+            "min_uniqueness = [0.005, 0.01]",
+            'method = ["ml", "mle"]',
+            "analysis: method must be one of",
+        ),
+        (
+            "min_uniqueness = [0.005, 0.01]",
+            'rotation = [{criterion = "geomin", detla = 1}]',
+            "analysis.rotation.detla",
+        ),
+        ("[vary]", "[vary", "not valid TOML"),
+        ("seed = 7", "seed = " + "[" * 5000, "nested too deeply|not valid TOML"),
+    ],
+    ids=range(14),
+)
+def test_errors_name_the_key(old, new, message, tmp_path):
+    (tmp_path / "bad.toml").write_text(CONFIG.replace(old, new))
+    with refuses(message):
+        Study.from_toml(tmp_path / "bad.toml")
+
+
+KEYS = st.sampled_from(
+    "n_obs seed population analysis vary loadings communality n_factors items_per_factor thresholds skewness rotation criterion target name se x".split()
+)
+VALUES = st.recursive(
+    st.booleans() | st.integers(-2, 12) | st.floats() | st.sampled_from(["ml", "target", ""]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3),
+    max_leaves=6,
+)
+
+
+@settings(max_examples=300)
+@given(st.sampled_from([None, "population", "analysis", "vary"]), KEYS, VALUES)
+def test_any_config_is_accepted_or_refused_clearly(section, key, value):
+    given = config(analysis={})
+    (given[section] if section else given)[key] = value
+    try:
+        assert Study(given).config.cells
+    except jaxfa.InputError as error:
+        assert len(str(error)) > 10
