@@ -2,6 +2,8 @@
 
 import os
 import platform
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -43,6 +45,18 @@ def timed(call: Callable[[], Any], repeats: int = 3) -> tuple[Any, float, float]
         result = call()
         times.append(time.perf_counter() - start)
     return result, min(times[1:]), max(times[0] - min(times[1:]), 0)
+
+
+def measured_process(command: Sequence[Any]) -> tuple[float, float]:
+    """Seconds and peak megabytes of a command, on Linux."""
+    # A small process starts it, since a child's peak counts the memory of its parent.
+    starter = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    start = time.perf_counter()
+    kibibytes = int(subprocess.check_output([sys.executable, "-c", starter, *command]))
+    return time.perf_counter() - start, kibibytes * 1024 / 1e6
 
 
 def use_cores(count: int) -> None:

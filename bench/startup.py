@@ -46,7 +46,7 @@ def main() -> None:
     compileall.compile_dir(Path(jaxfa.__file__).parent, quiet=1)  # as installing does
     times: dict[str, list[float]] = {name: [] for name in RUNS}
     with tempfile.TemporaryDirectory() as cache:
-        for _ in range(int(os.environ.get("NR", 6))):
+        for _ in range(6):
             for name, arguments in RUNS.items():
                 start = time.perf_counter()
                 environment = os.environ | {"XDG_CACHE_HOME": cache}
