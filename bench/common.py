@@ -51,7 +51,8 @@ def measured_process(command: Sequence[Any]) -> tuple[float, float]:
     """Seconds and peak megabytes of a command, on Linux."""
     # A small process starts it, since a child's peak counts the memory of its parent.
     starter = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True);"
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, "
+        "capture_output=True);"
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
     start = time.perf_counter()
@@ -75,7 +76,8 @@ def print_machine() -> None:
     import jax
 
     print(
-        f"{platform.machine()}, Python {platform.python_version()}, jax {jax.__version__}, {jax.devices()[0].device_kind}\n"
+        f"{platform.machine()}, Python {platform.python_version()}, jax {jax.__version__}, "
+        f"{jax.devices()[0].device_kind}\n"
     )
 
 

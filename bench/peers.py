@@ -90,7 +90,8 @@ def compare(shape: str, options: argparse.Namespace) -> dict[str, float]:
             [name, f"{1e6 * peer['seconds']:,.0f}", *ratios, f"{(gaps < 0.002).mean():.0%}"]
         )
     print(
-        f"{p} variables, {k} factors, N = {n_obs}: {len(stack):,} matrices, {compiling:.1f} s to compile\n"
+        f"{p} variables, {k} factors, N = {n_obs}: {len(stack):,} matrices, "
+        f"{compiling:.1f} s to compile\n"
     )
     print_table(["", "us a fit", "/ one start", "/ defaults", "agree"], rows)
     return {
@@ -127,7 +128,8 @@ def compare_bootstrap(options: argparse.Namespace) -> None:
         )
         print(f"cor + {BASELINE}: {seconds:.1f} s, {seconds / percentile:.1f}x")
         print(
-            f"Its standard errors, from {count} resamples, are {np.median(spread / boot.se.loadings):.2f} times jaxfa's"
+            f"Its standard errors, from {count} resamples, "
+            f"are {np.median(spread / boot.se.loadings):.2f} times jaxfa's"
         )
 
 
@@ -146,7 +148,8 @@ def main() -> None:
     for name in ratios[0]:
         values = [ratio[name] for ratio in ratios]
         print(
-            f"{BASELINE} / jaxfa, {name}: geometric mean {np.exp(np.log(values).mean()):.0f}x, least {min(values):.0f}x"
+            f"{BASELINE} / jaxfa, {name}: "
+            f"geometric mean {np.exp(np.log(values).mean()):.0f}x, least {min(values):.0f}x"
         )
     print()
     compare_bootstrap(options)

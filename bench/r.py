@@ -20,7 +20,8 @@ def available() -> bool:
     found = shutil.which("Rscript") and subprocess.run(probe, capture_output=True).returncode == 0
     if not found:
         print(
-            f"R with GPArotation and jsonlite is not on the PATH, so R peers are left out.\n  {HINT}\n"
+            "R with GPArotation and jsonlite is not on the PATH, "
+            f"so R peers are left out.\n  {HINT}\n"
         )
     return bool(found)
 

@@ -18,11 +18,13 @@ from bench.common import (
 
 LARGE = {
     "1,000,000 replications, 20 variables, 4 factors": (
-        "runs = jaxfa.monte_carlo(jaxfa.EFA(4), jaxfa.Population.simple(4, 5), 300, 10**6, seed=1)\nruns.summary()",
+        "runs = jaxfa.monte_carlo(jaxfa.EFA(4), jaxfa.Population.simple(4, 5), 300, 10**6, "
+        "seed=1)\nruns.summary()",
         8 * (80 + 16 + 20 + 9),
     ),
     "200 resamples of 1,000,000 rows x 50 columns": (
-        "rows = jaxfa.Population.simple(5, 10).sample(10**6, 1)\njaxfa.bootstrap(jaxfa.EFA(5), rows, 200, seed=1).se",
+        "rows = jaxfa.Population.simple(5, 10).sample(10**6, "
+        "1)\njaxfa.bootstrap(jaxfa.EFA(5), rows, 200, seed=1).se",
         8 * 50,
     ),
 }

@@ -33,7 +33,8 @@ def one_condition() -> None:
 
     table, seconds, compiling = timed(simulate)
     print(
-        f"20 variables, 4 factors, N = 300: {100 * seconds:.0f} us a replication, {compiling:.1f} s to compile"
+        f"20 variables, 4 factors, N = 300: {100 * seconds:.0f} us a replication, "
+        f"{compiling:.1f} s to compile"
     )
     if r.available():
         peer, ours = r_loop(population, 300, 5), table[:80]
@@ -48,7 +49,8 @@ def one_condition() -> None:
         ):
             z = (value - ours[name]) / (ours[f"{name}_mcse"] * np.sqrt(1 + 10_000 / count))
             print(
-                f"  {name}s of 80 loadings differ by {np.sqrt((z**2).mean()):.2f} Monte Carlo errors (root mean square)"
+                f"  {name}s of 80 loadings differ by {np.sqrt((z**2).mean()):.2f} Monte Carlo "
+                "errors (root mean square)"
             )
 
 
@@ -75,7 +77,8 @@ def nested_bootstrap() -> None:
     runs = jaxfa.monte_carlo(jaxfa.EFA(3), population, 200, 1000, seed=1, bootstrap=1000)
     coverage, seconds = runs.summary().coverage.mean(), time.perf_counter() - start
     print(
-        f"1,000 replications x 1,000 resamples, 9 variables, N = 200: {seconds:.0f} s, coverage {coverage:.1%}"
+        f"1,000 replications x 1,000 resamples, 9 variables, N = 200: {seconds:.0f} s, "
+        f"coverage {coverage:.1%}"
     )
 
 

@@ -19,7 +19,7 @@ def real_array(name: str, values: Any) -> Array:
     """`values` as an array of real numbers, without a copy where it already is one."""
     try:
         if isinstance(values, np.ma.MaskedArray):
-            return values.astype(np.float64).filled(np.nan)
+            return np.ma.filled(values.astype(np.float64), np.nan)
         array = np.asarray(values)
         if array.dtype == object:
             return array.astype(np.float64)

@@ -19,6 +19,13 @@ def require_size(n_variables: int, n_factors: int = 1) -> None:
         raise InputError(f"There are {n_factors:,} factors; the limit is {MAX_FACTORS:,}.")
 
 
+def require_sample_size(n_obs: int, n_variables: int) -> None:
+    if n_obs * n_variables > MAX_SAMPLE_CELLS:
+        raise InputError(
+            f"n_obs is {n_obs:,}, but a sample of rows may have at most {MAX_SAMPLE_CELLS:,} cells."
+        )
+
+
 def require_memory(count: int, n_parameters: int, unit: str) -> None:
     if (size := 8 * count * n_parameters) > MAX_RESULT_BYTES:
         raise InputError(

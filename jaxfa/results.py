@@ -52,7 +52,8 @@ class _LostFunction:
 
     def __call__(self, *arguments: Any) -> Any:
         raise InputError(
-            f"{self.__name__} could not be pickled with this result. Define it at the top of a module."
+            f"{self.__name__} could not be pickled with this result. "
+            "Define it at the top of a module."
         )
 
 

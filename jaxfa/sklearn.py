@@ -72,7 +72,10 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
             Table(values, tuple(getattr(self, "feature_names_in_", default_names(p))))
         )
         if self.method != "pca" and self.n_factors > indices.most_factors(p):
-            message = f"{p} features do not identify {self.n_factors} factors: other loadings fit as well as these."
+            message = (
+                f"{p} features do not identify {self.n_factors} factors: "
+                "other loadings fit as well as these."
+            )
             warnings.warn(message, FitWarning, stacklevel=2)
         self.scorer_ = self.fit_.scorer(scores)
         self.loadings_, self.components_ = self.fit_.loadings, self.fit_.loadings.T

@@ -1,5 +1,4 @@
 import json
-import resource
 import signal
 import subprocess
 import sys
@@ -142,6 +141,7 @@ def test_device_arrays_stay_on_the_device(fit, hs_missing):
     scores = scorer(rows)
     assert isinstance(scores, jax.Array)
     close(scores, scorer(hs_missing), 1e-5)
+    close(scorer.row_scorer.on_accelerator(rows, rows.dtype), scores, 1e-6)
     close(jax.jit(scorer)(rows), scorer(hs_missing).where(hs_missing.notna().all(axis=1)), 1e-5)
 
 
@@ -260,9 +260,8 @@ def test_a_bad_cell_a_full_disk_or_a_kill_leaves_earlier_output_untouched(hs, tm
     done = command(*arguments)
     assert done.returncode == 2
     assert "'x5' holds 'oops' in data row 602001" in done.stderr
-    done = command(
-        *arguments, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6))
-    )
+    limited = ["sh", "-c", 'ulimit -f 1000; exec "$@"', "sh", sys.executable, "-m", "jaxfa"]
+    done = subprocess.run([*limited, *arguments], capture_output=True, text=True)
     assert done.returncode == 2
     assert f"Cannot write {out}" in done.stderr
     assert sorted(tmp_path.iterdir()) == [source, out]

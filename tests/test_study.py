@@ -298,7 +298,8 @@ def test_errors_name_the_key(old, new, message, tmp_path):
 
 
 KEYS = st.sampled_from(
-    "n_obs seed population analysis vary loadings communality n_factors items_per_factor thresholds skewness rotation criterion target name se x".split()
+    "n_obs seed population analysis vary loadings communality n_factors items_per_factor "
+    "thresholds skewness rotation criterion target name se x".split()
 )
 VALUES = st.recursive(
     st.booleans() | st.integers(-2, 12) | st.floats() | st.sampled_from(["ml", "target", ""]),

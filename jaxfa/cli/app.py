@@ -45,7 +45,7 @@ def _options(
 
 def _keep_compiled_code() -> None:
     """Turn on JAX's persistent cache. That is process-wide, so only the program does it."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         try:
             folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxfa"
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)

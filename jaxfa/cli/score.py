@@ -36,7 +36,8 @@ def score(
     options = common.read_options(na, separator, decimal, encoding, header_row, sheet)
     done = score_file(scorer, file, out, common.split_names(keep), options, progress)
     common.notice(
-        f"{scorer.method.title()} scores from {len(scorer.names)} columns: {', '.join(scorer.names)}"
+        f"{scorer.method.title()} scores from {len(scorer.names)} columns: "
+        f"{', '.join(scorer.names)}"
     )
     common.notice(
         f"Wrote {done.rows:,} rows to {out}: {done.partial:,} scored from some of the items, "

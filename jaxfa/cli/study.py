@@ -35,7 +35,8 @@ def study(
         common.notice("Stopped. The same command resumes the study.")
         raise typer.Exit(130) from None
     common.notice(
-        f"Ran {result.n_run:,} new replications. The full tables are in {out}, starting with summary.csv."
+        f"Ran {result.n_run:,} new replications. The full tables are in {out}, "
+        "starting with summary.csv."
     )
     if as_json:
         common.print_json(result.to_dict())

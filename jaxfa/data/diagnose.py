@@ -1,5 +1,6 @@
 """Says, in the user's names, why one dataset cannot be analysed."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,7 +14,7 @@ ASYMMETRY = 1e-6  # between correlations; float32 rounding passes, a typing slip
 
 
 def _named(names: Sequence[str], chosen: Array) -> str:
-    return quoted(names[i] for i in np.flatnonzero(chosen))
+    return quoted(itertools.compress(names, chosen))
 
 
 def require_usable_rows(table: Table, cov: Array, n_obs: int, pairwise: bool) -> None:
@@ -36,7 +37,7 @@ def require_usable_rows(table: Table, cov: Array, n_obs: int, pairwise: bool) ->
         raise InputError(
             f"Column {_named(names, ~np.isfinite(cov.diagonal()))} is too large to square."
         )
-    i, j = np.argwhere(~np.isfinite(cov))[0]
+    i, j = map(int, np.argwhere(~np.isfinite(cov))[0])
     together = (~np.isnan(values[:, [i, j]])).all(axis=1).sum()
     raise InputError(
         f"Columns {names[i]!r} and {names[j]!r} have no correlation: they are observed together "
@@ -48,12 +49,17 @@ def explain(status: Status, cov: Array, names: Sequence[str], n_obs: int) -> str
     """The message for a single dataset that was refused with `status`."""
     match status:
         case Status.NOT_FINITE:
-            i, j = np.argwhere(~np.isfinite(cov))[0]
-            return f"The matrix holds {cov[i, j]} for {names[i]!r} and {names[j]!r}; it must be finite."
+            i, j = map(int, np.argwhere(~np.isfinite(cov))[0])
+            return (
+                f"The matrix holds {cov[i, j]} for {names[i]!r} and {names[j]!r}; "
+                "it must be finite."
+            )
         case Status.CONSTANT_VARIABLE:
             return (
-                f"Column {_named(names, cov.diagonal() <= 0)} is constant in the rows used, or has no "
-                "positive variance, so its correlations are undefined. Drop it, or check its coding."
+                f"Column {_named(names, cov.diagonal() <= 0)} is constant in the rows used, "
+                "or has no "
+                "positive variance, so its correlations are undefined. Drop it, "
+                "or check its coding."
             )
         case Status.NOT_SYMMETRIC:
             sd = np.sqrt(cov.diagonal())
@@ -69,7 +75,8 @@ def explain(status: Status, cov: Array, names: Sequence[str], n_obs: int) -> str
             )
             return (
                 f"Too few rows: {n_obs:.0f} observations of {len(names)} variables give a singular "
-                f"correlation matrix. There must be more rows than variables.{hint * int(n_obs == len(names))}"
+                "correlation matrix. "
+                f"There must be more rows than variables.{hint * int(n_obs == len(names))}"
             )
         case Status.NOT_POSITIVE_DEFINITE:
             return _explain_eigenvalues(cov, names)
@@ -82,12 +89,14 @@ def _explain_eigenvalues(cov: Array, names: Sequence[str]) -> str:
     weights = np.abs(vectors[:, 0])
     if values[0] < -1e-8:
         return (
-            f"The correlation matrix is not positive definite: it is indefinite, with an eigenvalue of "
+            "The correlation matrix is not positive definite: it is indefinite, "
+            "with an eigenvalue of "
             f"{values[0]:.3g}, mostly from {_named(names, weights > weights.max() / 2)}. Pairwise "
             "deletion, rounding or a mistyped cell can cause this; Moments.smoothed() repairs it."
         )
     involved = np.linalg.norm(vectors[:, values <= max(values[0], 1e-9)], axis=1) > 1e-4
     return (
-        f"The correlation matrix is singular, so not positive definite: columns {_named(names, involved)} "
+        "The correlation matrix is singular, so not positive definite: "
+        f"columns {_named(names, involved)} "
         "are linearly dependent, as a duplicate or a sum of others is. Drop one of them."
     )

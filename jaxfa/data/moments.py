@@ -99,7 +99,7 @@ class Moments(Result):
         if not batch:
             diagnose.require_usable_rows(table, found["cov"], int(found["n_obs"]), pairwise)
         origin = "" if found.pop("complete").all() else f"{missing} deletion from {n:,} rows"
-        return cls(**found, names=table.names, origin=origin)  # type: ignore[arg-type]
+        return cls(**found, names=table.names, origin=origin)
 
     @property
     def cor(self) -> Array:
@@ -152,7 +152,10 @@ class Moments(Result):
 
     def __str__(self) -> str:
         if self.batch_shape:
-            return f"Moments of {np.prod(self.batch_shape):,} datasets with {len(self.names)} variables"
+            return (
+                f"Moments of {np.prod(self.batch_shape):,} datasets with {len(self.names)} "
+                "variables"
+            )
         rows = "an unknown number of" if self.n_obs is None else f"{self.n_obs:,}"
         table = matrix_text("Correlations", self.cor, self.names, self.names)
         return f"Moments of {rows} rows\n\n{table}"
@@ -177,7 +180,7 @@ def _broadcast(name: str, values: Any, shape: tuple[int, ...]) -> Array:
 
 
 def stack_moments(stack: Array, pairwise: bool) -> Arrays:
-    """Works through `(datasets, n, p)` in blocks that fit the cache, so the data are never copied whole."""
+    """Works through `(datasets, n, p)` in blocks, so the data are never copied whole."""
     count, n, p = stack.shape
     group, rows = max(_BLOCK_CELLS // (n * p), 1), max(_BLOCK_CELLS // p, 512)
     parts = []
@@ -200,7 +203,7 @@ def stack_moments(stack: Array, pairwise: bool) -> Arrays:
 def _centre(blocks: list[Array], pairwise: bool) -> tuple[Array, Array]:
     """The means of the values used, infinite where a value is, and whether none is missing."""
     n = sum(block.shape[1] for block in blocks)
-    means = sum(np.ones(block.shape[1]) @ block for block in blocks) / np.float64(n)
+    means: Any = sum(np.ones(block.shape[1]) @ block for block in blocks) / np.float64(n)
     if np.isfinite(means).all():
         return means, np.ones(len(means), bool)
     totals, counts = np.zeros(means.shape), np.zeros(means.shape)

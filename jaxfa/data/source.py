@@ -86,7 +86,7 @@ class Stored:
 
 
 def map_chunks(function: Callable[[Chunk, slice], Arrays], source: Source, ids: Array) -> Arrays:
-    """`function(chunk on the host, span)` over chunks of the flattened `ids`, given back their shape."""
+    """`function(host chunk, span)` over the flattened `ids`; results get their shape back."""
     flat, p = ids.ravel(), len(source.names)
 
     def job(worker: Worker, span: slice) -> Arrays:

@@ -69,9 +69,10 @@ def as_table(data: Any, without: Sequence[str] = (), only: Sequence[str] | None 
         return data
     if is_frame(data):
         columns = numeric_columns(data, without, only)
-        values = (
-            np.stack(list(columns.values()), dtype=np.float64).T if columns else np.empty((0, 0))
-        )
+        if only is None and not without and _is_plain_pandas(data):
+            values = data.to_numpy()  # a view, where pandas keeps the columns together
+        else:
+            values = np.array(list(columns.values()), dtype=np.float64, ndmin=2).T
         table = Table(values, tuple(columns))
     elif isinstance(data, str | dict) or hasattr(data, "__fspath__"):
         raise InputError(
@@ -87,6 +88,10 @@ def as_table(data: Any, without: Sequence[str] = (), only: Sequence[str] | None 
     if table.values.size == 0:
         raise InputError(f"The data are empty: their shape is {table.values.shape}.")
     return table
+
+
+def _is_plain_pandas(data: Any) -> bool:
+    return hasattr(data, "iloc") and all(dtype is np.dtype(np.float64) for dtype in data.dtypes)
 
 
 def _numbers(name: str, series: Any) -> Array:

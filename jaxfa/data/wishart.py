@@ -20,10 +20,10 @@ class _Design(NamedTuple):
 
 
 def bartlett_factor(key: jax.Array, p: int, n_obs: float) -> jax.Array:
-    """Lower triangular T for which T T' is the covariance matrix of `n_obs` standard normal rows."""
+    """Lower triangular T, where T T' is the covariance of `n_obs` standard normal rows."""
     below = np.tril(np.ones((p, p), bool), -1)
     cells = np.maximum(below.cumsum() - 1, 0).reshape(p, p)
-    normals = random.normal(random.substream(key, 0), (max(below.sum(), 1),))
+    normals = random.normal(random.substream(key, 0), (max(int(below.sum()), 1),))
     squares = random.chi_square(random.substream(key, 1), n_obs - 1 - jnp.arange(p))
     return (jnp.where(below, normals[cells], 0) + jnp.diag(jnp.sqrt(squares))) / jnp.sqrt(n_obs - 1)
 

@@ -7,7 +7,7 @@ from jaxfa.rotation import align
 
 
 def principal_axes(loadings: Array, uniquenesses: Array, method: str) -> Array:
-    """Turn `(n, p, k)` loadings so that L' L is diagonal, or L' Psi^-1 L for ML, as factanal does."""
+    """Turn `(n, p, k)` loadings so that L' L is diagonal; for ML, L' Psi^-1 L."""
     k = loadings.shape[-1]
     weighted = loadings / uniquenesses[..., None] if method == "ml" else loadings
     axes = loadings @ np.linalg.eigh(np.nan_to_num(weighted.mT @ loadings)).eigenvectors

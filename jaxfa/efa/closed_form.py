@@ -22,7 +22,7 @@ def principal_factors(cor: jax.Array, k: int) -> jax.Array:
 
 
 def triads(cor: jax.Array, k: int) -> jax.Array:
-    """Squared loading i is r_ij r_il / r_jl, pooled over pairs by least squares; NaN if negative."""
+    """Loading i squared is r_ij r_il / r_jl, pooled by least squares; NaN if negative."""
     off = jnp.where(jnp.eye(len(cor), dtype=bool), 0, cor)
     pairs = (1 - jnp.eye(len(cor))) @ off**2
     pairs = jnp.where(jnp.eye(len(cor), dtype=bool), 0, pairs).sum(1)

@@ -75,7 +75,8 @@ def _fit_lines(fit: "EFAFit") -> str:
     return (
         f"{test}, {p_value}\n"
         f"RMSEA {shown['rmsea']} (90% {shown['rmsea_ci_lower']} to {shown['rmsea_ci_upper']}), "
-        f"CFI {shown['cfi']}, TLI {shown['tli']}, SRMR {shown['srmr']}, BIC {fit.indices['bic']:.1f}"
+        f"CFI {shown['cfi']}, TLI {shown['tli']}, SRMR {shown['srmr']}, "
+        f"BIC {fit.indices['bic']:.1f}"
     )
 
 
@@ -94,7 +95,7 @@ def notices(fit: "EFAFit") -> list[str]:
 
 
 def batch_text(fits: "EFAFit") -> str:
-    """Loadings are left out: factors are not matched across datasets, so their means mean nothing."""
+    """Loadings are left out, since factors are not matched across datasets."""
     good = fits.converged
     parts = [
         heading(fits),

@@ -32,12 +32,17 @@ class Pilot(NamedTuple):
     """What a thorough search of the full sample tells its resamples."""
 
     point: Array
-    unrivalled: bool
+    plausible: bool  # the model fits it
+    unrivalled: bool  # no other optimum came close
 
 
 @functools.cache
 def _random_starts(p: int, count: int) -> Array:
     return np.random.default_rng(p).random((count, 2, p))
+
+
+def _is_plausible(chi_square: Array, df: int) -> Array:
+    return chi_square < df + _PLAUSIBLE_FIT * np.sqrt(2 * df)
 
 
 def _weakest_factor(points: Array) -> Array:
@@ -63,7 +68,7 @@ class Extractor:
     def __call__(
         self, worker: Worker, data: Screened, n_obs: Array, pilot: Pilot | None, thorough: bool
     ) -> Arrays:
-        """Results for the datasets that passed the screen. `point` is loadings over uniquenesses."""
+        """Results for the datasets that passed the screen; see `solver` for `point`."""
         job = _Job(self, worker, data, n_obs)
         found = (
             job.closed_form()
@@ -135,21 +140,21 @@ class _Job:
     def _budget(self, first: Arrays, pilot: Pilot | None, thorough: bool) -> search.Budget:
         """One start is enough where every factor is strong and the fit is good.
 
-        Too many factors leave a weak one, and too few leave a poor fit. A poor fit is no cause for
-        a search in a resample whose full sample showed no close rival.
+        Too many factors leave a weak one, and too few leave a poor fit. A resample fits worse by
+        construction, so there the full sample must fit, or have shown no close rival.
         """
         if self.options.n_starts != "auto":
             return search.Budget.exactly(self.options.n_starts)
         misfit, df = self.discrepancy(first), max(indices.degrees_of_freedom(self.p, self.k), 1)
         chi_square = indices.bartlett(self.n_obs, self.p, self.k) * misfit
-        fits = chi_square < df + _PLAUSIBLE_FIT * np.sqrt(2 * df)
+        fits = (
+            _is_plausible(chi_square, df) if pilot is None else pilot.plausible or pilot.unrivalled
+        )
         ratio = self.p / self.n_obs
         # The largest eigenvalue of pure noise, less 1; scaled up when more than noise is left.
-        noise = (2 * np.sqrt(ratio) + ratio) * np.sqrt(np.maximum(chi_square / df, 1))
-        if pilot is not None and pilot.unrivalled:
-            fits, noise = np.ones_like(fits), 2 * np.sqrt(ratio) + ratio
-        elif pilot is not None:
-            fits = np.zeros_like(fits)
+        noise = 2 * np.sqrt(ratio) + ratio
+        if pilot is None or not pilot.unrivalled:
+            noise = noise * np.sqrt(np.maximum(chi_square / df, 1))
         strength = np.where(fits & first["converged"], _weakest_factor(first["point"]) / noise, 0)
         least = np.select([strength > _STRONG, strength > _CLEAR], [1, _FEW_STARTS], _MANY_STARTS)
         least = np.where(misfit < 1e-10, 1, np.maximum(least, _THOROUGH_STARTS * thorough))
@@ -184,8 +189,13 @@ class _Job:
 
 
 def pilot_from(estimates: Arrays, point: Array) -> Pilot:
-    """Resampling moves the gap between two optima by about sqrt(4 (F1 + F2) / N)."""
-    spread = np.sqrt(4 * (2 * estimates["discrepancy"] + estimates["margin"]) / estimates["n_obs"])
-    return Pilot(
-        point, bool(np.isinf(estimates["margin"]) or estimates["margin"] > _SAFE_MARGIN * spread)
+    misfit, margin, n_obs = (estimates[name] for name in ("discrepancy", "margin", "n_obs"))
+    k, p = len(point) - 1, point.shape[1]
+    plausible = _is_plausible(
+        indices.bartlett(n_obs, p, k) * misfit, max(indices.degrees_of_freedom(p, k), 1)
     )
+    # Resampling moves the gap between two optima by about sqrt(4 (F1 + F2) / N).
+    unrivalled = np.isinf(margin) or margin > _SAFE_MARGIN * np.sqrt(
+        4 * (2 * misfit + margin) / n_obs
+    )
+    return Pilot(point, bool(plausible), bool(unrivalled))

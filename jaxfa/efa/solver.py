@@ -4,7 +4,7 @@ A point is `(k, p)` loadings and the uniquenesses. Outside the solver the two ar
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +25,7 @@ class Settings(NamedTuple):
     floor: float  # the least uniqueness
     tolerance: float
     rank: int  # factors past this number start at zero, and so stay there
-    random: jax.Array  # (starts, 2, p), uniform on (0, 1)
+    random: Any  # (starts, 2, p), uniform on (0, 1)
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class ExtractionSolver:
     ) -> dict[str, jax.Array]:
         likelihood = state.value
         if not self.likelihood:
-            likelihood = discrepancy.maximum_likelihood(*state.point, cor)[0]
+            likelihood = discrepancy.maximum_likelihood(state.point[0], state.point[1], cor)[0]
         return {
             "point": jnp.vstack(state.point),
             "value": state.value,

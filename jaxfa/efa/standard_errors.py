@@ -96,7 +96,7 @@ def standard_errors(
     flat = fit.flattened()
     rotation = fit.model.resolved_rotation if k > 1 else None
     rotator = None if rotation is None else Rotator(rotation, p, k)
-    kernel = Variances(fit.model.method == "ml", rotator and rotator.solver)
+    kernel = Variances(fit.model.method == "ml", rotator.solver if rotator else None)
     # Rows are padded, so that most sample sizes share compiled code.
     length = 0 if rows is None else 1 << max(rows.shape[1] - 1, 255).bit_length()
     cells = p * (k + 1) * p * max(p, length)
@@ -136,7 +136,8 @@ def require_errors_of(model: "EFA", p: int) -> None:
         )
     if (size := p * (model.n_factors + 1)) > MAX_PARAMETERS:
         raise InputError(
-            f"Standard errors take at most {MAX_PARAMETERS:,} parameters, not {size:,}. Use bootstrap."
+            f"Standard errors take at most {MAX_PARAMETERS:,} parameters, not {size:,}. "
+            "Use bootstrap."
         )
 
 
@@ -191,7 +192,7 @@ def _solution(worker: Worker, fits: "EFAFit", some: Array, rotation: Rotation | 
 
 
 def _varimax_behind(worker: Worker, loadings: Array, root: Array, promax: Rotation) -> Array:
-    """Promax is a function of a varimax solution: find that again, with the factors in the same places."""
+    """Promax is a function of a varimax solution: find that again, in the same order."""
     p, k = loadings.shape[1:]
     varimax = Rotation("varimax", normalize=promax.normalize, n_starts=promax.n_starts)
     found = Rotator(varimax, p, k)(worker, (loadings @ root).mT)["loadings"]

@@ -36,16 +36,22 @@ _refused: set[str] = set()
 def _options(layout: Layout) -> dict[str, Any]:
     if layout.platform != "cpu":
         return {}
-    wanted: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    # Each thread has its own chunk, so handing parts of one to other threads only costs time.
+    wanted: dict[str, Any] = {
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_cpu_multi_thread_eigen": False,
+    }
+    skipped = ["cpu-parallel-task-assigner"]
     if layout.iterative:
+        # Compiling a whole loop as one function is several times slower for some shapes.
+        skipped.append("small-while-loop-hoisting")
         if jax.__version_info__ < (0, 11):
             wanted["xla_cpu_use_fusion_emitters"] = False  # compiles 40% sooner
-        # Compiling a whole loop as one function is several times slower for some shapes.
-        wanted["xla_disable_hlo_passes"] = "small-while-loop-hoisting"
     if layout.batch_last:
         # Library calls and two-stage sums would break up the fused loops.
         wanted["xla_cpu_experimental_ynn_fusion_type"] = ""
-        wanted["xla_disable_hlo_passes"] += ",tree_reduction_rewriter"
+        skipped.append("tree_reduction_rewriter")
+    wanted["xla_disable_hlo_passes"] = ",".join(skipped)
     return {name: value for name, value in wanted.items() if name not in _refused}
 
 

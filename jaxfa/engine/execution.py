@@ -15,6 +15,7 @@ import jax
 import numpy as np
 
 from jaxfa.arrays import Arrays
+from jaxfa.engine.blas import single_threaded_blas
 from jaxfa.engine.compiler import Layout, float64
 from jaxfa.engine.progress import progress_bar
 from jaxfa.engine.worker import Worker
@@ -42,7 +43,7 @@ def _power_of_two(target: float, least: int, most: int) -> int:
 
 def _find_devices(device: Any) -> list[Any]:
     if device is None:
-        device = jax.config.jax_default_device
+        device = jax.config.values["jax_default_device"]
     if device is None or isinstance(device, str):
         try:
             return list(jax.local_devices(backend=device))
@@ -106,7 +107,7 @@ class Execution:
         label: str,
         fits_each: int = 1,
     ) -> None:
-        """Call `job` on slices that cover `count` datasets of `cells` numbers and `fits_each` fits."""
+        """Call `job` on slices of `count` datasets, each of `cells` numbers and some fits."""
         workers = self._workers(cells)
         size = min(self.chunk_size or workers[0].capacity, workers[0].capacity)
         if self.chunk_size is None:
@@ -144,9 +145,9 @@ class Execution:
 
     @contextlib.contextmanager
     def pool(self) -> Iterator[tuple[ThreadPoolExecutor, list["Execution"]]]:
-        """Threads for jobs that each run a batch of their own, and settings to deal out to the jobs."""
+        """Threads for jobs that each run their own batch, and settings to deal out to them."""
         devices = [worker.device for worker in self._workers(1)]
-        with _single_threaded_blas(devices[0]), ThreadPoolExecutor(len(devices)) as pool:
+        with single_threaded_blas(devices[0]), ThreadPoolExecutor(len(devices)) as pool:
             yield pool, [Execution(self.chunk_size, 1, device, False) for device in devices]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -200,7 +201,7 @@ class Nested(Execution):
 
 def _run_in_threads(work: Callable[[Worker], None], workers: list[Worker]) -> None:
     with (
-        _single_threaded_blas(workers[0].device),
+        single_threaded_blas(workers[0].device),
         ThreadPoolExecutor(len(workers), "jaxfa") as pool,
     ):
         try:
@@ -212,12 +213,3 @@ def _run_in_threads(work: Callable[[Worker], None], workers: list[Worker]) -> No
                     future.result()
         finally:
             workers[0].stop.set()
-
-
-def _single_threaded_blas(device: Any) -> contextlib.AbstractContextManager[Any]:
-    """BLAS threads would multiply ours, which is slow and can corrupt memory on large hosts."""
-    if device.platform != "cpu":
-        return contextlib.nullcontext()
-    import threadpoolctl
-
-    return threadpoolctl.threadpool_limits(1, user_api="blas")

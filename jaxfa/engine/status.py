@@ -31,7 +31,8 @@ class Status(enum.IntEnum):
 
 _MESSAGES = {
     Status.CONVERGED: "converged",
-    Status.EMPTY_FACTORS: "the data hold fewer factors than requested; the others have zero loadings",
+    Status.EMPTY_FACTORS: "the data hold fewer factors than requested; "
+    "the others have zero loadings",
     Status.NOT_CONVERGED: "the extraction did not converge; try fewer factors",
     Status.ROTATION_NOT_CONVERGED: "the rotation did not converge; try another criterion",
     Status.FACTORS_COLLAPSED: "factors merged during rotation; try fewer, or another criterion",
@@ -59,7 +60,7 @@ def as_status(codes: Array) -> Status | Array:
 
 def count_statuses(status: Array) -> dict[Status, int]:
     counts = np.bincount(np.ravel(status))
-    return {Status(code): int(counts[code]) for code in np.flatnonzero(counts)}
+    return {Status(int(code)): int(counts[code]) for code in np.flatnonzero(counts)}
 
 
 def describe_problems(status: Array, unit: str = "datasets") -> list[str]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import operator
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -55,14 +56,18 @@ class Worker:
 
     def map_host(self, function: Callable[[Any, Any], Any], data: Any, shared: Any = ()) -> Any:
         """As `map`, from and to host arrays of any length."""
-        count, parts = len(jax.tree.leaves(data)[0]), []
+        count, whole = len(jax.tree.leaves(data)[0]), None
         for first in range(0, max(count, 1), self.capacity):
-            size = min(self.capacity, count - first)
-            chunk = jax.tree.map(
-                lambda leaf, first=first: self.put(leaf[first : first + self.capacity]), data
-            )
-            parts.append(fetch(self.map(function, chunk, size, shared), size))
-        return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+            span, size = slice(first, first + self.capacity), min(self.capacity, count - first)
+            chunk = self.place(jax.tree.map(operator.itemgetter(span), data))
+            part = fetch(self.map(function, chunk, size, shared), size)
+            if whole is None:
+                whole = jax.tree.map(
+                    lambda leaf: np.empty((count, *leaf.shape[1:]), leaf.dtype), part
+                )
+            for target, leaf in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
+                target[span] = leaf
+        return whole
 
     def for_cells(self, cells: int) -> "Worker":
         """A worker for a kernel that holds `cells` numbers a dataset, far more than a matrix."""

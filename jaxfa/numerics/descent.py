@@ -5,6 +5,7 @@ of past values (Zhang and Hager), since good BB steps often go uphill. Each call
 trial point and has no inner loop, so the members of a batch stay in step.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -57,7 +58,7 @@ class Descent(NamedTuple):
 
 def _dot(a: Point, b: Point) -> jax.Array:
     first, *rest = jax.tree.leaves(jax.tree.map(lambda x, y: (x * y).sum(), a, b))
-    return sum(rest, first)
+    return functools.reduce(jnp.add, rest, first)
 
 
 def init(point: Point) -> Descent:
@@ -69,7 +70,7 @@ def step(
     state: Descent,
     slope: Slope,
     project: Callable[[Point], Point],
-    tolerance: jax.Array,
+    tolerance: float,
     max_steps: jax.Array | int,
 ) -> Descent:
     """Accept or refuse `state.trial`, where `slope` was measured, and propose the next trial."""

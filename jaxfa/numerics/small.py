@@ -16,7 +16,7 @@ from jax.custom_derivatives import SymbolicZero
 
 
 def _batched_last(function: Callable[[jax.Array], Any]) -> Callable[[jax.Array], Any]:
-    """For loops over `(k, k, ...)`: rows of a few numbers leave vector units idle, batches fill them."""
+    """For loops over `(k, k, ...)`: short rows leave vector units idle; a batch fills them."""
     wrapped = custom_vmap(function)
 
     @wrapped.def_vmap

@@ -181,15 +181,19 @@ class Bootstrap(Result):
         title = "Bollen-Stine bootstrap" if self.kind == "bollen-stine" else "Bootstrap"
         aligned = "Procrustes rotation" if self._pipeline.guide.procrustes else "order and sign"
         lines = [
-            f"{title}: {counts['resamples']:,} resamples of {drawn}, seed {self.seed}, aligned by {aligned}",
-            f"{100 * level:g}% {method} intervals from {counts['used']:,} resamples; {counts['failed']:,} failed "
+            f"{title}: {counts['resamples']:,} resamples of {drawn}, seed {self.seed}, "
+            f"aligned by {aligned}",
+            f"{100 * level:g}% {method} intervals from {counts['used']:,} resamples; "
+            f"{counts['failed']:,} failed "
             "and are left out",
-            f"Among those used: {counts['heywood']:,} Heywood cases, {counts['poorly_matched']:,} poor "
+            f"Among those used: {counts['heywood']:,} Heywood cases, "
+            f"{counts['poorly_matched']:,} poor "
             f"matches (congruence below {POOR_MATCH})",
         ]
         if counts.get("statistic_undefined"):
             lines.append(
-                f"The statistic is not finite in {counts['statistic_undefined']:,}, left out of its rows"
+                f"The statistic is not finite in {counts['statistic_undefined']:,}, "
+                "left out of its rows"
             )
         if self.kind != "rows":
             lines.append(f"Bootstrap test of fit: p = {self.p_value:.4f}")

@@ -17,7 +17,7 @@ from jaxfa.resampling import weights
 from jaxfa.resampling.design import Design
 
 _BLOCK_ROWS = 8192
-_WEIGHT_CELLS = 2**25  # held at once by one thread
+_WEIGHT_CELLS = 2**24  # held at once by one thread
 
 
 def standardised_terms(table: Table, design: Design, moments: Moments, pairwise: bool) -> Array:

@@ -58,7 +58,7 @@ def _signed_permutation(order: Array, signs: Array, freedom: Freedom) -> Array:
 
 def transform(solution: Arrays, orthogonal: Array) -> Arrays:
     """The solution with its factors turned by `(n, k, k)` orthogonal matrices."""
-    turned = {
+    turned: Arrays = {
         name: solution[name] @ orthogonal
         for name in ("loadings", "rotation_matrix")
         if name in solution

@@ -113,7 +113,7 @@ class UserFunction:
     """A user's function of `(p, k)` loadings, in the form of the functions above."""
 
     function: Callable[[jax.Array], jax.Array] = field(compare=False)
-    # Its lowered code. Comparing by that notices a changed global, and lets equal lambdas share code.
+    # Its lowered code. Comparing that notices a changed global, and lets equal lambdas share code.
     fingerprint: str = ""
 
     def __call__(self, loadings: jax.Array, _: Any) -> jax.Array:

@@ -78,7 +78,7 @@ def rotate(
     rotator = Rotator(chosen, p, k)
 
     def job(worker: Worker, span: slice) -> Arrays:
-        finite = np.isfinite(stack[span]).all(axis=(1, 2))
+        finite = np.asarray(np.isfinite(stack[span]).all(axis=(1, 2)))
         results = spread_rows(rotator(worker, stack[span][finite].mT.astype(np.float64)), finite)
         results["status"][~finite] = Status.NOT_FINITE
         return results

@@ -97,10 +97,11 @@ class Rotator:
         return best
 
     def _budget(self, first: Arrays, unrotated: Array) -> search.Budget:
+        settled = np.zeros(len(unrotated), bool)
         if self.rotation.n_starts != "auto":
-            budget, settled = search.Budget.exactly(self.rotation.n_starts), np.False_
+            budget = search.Budget.exactly(self.rotation.n_starts)
         elif self.rotation.definition.rugged:
-            budget, settled = _RUGGED, np.False_
+            budget = _RUGGED
         else:
             budget = _SMOOTH
             clear = (first["complexity"] < _CLEAR_STRUCTURE) & (first["balance"] > _BALANCED)
@@ -127,7 +128,10 @@ class Rotator:
 
 
 def _inspect(criterion: UserFunction, name: str, p: int, k: int) -> UserFunction:
-    expectation = f"The criterion {name} must be a differentiable JAX function from a ({p}, {k}) matrix to one number"
+    expectation = (
+        f"The criterion {name} must be a differentiable JAX function from a ({p}, "
+        f"{k}) matrix to one number"
+    )
     with user_code(expectation), float64():
         with_gradient = jax.jit(jax.value_and_grad(lambda rows: criterion(rows, None)))
         return UserFunction(criterion.function, with_gradient.lower(np.zeros((k, p))).as_text())

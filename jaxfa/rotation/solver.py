@@ -25,7 +25,7 @@ class Settings(NamedTuple):
     power: float  # of promax
     normalize_target: bool
     tolerance: float
-    random: jax.Array  # (starts, k, k) orthogonal matrices
+    random: Any  # (starts, k, k) orthogonal matrices
 
 
 class _Problem(NamedTuple):

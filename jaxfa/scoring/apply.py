@@ -71,16 +71,25 @@ class RowScorer:
         return scores
 
     def on_device(self, values: jax.Array) -> jax.Array:
-        """Only incomplete rows visit the host. Under `jit` they cannot, and get NaN."""
+        """Scores in JAX's current precision. Under `jit`, incomplete rows get NaN."""
         if isinstance(values, jax.core.Tracer):
             return _standardise_and_weigh(values, self.mean, self.weights)[0]
-        in_float64 = jax.config.jax_enable_x64 or values.dtype == jnp.float64
+        dtype = jnp.result_type(float)
+        device = next(iter(values.devices()))
+        if device.platform == "cpu":  # NumPy reads the same memory, and is four times as fast
+            return jax.device_put(
+                self(np.asarray(values).__getitem__, len(values)).astype(dtype), device
+            )
+        return self.on_accelerator(values, dtype)
+
+    def on_accelerator(self, values: jax.Array, dtype: Any) -> jax.Array:
+        """Only incomplete rows visit the host."""
         with float64():
             scores, finite = _standardise_and_weigh(values, self.mean, self.weights)
             if not finite.all():
                 some = np.flatnonzero(~np.asarray(finite))
                 scores = scores.at[some].set(self._from_observed(np.asarray(values[some]), some))
-            return scores if in_float64 else scores.astype(jnp.float32)
+            return scores.astype(dtype)
 
     def _from_observed(self, values: Array, numbers: Array) -> Array:
         if np.isinf(values).any():
@@ -120,4 +129,4 @@ def _standardise_and_weigh(
     values: jax.Array, mean: Array, weights: Array
 ) -> tuple[jax.Array, jax.Array]:
     scores = jnp.matmul(values - mean, weights, precision="highest")
-    return scores, jnp.isfinite(scores).all(axis=-1)
+    return scores, jnp.isfinite(scores.sum(axis=-1))

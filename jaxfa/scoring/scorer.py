@@ -51,7 +51,8 @@ class Scorer(Result):
                     f"the uniqueness of {names[np.argmin(solution.uniquenesses)]!r} is not positive"
                 )
             raise InputError(
-                f"The {method} weights are singular: {cause}. Try regression scores, or fewer factors."
+                f"The {method} weights are singular: {cause}. Try regression scores, "
+                "or fewer factors."
             )
         return cls(method, names, weights, mean, sd, solution)
 
@@ -70,7 +71,7 @@ class Scorer(Result):
         return accuracy(self.weights, self.solution)[1]
 
     def __call__(self, data: Any) -> Any:
-        """Scores `(n, k)`: a frame for a frame, whose columns match by name; an array for an array."""
+        """Scores `(n, k)`: a frame for a frame, matched by name; an array for an array."""
         if self.weights.ndim > 2:
             return self._score_batch(data)
         if isinstance(data, np.ndarray | list | tuple):
@@ -92,7 +93,8 @@ class Scorer(Result):
         if self.mean is None:
             raise InputError(
                 "This fit came from a matrix, so it lacks the means and standard deviations that "
-                "standardise raw data. Fit the raw data, or give them: fit.scorer(mean=..., sd=...)."
+                "standardise raw data. Fit the raw data, or give them: fit.scorer(mean=..., "
+                "sd=...)."
             )
         solution = Solution(*(part[index] for part in self.solution))
         return RowScorer(
@@ -102,7 +104,8 @@ class Scorer(Result):
     def _require_width(self, shape: tuple[int, ...]) -> int:
         if shape[-1:] != (len(self.names),):
             raise InputError(
-                f"data must have the {len(self.names)} columns that were fitted, but its shape is {shape}."
+                f"data must have the {len(self.names)} columns that were fitted, "
+                f"but its shape is {shape}."
             )
         return len(self.names)
 
@@ -135,7 +138,8 @@ class Scorer(Result):
         self._require_width(values.shape)
         if values.shape[:-2] not in ((), tuple(batch)):
             raise InputError(
-                f"A batch of fits of shape {tuple(batch)} cannot score data of shape {values.shape}."
+                f"A batch of fits of shape {tuple(batch)} cannot score data of shape "
+                f"{values.shape}."
             )
         values = np.broadcast_to(values, (*batch, values.shape[-2], p))
         scores = np.full((*values.shape[:-1], k), np.nan)
@@ -166,7 +170,10 @@ class Scorer(Result):
     def __str__(self) -> str:
         *batch, p, k = self.weights.shape
         if batch:
-            return f"{self.method.title()} weights of {np.prod(batch):,} fits, {p} variables x {k} factors"
+            return (
+                f"{self.method.title()} weights of {np.prod(batch):,} fits, "
+                f"{p} variables x {k} factors"
+            )
         quality = np.stack(accuracy(self.weights, self.solution))
         return "\n\n".join(
             [

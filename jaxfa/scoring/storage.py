@@ -60,7 +60,8 @@ def load(path: Any) -> dict[str, Any]:
     version = stored.get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise InputError(
-            f"{path} has format version {version}, from a newer jaxfa; this one reads up to {FORMAT_VERSION}."
+            f"{path} has format version {version}, from a newer jaxfa; "
+            f"this one reads up to {FORMAT_VERSION}."
         )
     try:
         if version != FORMAT_VERSION:

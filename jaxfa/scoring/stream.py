@@ -38,7 +38,7 @@ def score_file(
     options: ReadOptions,
     progress: bool | None,
 ) -> Scored:
-    """Write the kept columns (by default all but the items) and the scores. `out` appears when complete."""
+    """Write the kept columns (by default all but the items) and the scores, atomically."""
     score = scorer.row_scorer
     with reading(path) as file:
         sheet = open_sheet(file, options)
@@ -47,7 +47,8 @@ def score_file(
         names = [sheet.names[j] for j in kept]
         if taken := set(names) & set(scorer.factor_names):
             raise InputError(
-                f"The column {quoted(taken)} has the name of a score. Choose the columns to keep with --keep."
+                f"The column {quoted(taken)} has the name of a score. "
+                "Choose the columns to keep with --keep."
             )
 
     def scored_batches() -> Iterator[tuple[list[Any], Array, Array]]:
@@ -91,7 +92,8 @@ def _writer(out: Path, names: list[str]) -> Iterator[Callable[[list[Any]], None]
     suffix = (out.with_suffix("") if compress else out).suffix.lower()
     if suffix not in _SEPARATORS and (compress or suffix not in PARQUET):
         raise InputError(
-            f"Cannot write {out}: scores go to .csv or .tsv, which may be compressed, or to .parquet."
+            f"Cannot write {out}: scores go to .csv or .tsv, which may be compressed, "
+            "or to .parquet."
         )
     with atomic_write(out) as file:
         if suffix in PARQUET:

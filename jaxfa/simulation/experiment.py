@@ -13,7 +13,7 @@ from jaxfa.engine.execution import Execution, Nested
 from jaxfa.engine.status import Status
 from jaxfa.engine.worker import Worker
 from jaxfa.errors import InputError, require_choice, require_count
-from jaxfa.limits import MAX_DATASETS, MAX_SAMPLE_CELLS
+from jaxfa.limits import MAX_DATASETS, require_sample_size
 from jaxfa.model import Guide, Model, fit_moments, require_model
 from jaxfa.numerics.random import seed_words
 from jaxfa.resampling.bootstrap import resample
@@ -55,7 +55,8 @@ class Condition:
         self.model.estimator(names, Guide())
         if require_count("n_obs", self.n_obs, most=10**12) <= len(names):
             raise InputError(
-                f"n_obs is {self.n_obs}, but there must be more rows than the {len(names)} variables."
+                f"n_obs is {self.n_obs}, "
+                f"but there must be more rows than the {len(names)} variables."
             )
         require_interval(self.level, self.interval, "rows")
         if self.bootstrap is None and self.interval != "percentile":
@@ -76,11 +77,8 @@ class Condition:
         for name in ("generator", "statistic"):
             if not (getattr(self, name) is None or callable(getattr(self, name))):
                 raise InputError(f"{name} must be a function, not {getattr(self, name)!r}.")
-        drawn = self.needs_rows or self.generator or not self.population.is_complete_normal
-        if drawn and self.n_obs * len(names) > MAX_SAMPLE_CELLS:
-            raise InputError(
-                f"A sample of rows may have at most {MAX_SAMPLE_CELLS:,} cells; lower n_obs."
-            )
+        if self.needs_rows or self.generator or not self.population.is_complete_normal:
+            require_sample_size(self.n_obs, len(names))
 
     @property
     def needs_rows(self) -> bool:

@@ -37,7 +37,8 @@ def fleishman(skewness: float, kurtosis: float) -> tuple[float, float, float]:
     reason = (
         f"no distribution has them, since excess kurtosis is at least skewness^2 - 2 = {least:.3g}"
         if kurtosis < least
-        else f"Fleishman's polynomial needs an excess kurtosis from about {1.6 * skewness**2 - 1.15:.2g} to 100"
+        else "Fleishman's polynomial needs an excess kurtosis from about "
+        f"{1.6 * skewness**2 - 1.15:.2g} to 100"
     )
     raise InputError(f"Skewness {skewness:g} with kurtosis {kurtosis:g} is infeasible: {reason}.")
 
@@ -58,18 +59,20 @@ def intermediate_correlations(cor: Array, polynomials: Array, names: tuple[str, 
     if len(unreachable := np.argwhere(~(np.abs(error) < 1e-8))):
         i, j = unreachable[0]
         raise InputError(
-            f"With this skewness and kurtosis, {names[i]!r} and {names[j]!r} cannot correlate {cor[i, j]:.3g}."
+            "With this skewness and kurtosis, "
+            f"{names[i]!r} and {names[j]!r} cannot correlate {cor[i, j]:.3g}."
         )
     if np.linalg.eigvalsh(normal)[0] < 1e-10:
         raise InputError(
-            "This skewness and kurtosis are infeasible with these correlations: the normal variables "
+            "This skewness and kurtosis are infeasible with these correlations: "
+            "the normal variables "
             "behind them would need a matrix that is not positive definite."
         )
     return normal
 
 
 def ordinal_covariances(cor: Array, cuts: Array) -> Array:
-    """Covariances of standard normal variables scored 1, 2, ... by `cuts` `(c, p)`, padded with inf.
+    """Covariances of standard normal variables scored 1, 2, ... by `(c, p)` inf-padded cuts.
 
     Each is the bivariate normal density at all pairs of cuts, integrated over the correlation.
     """

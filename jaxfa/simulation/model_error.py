@@ -38,7 +38,8 @@ def minor_covariances(cov: Array, uniquenesses: Array, k: int, rmsea: float, see
         reached = np.sqrt(fits.discrepancy / df)
         if not (reached >= rmsea).any():
             raise InputError(
-                f"rmsea={rmsea:g} is out of reach: minor factors give at most {reached.max():.3f} here."
+                f"rmsea={rmsea:g} is out of reach: "
+                f"minor factors give at most {reached.max():.3f} here."
             )
         above = max(int(np.argmax(reached >= rmsea)), 1)
         low, high = shares[above - 1 : above + 1]

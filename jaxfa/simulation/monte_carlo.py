@@ -14,7 +14,7 @@ from jaxfa.engine.execution import Execution, ExecutionOptions
 from jaxfa.engine.progress import progress_bar
 from jaxfa.engine.status import describe_problems, warn_of_problems
 from jaxfa.errors import require_count, require_number, require_position, require_seed
-from jaxfa.limits import MAX_DATASETS, require_memory
+from jaxfa.limits import MAX_DATASETS, require_memory, require_sample_size
 from jaxfa.model import Model
 from jaxfa.parameters import nested
 from jaxfa.resampling.statistic import statistic_fields
@@ -76,6 +76,7 @@ class MonteCarlo(Result):
         import pandas as pd
 
         source, ids = self._experiment.source, np.array([require_position(i, len(self.replicates))])
+        require_sample_size(source.n_obs, len(source.names))
         rows = Execution().once(
             lambda worker: next(source.rows(worker, ids))[1], len(source.names) ** 2
         )
@@ -92,7 +93,7 @@ class MonteCarlo(Result):
         return functools.reduce(operator.add, (tally(self._experiment, *part) for part in parts))
 
     def summary(self) -> "pd.DataFrame":
-        """A row for each parameter. `_mcse` columns are Monte Carlo errors; `n` is the denominator."""
+        """A row for each parameter, with Monte Carlo errors and the denominator `n`."""
         return self._tally.summary()
 
     def rates(self) -> "pd.DataFrame":
@@ -120,7 +121,8 @@ class MonteCarlo(Result):
         total, columns = self._tally, self._tally.columns()
         return "\n\n".join(
             [
-                f"{self.replicates.heading()}\nMonte Carlo: {total.count:,} replications, seed {self.seed}; "
+                f"{self.replicates.heading()}\nMonte Carlo: {total.count:,} replications, "
+                f"seed {self.seed}; "
                 f"summaries use the {self.replicates.converged.sum():,} that converged",
                 table_text(
                     "parameter",

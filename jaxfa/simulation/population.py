@@ -10,7 +10,7 @@ from jaxfa.data.moments import to_correlations
 from jaxfa.data.table import default_names, require_names
 from jaxfa.engine.execution import Execution
 from jaxfa.errors import InputError, quoted, require_count, require_number, require_seed
-from jaxfa.limits import MAX_SAMPLE_CELLS, require_size
+from jaxfa.limits import require_sample_size, require_size
 from jaxfa.numerics.random import seed_words
 from jaxfa.results import factor_names, matrix_text
 from jaxfa.simulation.margins import ordinal_covariances
@@ -138,12 +138,12 @@ class Population:
     def sample(self, n_obs: int, seed: int | None = None) -> "pd.DataFrame":
         import pandas as pd
 
-        require_count("n_obs", n_obs, most=MAX_SAMPLE_CELLS // len(self.names))
+        require_sample_size(require_count("n_obs", n_obs), len(self.names))
         words, first = seed_words(require_seed(seed)), np.zeros(1, int)
         rows = Execution().once(
             lambda worker: draw_rows(worker, self.recipe, words, first, n_obs), self.cov.size
         )
-        return pd.DataFrame(rows[0], columns=list(self.names))
+        return pd.DataFrame(rows[0], columns=list(self.names), copy=False)
 
     def __repr__(self) -> str:
         factors = factor_names(self.loadings.shape[1])
@@ -180,7 +180,8 @@ def _uniquenesses(given: Any, communalities: Array, names: tuple[str, ...]) -> A
         if len(over := np.flatnonzero(communalities > 1 - 1e-10)):
             raise InputError(
                 f"The communality of {quoted(names[i] for i in over)} is 1 or more "
-                f"({communalities.max():.4g}), which leaves no unique variance. Lower the loadings, "
+                f"({communalities.max():.4g}), which leaves no unique variance. "
+                "Lower the loadings, "
                 "or give uniquenesses."
             )
         return 1 - communalities

@@ -23,7 +23,7 @@ def build_recipe(population: "Population", latent_cov: Array, names: tuple[str, 
         for name in ("skewness", "kurtosis")
     ]
     shapes = {
-        "skewness or kurtosis": np.any(moments),
+        "skewness or kurtosis": bool(np.any(moments)),
         "t_df": population.t_df is not None,
         "thresholds": population.thresholds is not None,
     }
@@ -81,7 +81,10 @@ def _with_missing(recipe: Recipe, rate: float, mechanism: str) -> Recipe:
     from scipy.special import ndtri
 
     # The first variable's own distribution, which may be skewed or have few categories.
-    first = Recipe(*(None if np.ndim(part) == 0 else np.asarray(part)[..., :1] for part in recipe))
+    by_variable = {name: getattr(recipe, name) for name in ("polynomials", "scale", "cuts")}
+    first = recipe._replace(
+        **{name: part[..., :1] for name, part in by_variable.items() if part is not None}
+    )
     values = np.sort(first.margins(ndtri(np.arange(0.5, 100_000)[:, None] / 100_000))[:, 0])
     candidates = np.unique(values)
     shares = 1 - np.searchsorted(values, candidates, side="right") / len(values)

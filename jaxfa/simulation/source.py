@@ -59,7 +59,7 @@ class Samples(Drawn):
         """Raw data `(datasets, n, p)` for successive spans of `ids`, a few megabytes at a time."""
         p, wishart = len(self.names), self._wishart
         step = max(_CELLS_AT_ONCE // (self.n_obs * p), 1)
-        cov = wishart and fetch(wishart.load(worker, ids).cov, len(ids))
+        cov = fetch(wishart.load(worker, ids).cov, len(ids)) if wishart else None
         for first in range(0, len(ids), step):
             span = slice(first, first + step)
             if self.generator is not None:

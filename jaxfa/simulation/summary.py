@@ -31,7 +31,7 @@ class Outcomes(NamedTuple):
 def _power_sums(values: Array, highest: int) -> Array:
     """Down the rows: the count of finite values, their sum, their sum of squares, ..."""
     finite = np.isfinite(values)
-    sums, power, values = [finite.sum(axis=0)], 1.0, np.where(finite, values, 0)
+    sums, power, values = [finite.sum(axis=0)], np.ones(1), np.where(finite, values, 0)
     for _ in range(highest):
         power = power * values
         sums.append(np.sum(power, axis=0))
@@ -117,7 +117,7 @@ class Tally:
         return pd.DataFrame({"measure": list(self.events), **self.rate_columns()})
 
     def reaches(self, target_mcse: float | None) -> bool:
-        """Whether this is a point to check, and the bias of every parameter is known well enough."""
+        """Whether it is time to check, and every parameter's bias is known well enough."""
         if target_mcse is None or self.count % CHECK_EVERY:
             return False
         return bool((self.columns()["bias_mcse"] <= target_mcse).all())

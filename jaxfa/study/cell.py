@@ -103,7 +103,8 @@ def _population(text: str) -> Population:
         return Population(**settings)
     if not {"n_factors", "items_per_factor"} <= short:
         raise InputError(
-            f"{min(short)} is part of a short description, which needs n_factors and items_per_factor."
+            f"{min(short)} is part of a short description, "
+            "which needs n_factors and items_per_factor."
         )
     if "communality" in settings:
         settings["loadings"] = np.sqrt(settings.pop("communality"))

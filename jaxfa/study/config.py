@@ -161,7 +161,8 @@ def _axes(vary: dict[str, Any]) -> dict[str, list[tuple[Any, _Changes]]]:
             listed[(key,)] = value
         else:
             raise InputError(
-                f"vary.{key}: [vary] takes n_obs, and the tables [vary.population] and [vary.analysis]."
+                f"vary.{key}: [vary] takes n_obs, "
+                "and the tables [vary.population] and [vary.analysis]."
             )
     axes = {}
     for path, levels in listed.items():
@@ -182,7 +183,7 @@ def _level(path: tuple[str, ...], level: Any) -> tuple[Any, _Changes]:
         and len(path) == 2
         and path[1] not in _SECTIONS[path[0]].model_fields
     ):
-        changes = {(path[0], key): value for key, value in level.items() if key != "name"}
+        changes: _Changes = {(path[0], key): value for key, value in level.items() if key != "name"}
         return _label(level.get("name", level)), changes
     return _label(level), {path: level}
 
@@ -203,7 +204,8 @@ def _merged(fixed: dict[str, Any], all_changes: list[_Changes]) -> dict[str, Any
             raise InputError(f"{section[0]}: this must be a table, [{section[0]}].")
         if key in table:
             raise InputError(
-                f"{'.'.join([*section, key])}: this is set twice. What [vary] sets must be set nowhere else."
+                f"{'.'.join([*section, key])}: this is set twice. "
+                "What [vary] sets must be set nowhere else."
             )
         table[key] = value
     return merged

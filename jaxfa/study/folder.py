@@ -65,7 +65,8 @@ class Folder:
                 history = stored["versions"] + history * (history[0] not in stored["versions"])
         elif taken := [name for name in _OUTPUTS if (self.path / name).exists()]:
             raise InputError(
-                f"{self.path} holds {taken[0]} but no {_RECORD}, so it is not this study's. Choose another folder."
+                f"{self.path} holds {taken[0]} but no {_RECORD}, so it is not this study's. "
+                "Choose another folder."
             )
         for pattern in (f".*{PARTIAL}", *(f"{name}/.*{PARTIAL}" for name in _OUTPUTS)):
             for leftover in self.path.glob(pattern):

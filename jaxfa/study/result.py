@@ -98,9 +98,11 @@ class StudyResult(Result):
         }
         numbers = [str(i + 1) for i in range(len(table))]
         return (
-            f"Study of {len(table):,} conditions, {table['n_replications'].sum():,} replications, seed {self.seed}\n\n"
+            f"Study of {len(table):,} conditions, "
+            f"{table['n_replications'].sum():,} replications, seed {self.seed}\n\n"
             f"{table_text('', numbers, design | measures)}\n\n"
-            "|bias| and rmse average over the loadings. Shares: failed, did not converge; heywood, a uniqueness\n"
+            "|bias| and rmse average over the loadings. Shares: failed, did not converge; "
+            "heywood, a uniqueness\n"
             "at its bound; optima, starts reached several optima; reject, the test of fit rejected."
         )
 

@@ -61,7 +61,7 @@ class Schedule:
         return self.config.n_replications - self._count(cell)
 
     def _tasks(self) -> Iterator[Task]:
-        """A task of each condition in turn: new shapes compile side by side, and time left is honest."""
+        """A task of each condition in turn, so that new shapes compile side by side."""
         config = self.config
         upcoming = {cell: self._count(cell) for cell in config.cells}
         while upcoming:

@@ -69,7 +69,10 @@ class Study:
         return result
 
     def __repr__(self) -> str:
-        return f"Study of {len(self.config.cells):,} conditions x {self.config.n_replications:,} replications"
+        return (
+            f"Study of {len(self.config.cells):,} conditions x {self.config.n_replications:,} "
+            "replications"
+        )
 
 
 def _require_safe(executor: object) -> None:

@@ -116,7 +116,8 @@ def _values(rows: Rows, labels: list[str], options: ReadOptions) -> Array:
         row, column = divmod(int(strays[0]), len(rows[0]))
         where = f"row {labels[row]!r}" if labels else f"row {row + 1}"
         raise InputError(
-            f"The matrix holds {rows[row][column]!r} in {where}, column {column + 1}, which is not a number."
+            f"The matrix holds {rows[row][column]!r} in {where}, column {column + 1}, "
+            "which is not a number."
         )
     return values.reshape(len(rows), -1)
 

@@ -49,7 +49,8 @@ def _refuse_totals(columns: Sequence[Any]) -> None:
         for cell in column[-3:].to_pylist():
             if _TOTALS.fullmatch(str(cell).strip()) and column.to_pylist().count(cell) == 1:
                 raise InputError(
-                    f"A row at the end is labelled {cell!r}, so it seems to sum up the data. Delete it."
+                    f"A row at the end is labelled {cell!r}, so it seems to sum up the data. "
+                    "Delete it."
                 )
 
 
@@ -106,7 +107,7 @@ def _as_labels(column: Any) -> "pd.Series[Any]":
 
 
 def _has_leading_zeros(column: Any) -> bool:
-    """Identifiers such as 007, which would lose their zeros as numbers. Codes 01 to 05 are numbers."""
+    """Identifiers such as 007 would lose their zeros as numbers. Codes 01 to 05 are numbers."""
     if not is_textual(column) or not pc.any(pc.match_substring_regex(column, r"^0\d+$")).as_py():
         return False
     return bool(pc.count_distinct(column).as_py() >= min(len(column), 101))

@@ -85,7 +85,8 @@ class Sheet:
 
     def select(self, wanted: Sequence[str]) -> list[int]:
         """Positions of the named columns, where `first:last` stands for a run of them."""
-        known, positions = set(map(_folded, self.names)), []
+        known = set(map(_folded, self.names))
+        positions: list[int] = []
         for name in map(str, wanted):
             first, colon, last = name.partition(":")
             if colon and _folded(name) not in known:
@@ -99,7 +100,10 @@ class Sheet:
         cell = column[row].as_py()
         advice = "Correct it, or name it with --na if it marks a missing value."
         if cells.is_number(str(cell)):
-            advice = f"The rest of the file marks decimals with {self.notation.decimal!r}; see --decimal."
+            advice = (
+                f"The rest of the file marks decimals with {self.notation.decimal!r}; "
+                "see --decimal."
+            )
         return InputError(
             f"Column {self.names[position]!r} holds {str(cell)[:80]!r} in data row "
             f"{rows_before + row + 1}, which is not a number. {advice}"

@@ -169,7 +169,7 @@ def _split(lines: Any, separator: str) -> Iterator[list[str]]:
 
 
 def _score(lines: list[str], separator: str) -> tuple[bool, float]:
-    """The right separator splits the rows, and leaves the largest share of characters in numbers."""
+    """The right separator splits the rows, and leaves the most characters in numbers."""
     try:
         rows = [row[:50] for row in _split(lines, separator)]
     except csv.Error:
