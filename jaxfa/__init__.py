@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from jaxfa.rotation.options import Rotation as Rotation
     from jaxfa.rotation.rotate import rotate as rotate
     from jaxfa.scoring.scorer import Scorer as Scorer
-    from jaxfa.scoring.weights import score_weights as score_weights
     from jaxfa.simulation.monte_carlo import monte_carlo as monte_carlo
     from jaxfa.simulation.population import Population as Population
     from jaxfa.study.study import Study as Study
@@ -40,7 +39,6 @@ _HOMES = {
     "read_matrix": "data.files.matrix",
     "read_table": "data.files.read",
     "rotate": "rotation.rotate",
-    "score_weights": "scoring.weights",
 }
 __all__ = list(_HOMES)
 

@@ -189,7 +189,7 @@ def test_statistic_can_rescore_and_regress(hs_missing, school):
     items, age = hs_missing.fillna(0).to_numpy(), school.ageyr.to_numpy(float)
 
     def slopes(fit, weights):
-        scores = (items - fit.mean) / fit.sd @ jaxfa.score_weights(fit, "bartlett")
+        scores = fit.scores(items, "bartlett")
         design = jnp.column_stack([jnp.ones(301), scores])
         return {
             "slopes": jnp.linalg.solve(design.T * weights @ design, design.T * weights @ age)[1:],

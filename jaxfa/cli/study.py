@@ -20,7 +20,7 @@ def study(
     ] = None,
     threads: common.Threads = None,
     device: common.Device = None,
-    progress: common.Progress = None,
+    progress: Annotated[bool, typer.Option(help="Show progress and the time left.")] = True,
     as_json: common.Json = False,
 ) -> None:
     """Run, resume or extend a Monte Carlo study."""

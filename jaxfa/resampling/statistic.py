@@ -13,12 +13,13 @@ from jaxfa.arrays import Array, Arrays
 from jaxfa.data.moments import Moments
 from jaxfa.data.source import Chunk
 from jaxfa.engine.worker import Worker, fetch
-from jaxfa.errors import user_code
+from jaxfa.errors import InputError, user_code
 from jaxfa.model import Fit
 from jaxfa.parameters import Listing, all_cells
 from jaxfa.resampling.source import Resamples
 from jaxfa.resampling.weights import unit_weights
 from jaxfa.results import picklable
+from jaxfa.scoring.weights import score_weights
 
 _FIELD = "statistic"
 _FULL_SAMPLE = -1
@@ -37,6 +38,16 @@ def listing_with(listing: Listing, statistic: Arrays) -> Listing:
     return Listing(listing | numbered)
 
 
+class TracedFit(SimpleNamespace):
+    """What a statistic sees: the fit's parameter fields, and `cor`, `mean`, `sd` and `n_obs`."""
+
+    def scores(self, rows: Any, method: str = "regression") -> jax.Array:
+        """Scores of complete `(n, p)` rows, with this dataset's own weights, means and scales."""
+        if self.mean is None:
+            raise InputError("Only resamples of rows have the means that scores need.")
+        return (jnp.asarray(rows) - self.mean) / self.sd @ score_weights(self, method)
+
+
 # Compared by identity, so each call traces the function afresh and sees today's globals.
 @dataclass(frozen=True, eq=False)
 class Statistic:
@@ -53,7 +64,7 @@ class Statistic:
                 jnp.zeros(self.n_rows).at[rows].set(jnp.where(replicate == _FULL_SAMPLE, 1, counts))
             )
         sd = jnp.sqrt(jnp.diagonal(cov))
-        fit = SimpleNamespace(**fields, cor=cov / jnp.outer(sd, sd), mean=mean, sd=sd, n_obs=n_obs)
+        fit = TracedFit(**fields, cor=cov / jnp.outer(sd, sd), mean=mean, sd=sd, n_obs=n_obs)
         with user_code(
             "statistic must be a JAX function that returns a number, an array or a dict of them"
         ):
