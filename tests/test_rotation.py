@@ -172,7 +172,9 @@ def test_users_criterion_takes_the_same_route_and_sees_changed_variables(hs):
             rotate(HS, geomin).loadings, rotate(HS, Rotation("geomin", delta=delta)).loadings, 1e-6
         )
     fit = EFA(3, rotation=geomin).fit(hs)
-    assert str(pickle.loads(pickle.dumps(fit))) == str(fit)
+    runs = jaxfa.monte_carlo(fit.model, jaxfa.Population.simple(3, 3), 300, 5, seed=0)
+    for result in (fit, runs):
+        assert str(pickle.loads(pickle.dumps(result))) == str(result)
 
 
 def test_users_criterion_may_call_lapack_and_may_fix_the_order():

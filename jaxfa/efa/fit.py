@@ -149,8 +149,7 @@ class EFAFit(Result):
 
     @property
     def converged(self) -> Any:
-        converged = is_converged(self.estimates["status"])
-        return converged if converged.ndim else bool(converged)
+        return is_converged(self.estimates["status"])
 
     @property
     def n_starts(self) -> Any:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxfa.numerics.small import gram, inverse_and_logdet
+from jaxfa.results import picklable
 
 Function = Callable[[jax.Array, Any], jax.Array]
 
@@ -118,3 +119,6 @@ class UserFunction:
 
     def __call__(self, loadings: jax.Array, _: Any) -> jax.Array:
         return self.function(loadings.T)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"function": picklable(self.function)}

@@ -1,0 +1,36 @@
+"""The examples in the manual run, and its links lead somewhere."""
+
+import re
+import shlex
+import tomllib
+
+import pytest
+
+import jaxfa
+from tests.helpers import ROOT, command
+
+PAGES = pytest.mark.parametrize("page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name)
+
+
+@PAGES
+def test_examples_run(page, tmp_path, monkeypatch):
+    for folder in ("tests", "configs"):
+        (tmp_path / folder).symlink_to(ROOT / folder)
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for language, code in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S):
+        if language == "python":
+            exec(compile(code, page.name, "exec"), names)
+        elif language == "toml":
+            assert jaxfa.Study(tomllib.loads(code)).config.cells
+        elif language == "sh":
+            for arguments in re.findall(r"(?:^|bin/)jaxfa (.*)", code, re.M):
+                done = command(*shlex.split(arguments))
+                assert done.returncode == 0, done.stderr
+
+
+@PAGES
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        headings = re.findall(r"^#+ (.*)", (page.parent / path).read_text("utf-8"), re.M)
+        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
