@@ -19,7 +19,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Progress = Annotated[
     bool | None, typer.Option("--progress/--no-progress", help="Default: on a terminal.")
 ]
-Threads = Annotated[int | None, typer.Option(help="Default: one for each core.")]
+Threads = Annotated[int | None, typer.Option(help="Default: enough for every core.")]
 Device = Annotated[str | None, typer.Option(help="cpu or gpu. Default: a GPU if JAX sees one.")]
 
 Na = Annotated[

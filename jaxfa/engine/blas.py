@@ -1,9 +1,18 @@
 """Keeps BLAS to one thread while a batch runs on several."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Iterator
 from typing import Any
+
+
+@functools.cache
+def _libraries() -> Any:
+    import scipy.linalg  # noqa: F401  (loads the BLAS that JAX calls)
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController()
 
 
 class _BlasLimit:
@@ -20,12 +29,9 @@ class _BlasLimit:
         if device.platform != "cpu":
             yield
             return
-        import scipy.linalg  # noqa: F401  (loads the BLAS that JAX calls)
-        import threadpoolctl
-
         with self._lock:
             if not self._users:
-                self._limits = threadpoolctl.threadpool_limits(1, user_api="blas")
+                self._limits = _libraries().limit(limits=1, user_api="blas")
             self._users += 1
         try:
             yield

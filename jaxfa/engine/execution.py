@@ -24,6 +24,7 @@ from jaxfa.errors import InputError, require_count, require_flag
 _T = TypeVar("_T")
 
 _MAX_CHUNK_CELLS = 2**28
+_SPARE_THREADS = 2  # keep the cores busy while other threads wait for the interpreter
 _MOST_CELLS_BATCH_LAST = 26**2  # past this, library matrix products win
 _CPU_LANES = ((14, 32), (22, 16), (26, 8), (40, 32), (70, 16), (130, 8), (200, 2), (math.inf, 1))
 
@@ -86,7 +87,8 @@ class Execution:
             # The lanes fit a core's own cache. A chunk is large enough to hide the host's work.
             lanes = next(lanes for most, lanes in _CPU_LANES if cells <= most**2)
             capacity = _power_of_two(2**20 / cells, 4 * lanes, 4096)
-            n_threads = max(_count_cores(), len(devices))
+            cores = _count_cores()
+            n_threads = max(cores + _SPARE_THREADS * (cores > 1), len(devices))
         else:
             capacity = _power_of_two(2**25 / cells, 4, 2**16)
             lanes = capacity // 2
