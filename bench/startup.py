@@ -11,11 +11,12 @@ from pathlib import Path
 
 import jaxfa
 from bench.common import DATA, print_machine, print_table
+from jaxfa.datasets import HOLZINGER_SWINEFORD
 
 BARE = "import jax, jax.numpy as jnp; jax.jit(jnp.linalg.cholesky)(jnp.eye(3)).block_until_ready()"
 FIRST_FIT = f"""
 import numpy, jaxfa
-rows = numpy.loadtxt({str(DATA / "hs1939.csv")!r}, delimiter=",", skiprows=1, usecols=range(3, 12))
+rows = numpy.loadtxt({str(HOLZINGER_SWINEFORD)!r}, delimiter=",", skiprows=1, usecols=range(3, 12))
 jaxfa.EFA(3).fit(rows).loadings
 """
 FIT = ["-m", "jaxfa", "fit"]
@@ -24,7 +25,7 @@ RUNS = {
     "first rotated fit, no cache": ["-c", FIRST_FIT],
     "`jaxfa fit`, repeated": [
         *FIT,
-        str(DATA / "hs1939.csv"),
+        str(HOLZINGER_SWINEFORD),
         "--factors",
         "3",
         "--columns",

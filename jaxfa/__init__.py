@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 from jaxfa.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from jaxfa import datasets as datasets
+    from jaxfa import plots as plots
     from jaxfa.data.files.matrix import read_matrix as read_matrix
     from jaxfa.data.files.read import read_table as read_table
     from jaxfa.data.moments import Moments as Moments
@@ -14,6 +16,11 @@ if TYPE_CHECKING:
     from jaxfa.engine.status import Status as Status
     from jaxfa.errors import FitWarning as FitWarning
     from jaxfa.errors import InputError as InputError
+    from jaxfa.explore.reliability import Reliability as Reliability
+    from jaxfa.explore.reliability import reliability as reliability
+    from jaxfa.explore.retention import Retention as Retention
+    from jaxfa.explore.retention import choose_factors as choose_factors
+    from jaxfa.report.page import write_report as write_report
     from jaxfa.resampling.bootstrap import bootstrap as bootstrap
     from jaxfa.rotation.options import Rotation as Rotation
     from jaxfa.rotation.rotate import rotate as rotate
@@ -30,22 +37,28 @@ _HOMES = {
     "InputError": "errors",
     "Moments": "data.moments",
     "Population": "simulation.population",
+    "Reliability": "explore.reliability",
+    "Retention": "explore.retention",
     "Rotation": "rotation.options",
     "Scorer": "scoring.scorer",
     "Status": "engine.status",
     "Study": "study.study",
     "bootstrap": "resampling.bootstrap",
+    "choose_factors": "explore.retention",
     "monte_carlo": "simulation.monte_carlo",
     "read_matrix": "data.files.matrix",
     "read_table": "data.files.read",
+    "reliability": "explore.reliability",
     "rotate": "rotation.rotate",
+    "write_report": "report.page",
 }
+_MODULES = ("datasets", "plots", "sklearn")
 __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "sklearn":
-        return importlib.import_module("jaxfa.sklearn")
+    if name in _MODULES:
+        return importlib.import_module(f"jaxfa.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'jaxfa' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(f"jaxfa.{_HOMES[name]}"), name)
@@ -53,4 +66,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__all__, *_MODULES, "__version__"]

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxfa.arrays import Array
-from jaxfa.results import Result, batch_index, plain, table_text
+from jaxfa.display import Blocks, Grid
+from jaxfa.results import Result, batch_index, plain
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -82,8 +83,8 @@ class Parameters(Result):
     def to_frame(self) -> "pd.DataFrame":
         return parameter_frame(self._listing, {self._title: self.rows()})
 
-    def __str__(self) -> str:
-        return parameter_text(self._listing, {self._title: self.rows()})
+    def blocks(self) -> Blocks:
+        return [parameter_grid(self._listing, {self._title: self.rows()})]
 
 
 def with_limits(
@@ -101,14 +102,14 @@ def parameter_frame(listing: Listing, columns: Mapping[str, Array]) -> "pd.DataF
     return pd.DataFrame({name: part.ravel() for name, part in columns.items()}, index).reset_index()
 
 
-def parameter_text(listing: Listing, columns: Mapping[str, Array], digits: int = 3) -> str:
+def parameter_grid(listing: Listing, columns: Mapping[str, Array]) -> Grid:
     """As `parameter_frame`. A batch is shown by its means."""
     batch = next(iter(columns.values())).shape[:-1]
     if not batch:
-        return table_text("parameter", listing.labels, columns, digits)
+        return Grid("parameter", listing.labels, columns)
     means = {}
     for name, part in columns.items():
         rows = part.reshape(-1, part.shape[-1])
         with np.errstate(invalid="ignore"):
             means[name] = np.nansum(rows, axis=0) / np.isfinite(rows).sum(axis=0)
-    return table_text(f"mean of {np.prod(batch):,} datasets", listing.labels, means, digits)
+    return Grid(f"mean of {np.prod(batch):,} datasets", listing.labels, means)

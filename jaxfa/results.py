@@ -1,4 +1,4 @@
-"""What all results share: text tables, frames and plain dictionaries."""
+"""What all results share: printing, frames and plain dictionaries."""
 
 import abc
 import enum
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxfa.arrays import Array
+from jaxfa.display import Blocks, as_html, as_text
 from jaxfa.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,10 +25,17 @@ class Result(abc.ABC):
         """Field names to numbers and nested lists, ready for JSON: NaN becomes `None`."""
 
     @abc.abstractmethod
-    def __str__(self) -> str: ...
+    def blocks(self) -> Blocks:
+        """What printing shows."""
+
+    def __str__(self) -> str:
+        return as_text(self.blocks())
 
     def __repr__(self) -> str:
         return str(self)
+
+    def _repr_html_(self) -> str:
+        return as_html(self.blocks())
 
 
 def plain(value: Any) -> Any:
@@ -70,38 +78,7 @@ def factor_names(k: int) -> tuple[str, ...]:
     return tuple(f"F{j + 1}" for j in range(k))
 
 
-def printable(text: str) -> str:
-    """Users' text with line breaks and terminal control codes shown as escapes."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-def number_text(value: Any, digits: int = 3) -> str:
-    if isinstance(value, str):
-        return printable(value)
-    if isinstance(value, int | np.integer):
-        return f"{value:,}"
-    return f"{value:z.{digits}f}" if np.isfinite(value) else "-"
-
-
-def table_text(
-    title: str, labels: Sequence[str], columns: Mapping[str, Any], digits: int = 3
-) -> str:
-    """Labelled rows of numbers. The title heads the column of labels."""
-    first = [title, *map(printable, labels)]
-    width = max(map(len, first))
-    lines = [cell.ljust(width) for cell in first]
-    for name, values in columns.items():
-        cells = [printable(name), *(number_text(value, digits) for value in values)]
-        width = max(*map(len, cells), digits + 3) + 2
-        lines = [line + cell.rjust(width) for line, cell in zip(lines, cells, strict=True)]
-    return "\n".join(lines)
-
-
-def matrix_text(title: str, matrix: Array, rows: Sequence[str], columns: Sequence[str]) -> str:
-    return table_text(title, rows, dict(zip(columns, matrix.T, strict=True)))
-
-
-def batch_index(batch: Sequence[int], **inner: Sequence[str]) -> "pd.Index[Any]":
+def batch_index(batch: Sequence[int], **inner: Sequence[Any]) -> "pd.Index[Any]":
     """Row labels: a level for each batch axis, then the levels in `inner`."""
     import pandas as pd
 

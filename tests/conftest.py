@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from hypothesis import settings
 
+from jaxfa.datasets import HOLZINGER_SWINEFORD
 from tests.helpers import DATA
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -26,7 +27,7 @@ def pytest_configure(config):
 
 @pytest.fixture(scope="session")
 def school():
-    return pd.read_csv(DATA / "hs1939.csv")
+    return pd.read_csv(HOLZINGER_SWINEFORD)
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ ROTATION_OPTIONS = ("oblique", "normalize", "kappa", "gamma", "delta", "power", 
 
 def data_file(name):
     """Data that may not be redistributed lie in the folder that JAXFA_TEST_DATA names."""
-    for folder in (DATA, os.environ.get("JAXFA_TEST_DATA")):
+    for folder in (DATA, ROOT / "jaxfa" / "datasets", os.environ.get("JAXFA_TEST_DATA")):
         if folder and (Path(folder) / name).exists():
             return Path(folder) / name
     pytest.skip(f"{name} is not in JAXFA_TEST_DATA")

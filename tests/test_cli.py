@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 
 import jaxfa
+from jaxfa.datasets import HOLZINGER_SWINEFORD
 from tests.helpers import DATA, ROOT, close, command, data_file
 
-HS = ["fit", DATA / "hs1939.csv", "--factors", 3, "--columns", "x1:x9"]
+HS = ["fit", HOLZINGER_SWINEFORD, "--factors", 3, "--columns", "x1:x9"]
 
 
 def test_fit_says_what_it_used_and_prints_a_table(school, tmp_path):
@@ -105,7 +106,7 @@ def test_save_then_score(hs, tmp_path):
     done = command(
         "score",
         tmp_path / "m.json",
-        DATA / "hs1939.csv",
+        HOLZINGER_SWINEFORD,
         "--out",
         tmp_path / "s.csv",
         "--keep",
@@ -130,14 +131,14 @@ def test_study_writes_to_a_folder_named_after_the_config(tmp_path):
     ("arguments", "message"),
     [
         (["fit", "absent.csv", "--factors", 2], "absent.csv: cannot read it"),
-        (["fit", DATA / "hs1939.csv"], "--factors"),
+        (["fit", HOLZINGER_SWINEFORD], "--factors"),
         ([*HS, "--factors", 7], "Too many factors"),
         ([*HS, "--columns", "x1,x2,school"], "'school' holds 'Pasteur'"),
         ([*HS, "--cluster", "school"], "--cluster applies only with --bootstrap"),
         ([*HS, "--n-obs", 50], "only with --matrix"),
-        ([*HS, "--save", DATA / "hs1939.csv"], "would be lost"),
+        ([*HS, "--save", HOLZINGER_SWINEFORD], "would be lost"),
         (["fit", DATA / "thurstone.csv", "--factors", 3], "--matrix"),
-        (["score", DATA / "hs1939.csv", DATA / "hs1939.csv", "--out", "s.csv"], "not valid JSON"),
+        (["score", HOLZINGER_SWINEFORD, HOLZINGER_SWINEFORD, "--out", "s.csv"], "not valid JSON"),
         (["study", "absent.toml"], "absent.toml: cannot read it"),
     ],
     ids=range(10),

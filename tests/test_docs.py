@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import tomllib
 
 import pytest
@@ -9,13 +10,15 @@ import pytest
 import jaxfa
 from tests.helpers import ROOT, command
 
-PAGES = pytest.mark.parametrize("page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name)
+PAGES = pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
+)
 
 
 @PAGES
 def test_examples_run(page, tmp_path, monkeypatch):
-    for folder in ("tests", "configs"):
-        (tmp_path / folder).symlink_to(ROOT / folder)
+    for folder in ("jaxfa/datasets", "configs"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
     monkeypatch.chdir(tmp_path)
     names = {}
     for language, code in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S):

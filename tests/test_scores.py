@@ -18,16 +18,17 @@ from scipy.linalg import fractional_matrix_power as power
 
 import jaxfa
 from jaxfa import EFA, Moments, Scorer
+from jaxfa.datasets import HOLZINGER_SWINEFORD
 from jaxfa.scoring.stream import score_file
 from jaxfa.scoring.weights import METHODS
-from tests.helpers import DATA, ROOT, close, command, refuses
+from tests.helpers import ROOT, close, command, refuses
 
 SAVED = ROOT / "tests" / "formats" / "scorer-1.json"
 
 
 @pytest.fixture(scope="module")
 def fit():
-    return EFA(3).fit(pd.read_csv(DATA / "hs1939.csv").loc[:, "x1":])
+    return EFA(3).fit(pd.read_csv(HOLZINGER_SWINEFORD).loc[:, "x1":])
 
 
 def textbook_weights(method, loadings, phi, psi, cor):

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from jaxfa.display import printable
 from jaxfa.errors import InputError
-from jaxfa.results import printable
 
 if TYPE_CHECKING:
     from jaxfa.data.files.sheet import ReadOptions

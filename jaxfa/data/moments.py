@@ -9,10 +9,11 @@ import numpy as np
 from jaxfa.arrays import Array, Arrays, copy_if_small, diagonal, float_copy, with_batch_shape
 from jaxfa.data import diagnose, sums
 from jaxfa.data.table import as_table, default_names, is_frame, require_names
+from jaxfa.display import Blocks, Grid
 from jaxfa.engine.execution import Execution, ExecutionOptions
 from jaxfa.errors import InputError, require_choice, require_number
 from jaxfa.limits import require_size
-from jaxfa.results import Result, matrix_frame, matrix_text, plain
+from jaxfa.results import Result, matrix_frame, plain
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -150,15 +151,15 @@ class Moments(Result):
     def to_frame(self) -> "pd.DataFrame":
         return matrix_frame(self.cov, self.names, self.names)
 
-    def __str__(self) -> str:
+    def blocks(self) -> Blocks:
         if self.batch_shape:
-            return (
-                f"Moments of {np.prod(self.batch_shape):,} datasets with {len(self.names)} "
-                "variables"
-            )
+            count = np.prod(self.batch_shape)
+            return [f"Moments of {count:,} datasets with {len(self.names)} variables"]
         rows = "an unknown number of" if self.n_obs is None else f"{self.n_obs:,}"
-        table = matrix_text("Correlations", self.cor, self.names, self.names)
-        return f"Moments of {rows} rows\n\n{table}"
+        return [
+            f"Moments of {rows} rows",
+            Grid.of("Correlations", self.cor, self.names, self.names),
+        ]
 
 
 def as_moments(data: Any, missing: str, **options: Unpack[ExecutionOptions]) -> Moments:

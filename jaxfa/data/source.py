@@ -1,7 +1,7 @@
 """Sources of datasets: stored matrices here, resamples and simulated draws elsewhere."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -12,6 +12,29 @@ from jaxfa.data.moments import Moments
 from jaxfa.engine.execution import Execution
 from jaxfa.engine.worker import Worker, fetch
 
+_CELLS_AT_ONCE = 2**20
+
+
+class Rows(NamedTuple):
+    """The raw data of some datasets of a chunk."""
+
+    span: slice  # which ones
+    values: Array  # (datasets, n, p); or (1, n, p), if they differ only in their weights
+    weights: Array | None = None  # (datasets, n): how many times each row counts
+
+    def tables(self) -> Iterator[tuple[int, Array]]:
+        """Each dataset's place in the chunk, and its rows with their repeats."""
+        if self.weights is None:
+            return enumerate(self.values, self.span.start)
+        repeated = (np.repeat(self.values[0], counts, axis=0) for counts in self.weights)
+        return enumerate(repeated, self.span.start)
+
+
+def spans(count: int, cells_each: int) -> Iterator[slice]:
+    """Datasets in groups whose rows take a few megabytes."""
+    step = max(_CELLS_AT_ONCE // cells_each, 1)
+    return (slice(first, min(first + step, count)) for first in range(0, count, step))
+
 
 class Chunk(NamedTuple):
     cov: Any  # a host array, or a device array padded to the worker's capacity
@@ -19,6 +42,7 @@ class Chunk(NamedTuple):
     testable: Array  # see `Moments.testable`
     mean: Any = None  # like `cov`, where the source has means
     checksum: Array | None = None  # of matrices in memory that the caller could still change
+    rows: Callable[[], Iterator[Rows]] | None = None  # where the source has them
 
 
 class Source(Protocol):
@@ -54,6 +78,7 @@ class Stored:
     """The matrices of one `Moments`, numbered in C order."""
 
     moments: Moments
+    values: Array | None = None  # the rows behind them `(datasets, n, p)`, while they are fitted
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -77,7 +102,8 @@ class Stored:
         cov = moments.cov.reshape(-1, p, p)[rows]
         with np.errstate(all="ignore"):
             checksum = cov.reshape(-1, p * p) @ _checksum_weights(p)
-        return Chunk(cov, n_obs, moments.testable.flat[rows], mean, checksum)
+        raw = None if self.values is None else functools.partial(_stored_rows, self.values, ids)
+        return Chunk(cov, n_obs, moments.testable.flat[rows], mean, checksum, raw)
 
     def narrowed(self, ids: Array) -> tuple["Stored", Array]:
         if not ids.size:
@@ -85,12 +111,19 @@ class Stored:
         return Stored(self.moments.take(ids)), np.arange(ids.size).reshape(ids.shape)
 
 
+def _stored_rows(values: Array, ids: Array) -> Iterator[Rows]:
+    for span in spans(len(ids), values[0].size):
+        some = values[ids[span]] if len(values) > 1 else values
+        yield Rows(span, some.astype(np.float64, copy=False))
+
+
 def map_chunks(function: Callable[[Chunk, slice], Arrays], source: Source, ids: Array) -> Arrays:
     """`function(host chunk, span)` over the flattened `ids`; results get their shape back."""
     flat, p = ids.ravel(), len(source.names)
 
     def job(worker: Worker, span: slice) -> Arrays:
-        return function(fetch(source.load(worker, flat[span]), len(flat[span])), span)
+        chunk = source.load(worker, flat[span])._replace(rows=None)
+        return function(fetch(chunk, len(flat[span])), span)
 
     if not len(flat):
         return with_batch_shape(

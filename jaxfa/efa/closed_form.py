@@ -1,7 +1,6 @@
 """Extractions that need no iteration. Each gives `(k, p)` loadings of one correlation matrix."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -42,8 +41,9 @@ class ClosedForm:
     method: str
     n_factors: int
 
-    def __call__(self, cor: jax.Array, _: Any) -> dict[str, jax.Array]:
+    def __call__(self, cor: jax.Array, rank: int) -> dict[str, jax.Array]:
         loadings = METHODS[self.method](cor, self.n_factors)
+        loadings = jnp.where(jnp.arange(self.n_factors)[:, None] < rank, loadings, 0)
         uniquenesses = 1 - (loadings**2).sum(0)
         return {
             "point": jnp.vstack([loadings, uniquenesses]),

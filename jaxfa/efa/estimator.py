@@ -13,6 +13,7 @@ from jaxfa.efa.extraction import Extractor, pilot_from
 from jaxfa.efa.fit import EFAFit
 from jaxfa.engine.status import Status, is_refused
 from jaxfa.engine.worker import Worker
+from jaxfa.fit import about
 from jaxfa.model import Guide
 from jaxfa.rotation import align
 from jaxfa.rotation.options import Rotation
@@ -38,7 +39,7 @@ class EFAEstimator:
         self.pilot = None
         if guide.resampled:
             point = np.vstack([reference.unrotated_loadings.T, reference.uniquenesses])
-            self.pilot = pilot_from(reference.estimates, point)
+            self.pilot = pilot_from(reference.stored, point)
 
     def estimate(self, worker: Worker, chunk: Chunk) -> Arrays:
         with contextlib.nullcontext() if self.rotate is None else self.rotate.compiling(worker):
@@ -57,14 +58,9 @@ class EFAEstimator:
         status[solved] = np.where(
             status[solved] == Status.NOT_CONVERGED, Status.NOT_CONVERGED, worst
         )
-        guard = {} if chunk.checksum is None else {"checksum": chunk.checksum}
-        return spread_rows(solution, solved) | {
-            **guard,
-            "status": status,
-            "logdet": data.logdet,
-            "n_obs": chunk.n_obs,
-            "testable": chunk.testable,
-        }
+        return (
+            spread_rows(solution, solved) | about(chunk) | {"status": status, "logdet": data.logdet}
+        )
 
     def _rotated(self, worker: Worker, loadings: Array, uniquenesses: Array) -> Arrays:
         count, k, _ = loadings.shape
@@ -85,5 +81,5 @@ class EFAEstimator:
             solution["congruence"] = align.congruence(solution["loadings"], reference.loadings)
         return solution | {"uniquenesses": uniquenesses}
 
-    def assemble(self, estimates: Arrays, source: Source, ids: Array) -> EFAFit:
-        return EFAFit(self.model, with_batch_shape(estimates, ids.shape), source, ids)
+    def assemble(self, stored: Arrays, source: Source, ids: Array) -> EFAFit:
+        return EFAFit(self.model, with_batch_shape(stored, ids.shape), source, ids)

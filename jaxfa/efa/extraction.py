@@ -64,6 +64,8 @@ class Extractor:
     n_factors: int
     n_starts: search.Starts
     floor: float
+    # Compile for this many factors, so that extractions of different sizes share their code.
+    width: int = 0
 
     def __call__(
         self, worker: Worker, data: Screened, n_obs: Array, pilot: Pilot | None, thorough: bool
@@ -97,12 +99,13 @@ class _Job:
         self.n_obs, self.logdet = n_obs[self.rows], data.logdet[self.rows]
         self.p, self.k = data.cor.shape[-1], extractor.n_factors
         self.floor = max(extractor.floor, _SAFE_FLOOR)
-        self.no_guess = worker.put(np.zeros((0, self.k + 1, self.p)))
+        self.width = max(extractor.width, self.k)
+        self.no_guess = worker.put(np.zeros((0, self.width + 1, self.p)))
 
     def closed_form(self) -> Arrays:
-        kernel = closed_form.ClosedForm(self.options.method, self.k)
-        found = fetch(self.worker.map(kernel, self.cor, self.count), self.count)
-        kept = {name: part[self.rows] for name, part in found.items()}
+        kernel = closed_form.ClosedForm(self.options.method, self.width)
+        found = fetch(self.worker.map(kernel, self.cor, self.count, self.k), self.count)
+        kept = self._narrowed({name: part[self.rows] for name, part in found.items()})
         return (
             kept | {"converged": np.ones(len(self.rows), bool)} | search.no_search(len(self.rows))
         )
@@ -133,9 +136,16 @@ class _Job:
     ) -> Arrays:
         random = _random_starts(self.p, search.table_length(self.options.n_starts))
         settings = Settings(self.floor, tolerance, self.k if rank is None else rank, random)
+        if guess is not None and self.width > self.k:
+            guess = np.insert(guess, [self.k] * (self.width - self.k), 0, axis=1)
         data = (self.cor, self.no_guess if guess is None else self.worker.put(guess))
-        solver = ExtractionSolver(self.k, likelihood=self.options.method == "ml")
-        return self.worker.solve(solver, data, rows, starts, settings)
+        solver = ExtractionSolver(self.width, likelihood=self.options.method == "ml")
+        return self._narrowed(self.worker.solve(solver, data, rows, starts, settings))
+
+    def _narrowed(self, found: Arrays) -> Arrays:
+        if self.width == self.k:
+            return found
+        return found | {"point": np.delete(found["point"], range(self.k, self.width), axis=1)}
 
     def _budget(self, first: Arrays, pilot: Pilot | None, thorough: bool) -> search.Budget:
         """One start is enough where every factor is strong and the fit is good.
@@ -188,8 +198,8 @@ class _Job:
             exact = exact[excess < _EXACT]
 
 
-def pilot_from(estimates: Arrays, point: Array) -> Pilot:
-    misfit, margin, n_obs = (estimates[name] for name in ("discrepancy", "margin", "n_obs"))
+def pilot_from(stored: Arrays, point: Array) -> Pilot:
+    misfit, margin, n_obs = (stored[name] for name in ("discrepancy", "margin", "n_obs"))
     k, p = len(point) - 1, point.shape[1]
     plausible = _is_plausible(
         indices.bartlett(n_obs, p, k) * misfit, max(indices.degrees_of_freedom(p, k), 1)

@@ -1,7 +1,6 @@
 """`EFAFit`: the estimates of one dataset or a batch, and all that follows from them."""
 
 import dataclasses
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
@@ -10,14 +9,15 @@ import numpy as np
 
 from jaxfa.arrays import Array, Arrays, diagonal, one_or_each
 from jaxfa.data.moments import to_correlations
-from jaxfa.data.source import Chunk, Source, map_chunks
+from jaxfa.data.source import Chunk
+from jaxfa.display import Blocks
 from jaxfa.efa import axes, display, indices
 from jaxfa.efa.standard_errors import StandardErrors, checked_rows, standard_errors
 from jaxfa.engine.execution import Execution, ExecutionOptions
-from jaxfa.engine.status import Status, as_status, is_converged
 from jaxfa.errors import InputError
+from jaxfa.fit import Fit, rejected
 from jaxfa.parameters import Listing, all_cells, cells_where
-from jaxfa.results import Result, factor_names, matrix_frame, plain
+from jaxfa.results import factor_names, matrix_frame, plain
 from jaxfa.rotation import align
 from jaxfa.scoring.scorer import Scorer
 from jaxfa.scoring.weights import Solution, require_method
@@ -29,62 +29,17 @@ if TYPE_CHECKING:
 
 _REPORTED = (
     "names loadings structure unrotated_loadings rotation_matrix factor_correlation uniquenesses "
-    "communalities heywood residuals discrepancy chi_square df p_value n_obs converged status "
+    "communalities complexity heywood residuals discrepancy chi_square df p_value n_obs converged "
+    "status "
     "n_starts n_optima indices"
 ).split()
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class EFAFit(Result):
-    """Estimates on the standardised scale, with the batch axes first.
-
-    Only the parameters are stored. Every other field is computed when it is asked for.
-    """
+class EFAFit(Fit):
+    """Estimates on the standardised scale."""
 
     model: "EFA"
-    estimates: Arrays
-    source: Source
-    ids: Array  # each dataset's number in `source`
-
-    def __len__(self) -> int:
-        if not self.ids.ndim:
-            raise TypeError("A single fit has no length.")
-        return len(self.ids)
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __getitem__(self, index: Any) -> "EFAFit":
-        """Some datasets of a batch, by any NumPy index over the batch axes."""
-        if not self.ids.ndim and index is not None:
-            raise TypeError("A single fit cannot be indexed.")
-        index = index if isinstance(index, tuple) else (index,)
-        ids = np.asarray(self.ids[index])
-        chosen = {
-            name: np.asarray(part[(*index, *[slice(None)] * (part.ndim - self.ids.ndim))])
-            for name, part in self.estimates.items()
-        }
-        return EFAFit(self.model, chosen, *self.source.narrowed(ids))
-
-    def flattened(self) -> "EFAFit":
-        """The same fits along one batch axis."""
-        flat = {
-            name: part.reshape(-1, *part.shape[self.ids.ndim :])
-            for name, part in self.estimates.items()
-        }
-        return EFAFit(self.model, flat, self.source, self.ids.ravel())
-
-    def subset(self, index: Any) -> "EFAFit":
-        """As `fits[index]` on the first axis, but sharing the source instead of copying from it."""
-        chosen = {name: np.asarray(part[index]) for name, part in self.estimates.items()}
-        return EFAFit(self.model, chosen, self.source, np.asarray(self.ids[index]))
-
-    def _stored(self, name: str) -> Any:
-        return self.estimates[name][()]
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return self.source.names
 
     @property
     def factor_names(self) -> tuple[str, ...]:
@@ -93,15 +48,15 @@ class EFAFit(Result):
     @property
     def loadings(self) -> Array:
         """The pattern: the variables' regression weights on the factors."""
-        return self.estimates["loadings"]
+        return self.stored["loadings"]
 
     @property
     def factor_correlation(self) -> Array:
-        return self.estimates["factor_correlation"]
+        return self.stored["factor_correlation"]
 
     @property
     def uniquenesses(self) -> Array:
-        return self.estimates["uniquenesses"]
+        return self.stored["uniquenesses"]
 
     @property
     def structure(self) -> Array:
@@ -111,6 +66,13 @@ class EFAFit(Result):
     @property
     def communalities(self) -> Array:
         return np.einsum("...pk,...pk->...p", self.structure, self.loadings)
+
+    @property
+    def complexity(self) -> Array:
+        """Hofmann's index: about how many factors each variable loads on."""
+        squares = self.loadings**2
+        with np.errstate(invalid="ignore"):
+            return squares.sum(axis=-1) ** 2 / (squares**2).sum(axis=-1)
 
     @property
     def explained_variance(self) -> Array:
@@ -144,37 +106,24 @@ class EFAFit(Result):
         return self.heywood.any(axis=-1)  # type: ignore[return-value]
 
     @property
-    def status(self) -> Status | Array:
-        return as_status(self.estimates["status"])
-
-    @property
-    def converged(self) -> Any:
-        return is_converged(self.estimates["status"])
-
-    @property
     def n_starts(self) -> Any:
         """The starts that the extraction used."""
-        return self._stored("n_starts")
+        return self._field("n_starts")
 
     @property
     def n_optima(self) -> Any:
         """The distinct optima that those starts reached."""
-        return self._stored("n_optima")
+        return self._field("n_optima")
 
     @property
     def congruence(self) -> Array:
         """Tucker's congruence of each factor with the solution that it was aligned to."""
-        return self.estimates.get("congruence", np.full(self.loadings[..., 0, :].shape, np.nan))
-
-    @property
-    def n_obs(self) -> Any:
-        """The rows used; NaN if the moments did not say."""
-        return self._stored("n_obs")
+        return self.stored.get("congruence", np.full(self.loadings[..., 0, :].shape, np.nan))
 
     @property
     def discrepancy(self) -> Any:
         """The ML discrepancy at the estimates, whichever method made them."""
-        return self._stored("discrepancy")
+        return self._field("discrepancy")
 
     @property
     def df(self) -> Any:
@@ -184,9 +133,10 @@ class EFAFit(Result):
     @property
     def chi_square(self) -> Any:
         """With Bartlett's correction. NaN without N, after pairwise deletion, and for PCA."""
-        multiplier = indices.bartlett(self.n_obs, len(self.names), self.model.n_factors)
-        valid = self.estimates["testable"] & (self.model.method != "pca") & (multiplier > 0)
-        return np.where(valid, multiplier * self.discrepancy, np.nan)[()]
+        valid = self.stored["testable"] & (self.model.method != "pca")
+        return indices.chi_square(self.discrepancy, self.n_obs, *self.loadings.shape[-2:], valid)[
+            ()
+        ]
 
     @property
     def p_value(self) -> Any:
@@ -196,7 +146,7 @@ class EFAFit(Result):
     @cached_property
     def indices(self) -> dict[str, Any]:
         p, k = self.loadings.shape[-2:]
-        found = indices.from_chi_square(self.chi_square, self.estimates["logdet"], self.n_obs, p, k)
+        found = indices.from_chi_square(self.chi_square, self.stored["logdet"], self.n_obs, p, k)
         found |= indices.rmsea_interval(
             self.chi_square, self.n_obs, indices.degrees_of_freedom(p, k)
         )
@@ -215,28 +165,13 @@ class EFAFit(Result):
         """Observed less implied correlations."""
         return self._from_residuals(lambda residuals: {"all": residuals})["all"]
 
-    def _from_inputs(self, function: Callable[[Chunk, slice], Arrays]) -> Arrays:
-        """`map_chunks` over the datasets that were fitted."""
-
-        def checked(chunk: Chunk, span: slice) -> Arrays:
-            if chunk.checksum is not None:
-                then = self.estimates["checksum"].ravel()[span]
-                if not np.allclose(chunk.checksum, then, rtol=1e-10, atol=0, equal_nan=True):
-                    raise InputError(
-                        "The stack of matrices has changed since it was fitted, and a stack this "
-                        "large is not copied. Fit a copy of it."
-                    )
-            return function(chunk, span)
-
-        return map_chunks(checked, self.source, self.ids)
-
     def _from_residuals(self, summarise: Any) -> Arrays:
         flat = self.flattened()
 
         def of_chunk(chunk: Chunk, span: slice) -> Arrays:
             return summarise(to_correlations(chunk.cov) - flat.subset(span).implied)
 
-        return self._from_inputs(of_chunk)
+        return self.from_inputs(of_chunk)
 
     def standard_errors(
         self, kind: str = "information", data: Any = None, **options: Unpack[ExecutionOptions]
@@ -261,7 +196,7 @@ class EFAFit(Result):
                 {"cov": chunk.cov} if chunk.mean is None else {"cov": chunk.cov, "mean": chunk.mean}
             )
 
-        moments = self._from_inputs(of_chunk)
+        moments = self.from_inputs(of_chunk)
         with np.errstate(invalid="ignore"):
             units = {"mean": moments.get("mean"), "sd": np.sqrt(diagonal(moments["cov"]))}
         for name, given in (("mean", mean), ("sd", sd)):
@@ -298,9 +233,22 @@ class EFAFit(Result):
         names = ("loadings", "factor_correlation", "uniquenesses", "structure", "communalities")
         return {name: getattr(self, name) for name in names}
 
+    def flags(self) -> Arrays:
+        poor = (self.congruence < align.POOR_MATCH).any(axis=-1)
+        return {"heywood": self.improper, "poorly_matched": np.asarray(poor)}
+
+    def events(self, level: float) -> Arrays:
+        by_factor = zip(self.factor_names, np.moveaxis(self.congruence, -1, 0), strict=True)
+        return {
+            "heywood": self.improper,
+            "local_optima": self.n_optima > 1,
+            "rejection": rejected(self.p_value, level),
+            **{f"congruence[{factor}]": values for factor, values in by_factor},
+        }
+
     def turned(self, orthogonal: Array) -> "EFAFit":
         """The same solution with its factors reordered or reflected."""
-        return dataclasses.replace(self, estimates=align.transform(self.estimates, orthogonal))
+        return dataclasses.replace(self, stored=align.transform(self.stored, orthogonal))
 
     def heading(self) -> str:
         return display.heading(self)
@@ -315,8 +263,9 @@ class EFAFit(Result):
         return matrix_frame(self.loadings, self.names, self.factor_names).assign(
             communality=self.communalities.ravel(),
             uniqueness=self.uniquenesses.ravel(),
+            complexity=self.complexity.ravel(),
             heywood=self.heywood.ravel(),
         )
 
-    def __str__(self) -> str:
-        return display.batch_text(self) if self.ids.ndim else display.fit_text(self)
+    def blocks(self) -> Blocks:
+        return display.batch_blocks(self) if self.ids.ndim else display.fit_blocks(self)

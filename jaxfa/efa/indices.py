@@ -21,6 +21,11 @@ def bartlett(n_obs: Any, p: int, k: int) -> Any:
     return n_obs - 1 - (2 * p + 5) / 6 - 2 * k / 3
 
 
+def chi_square(discrepancy: Array, n_obs: Array, p: int, k: int, valid: Array) -> Array:
+    multiplier = bartlett(n_obs, p, k)
+    return np.where(valid & (multiplier > 0), multiplier * discrepancy, np.nan)
+
+
 def p_value(chi_square: Array, df: int) -> Array:
     from scipy.special import chdtrc
 

@@ -1,12 +1,12 @@
 """`EFA`: a checked, frozen description of an exploratory factor analysis."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Unpack, cast
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from jaxfa.arrays import Arrays
-from jaxfa.data.moments import CORRELATIONS, as_moments
+from jaxfa.data.moments import CORRELATIONS
 from jaxfa.data.sums import MISSING_POLICIES
 from jaxfa.efa import closed_form, indices
 from jaxfa.efa.estimator import EFAEstimator
@@ -15,16 +15,15 @@ from jaxfa.efa.fit import EFAFit
 from jaxfa.efa.standard_errors import require_errors_of
 from jaxfa.engine.execution import Execution, ExecutionOptions
 from jaxfa.engine.search import Starts, require_starts
-from jaxfa.engine.status import warn_of_problems
 from jaxfa.errors import InputError, require_choice, require_count, require_number
 from jaxfa.limits import MAX_FACTORS
-from jaxfa.model import Guide, fit_moments
+from jaxfa.model import Guide, Model
 from jaxfa.rotation import align
 from jaxfa.rotation.options import Rotation, as_rotation
 
 
 @dataclass(frozen=True)
-class EFA:
+class EFA(Model):
     """Exploratory factor analysis of the correlation matrix.
 
     Args:
@@ -70,12 +69,9 @@ class EFA:
             return None
         return as_rotation(self.rotation, 1 if self.n_starts == 1 else "auto")
 
-    def fit(self, data: Any, **options: Unpack[ExecutionOptions]) -> EFAFit:
-        """Fit a table, an array `(..., n, p)` of raw data, or `Moments`."""
-        execution = Execution(**options)
-        fit = fit_moments(self, as_moments(data, self.missing, **options), execution, Guide())
-        warn_of_problems(fit.status)
-        return cast(EFAFit, fit)
+    if TYPE_CHECKING:
+
+        def fit(self, data: Any, **options: Unpack[ExecutionOptions]) -> EFAFit: ...
 
     def estimator(self, names: tuple[str, ...], guide: Guide) -> EFAEstimator:
         self.require_identified(len(names))
@@ -99,11 +95,12 @@ class EFA:
     def require_standard_errors(self, n_variables: int) -> None:
         require_errors_of(self, n_variables)
 
-    def match(self, fit: EFAFit, population: Any) -> tuple[EFAFit, Arrays]:
+    def truth(self, population: Any, n_obs: int, execution: Execution) -> tuple[EFAFit, Arrays]:
         """Fitted factors take the places of the generating ones that they resemble most.
 
         Generating values are standardised, and NaN for factors that the population lacks.
         """
+        fit = self.fit_population(population, n_obs, execution)
         variances = population.latent_cov.diagonal()
         loadings = population.loadings / np.sqrt(variances)[:, None]
         freedom = self.estimator(fit.names, Guide()).freedom

@@ -7,13 +7,14 @@ import numpy as np
 from jaxfa.arrays import Array, Arrays, spread_rows, with_batch_shape
 from jaxfa.data.moments import Moments, to_correlations
 from jaxfa.data.table import as_table, is_frame
+from jaxfa.display import Blocks
 from jaxfa.efa import closed_form
 from jaxfa.efa.sensitivity import Solution, Variances
 from jaxfa.engine.execution import Execution
 from jaxfa.engine.status import Status
 from jaxfa.engine.worker import Worker
 from jaxfa.errors import InputError, require_choice, require_number
-from jaxfa.parameters import Parameters, parameter_frame, parameter_text, with_limits
+from jaxfa.parameters import Parameters, parameter_frame, parameter_grid, with_limits
 from jaxfa.results import plain
 from jaxfa.rotation import align
 from jaxfa.rotation.options import Rotation
@@ -35,7 +36,7 @@ class StandardErrors(Parameters):
 
     def __init__(self, kind: str, errors: Arrays, fit: "EFAFit") -> None:
         super().__init__("se", errors, fit.listing)
-        self.kind, self._heading = kind, fit.heading()
+        self.kind, self.fit = kind, fit
         self._estimates = {name: getattr(fit, name) for name in _FIELDS}
 
     def interval(self, level: float = 0.95) -> tuple[Parameters, Parameters]:
@@ -70,11 +71,11 @@ class StandardErrors(Parameters):
             "upper": upper,
         }
 
-    def to_text(self, level: float = 0.95) -> str:
+    def report(self, level: float = 0.95) -> Blocks:
         """The printed table, without the heading of the fit."""
-        parts = [
+        parts: Blocks = [
             f"{self.kind.capitalize()} standard errors (divisor N - 1), {100 * level:g}% intervals",
-            parameter_text(self._listing, self._columns(level)),
+            parameter_grid(self._listing, self._columns(level)),
         ]
         if np.isnan(self.loadings).any():
             parts.append("A fit that failed, or that the data do not identify, has no errors.")
@@ -82,10 +83,10 @@ class StandardErrors(Parameters):
             parts.append(
                 "A uniqueness at its bound has no error, and the other errors take it as fixed."
             )
-        return "\n\n".join(parts)
+        return parts
 
-    def __str__(self) -> str:
-        return f"{self._heading}\n{self.to_text()}"
+    def blocks(self) -> Blocks:
+        return [self.fit.heading(), *self.report()]
 
 
 def standard_errors(
@@ -102,8 +103,8 @@ def standard_errors(
     cells = p * (k + 1) * p * max(p, length)
 
     def job(worker: Worker, span: slice) -> Arrays:
-        good = flat.estimates["status"][span] == Status.CONVERGED
-        good &= flat.estimates["testable"][span]
+        good = flat.stored["status"][span] == Status.CONVERGED
+        good &= flat.stored["testable"][span]
         chosen = np.arange(span.start, span.stop)[good]
         parts = [np.empty((0, p * k + k * (k - 1) // 2 + p))]
         narrow = (worker.for_user_code() if rotator and rotator.sequential else worker).for_cells(
@@ -151,7 +152,7 @@ def checked_rows(fit: "EFAFit", kind: str, data: Any) -> Array | None:
         raise InputError("Information errors do not use the data. Did you mean kind='sandwich'?")
     if np.isnan(fit.n_obs).any():
         raise InputError("Standard errors need the sample size: give n_obs.")
-    if not fit.estimates["testable"].any():
+    if not fit.stored["testable"].any():
         raise InputError(f"These errors do not hold after {fit.source.origin}. Use bootstrap.")
     return None if data is None else _matching_rows(fit, data)
 
@@ -167,9 +168,7 @@ def _matching_rows(fit: "EFAFit", data: Any) -> Array:
     with np.errstate(invalid="ignore"):
         same = np.abs(moments.cor - fit.implied - fit.residuals).max(axis=(-2, -1)) < 1e-6
     if not (
-        same & (moments.n_obs == fit.n_obs)
-        | ~fit.estimates["testable"]
-        | ~np.asarray(fit.converged)
+        same & (moments.n_obs == fit.n_obs) | ~fit.stored["testable"] | ~np.asarray(fit.converged)
     ).all():
         raise InputError(
             "These are not the data that were fitted: their rows or correlations differ."

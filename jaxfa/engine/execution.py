@@ -26,7 +26,7 @@ _T = TypeVar("_T")
 _MAX_CHUNK_CELLS = 2**28
 _SPARE_THREADS = 2  # keep the cores busy while other threads wait for the interpreter
 _MOST_CELLS_BATCH_LAST = 26**2  # past this, library matrix products win
-_CPU_LANES = ((14, 32), (22, 16), (26, 8), (40, 32), (70, 16), (130, 8), (200, 2), (math.inf, 1))
+_CPU_LANES = ((14, 32), (26, 16), (40, 32), (70, 16), (130, 8), (200, 2), (math.inf, 1))
 
 
 class ExecutionOptions(TypedDict, total=False):
@@ -36,6 +36,12 @@ class ExecutionOptions(TypedDict, total=False):
     n_threads: int | None
     device: Any
     progress: bool | None
+
+
+def split_options(options: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    """Keywords that describe an analysis, and those that say how to run it."""
+    running = {name: options[name] for name in ExecutionOptions.__annotations__ if name in options}
+    return {name: value for name, value in options.items() if name not in running}, running
 
 
 def _power_of_two(target: float, least: int, most: int) -> int:

@@ -9,6 +9,8 @@ from jax import lax
 
 from jaxfa.arrays import Array
 
+_MOST_ATTEMPTS = 100  # each succeeds 19 times in 20, or more often
+
 
 def seed_words(seed: int, *path: int) -> Array:
     """The two words of a key for `seed` and a purpose, so that unlike uses share no stream."""
@@ -28,7 +30,22 @@ def normal(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 
 
 def chi_square(key: jax.Array, df: jax.Array) -> jax.Array:
-    return jax.random.chisquare(key, df, dtype=jnp.float64)
+    """By Marsaglia and Tsang's method. JAX's own sampler takes a second longer to compile."""
+    d = df / 2 + 2 / 3  # for the shape df / 2 + 1; a power of a uniform then takes the 1 away
+
+    def attempt(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        count, values = carry
+        uniform = jax.random.uniform(substream(key, count), (3, *df.shape), jnp.float64, 2.0**-53)
+        x = np.sqrt(2) * lax.erf_inv(2 * uniform[0] - 1)
+        v = (1 + x * lax.rsqrt(9 * d)) ** 3
+        accept = jnp.log(uniform[1]) < x**2 / 2 + d * (1 - v + jnp.log(v))  # false unless v > 0
+        fresh = 2 * d * v * jnp.exp(2 * jnp.log(uniform[2]) / df)
+        return count + 1, jnp.where(jnp.isnan(values) & accept, fresh, values)
+
+    def unfinished(carry: tuple[jax.Array, jax.Array]) -> jax.Array:
+        return jnp.isnan(carry[1]).any() & (carry[0] < _MOST_ATTEMPTS)
+
+    return lax.while_loop(unfinished, attempt, (jnp.uint32(0), jnp.full(df.shape, jnp.nan)))[1]
 
 
 def integers_below(key: jax.Array, bounds: jax.Array) -> jax.Array:

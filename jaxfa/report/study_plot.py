@@ -9,8 +9,8 @@ import matplotlib as mpl
 import pandas as pd
 from matplotlib.figure import Figure
 
+from jaxfa.display import printable
 from jaxfa.errors import InputError, require_choice
-from jaxfa.results import printable
 
 MAX_PANELS = 24
 _MARKERS = "osD^vP*X"

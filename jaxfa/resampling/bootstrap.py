@@ -14,7 +14,7 @@ from jaxfa.engine.execution import Execution, ExecutionOptions
 from jaxfa.engine.status import Status, warn_of_problems
 from jaxfa.errors import InputError, require_choice, require_count, require_seed
 from jaxfa.limits import MAX_DATASETS, require_memory
-from jaxfa.model import Fit, Guide, Model, fit_moments, require_model
+from jaxfa.model import Guide, Model, require_model
 from jaxfa.numerics.random import seed_words
 from jaxfa.resampling.design import Design, design_for
 from jaxfa.resampling.pipeline import Pipeline
@@ -66,7 +66,7 @@ def bootstrap(
         if table is None or kind == "parametric"
         else _design(model, table, data, cluster, strata)
     )
-    fit = fit_moments(model, moments, execution.quiet(), Guide(thorough=True))
+    fit = model.fit_moments(moments, table, execution.quiet(), Guide(thorough=True))
     require_memory(n_resamples, len(fit.listing.labels), "resamples")
     _require_reference(fit, moments, kind)
     function = statistic and Statistic(statistic, design.n_rows if design else None)
@@ -89,7 +89,7 @@ def bootstrap(
 
 def resample(
     model: Model,
-    fit: Fit,
+    fit: Any,
     table: Table | None,
     moments: Moments,
     n_resamples: int,
@@ -112,7 +112,8 @@ def resample(
         terms = standardised_terms(table, design, moments, pairwise=not moments.testable)
         if kind == "bollen-stine":
             impose(terms, moments.cor, fit.implied)
-        source = Resamples(moments, design, plan_for(design, seed_words(*stream)), terms)
+        values = table.values[design.rows].astype(np.float64) if model.needs_rows else None
+        source = Resamples(moments, design, plan_for(design, seed_words(*stream)), terms, values)
     observed = {}
     if statistic is not None:
         observed = execution.once(
@@ -155,13 +156,15 @@ def _one_dataset(
     return table, as_moments(table or data, model.missing)
 
 
-def _require_reference(fit: Fit, moments: Moments, kind: str) -> None:
+def _require_reference(fit: Any, moments: Moments, kind: str) -> None:
     if not fit.converged:
         raise InputError(
             f"The full sample gives no solution to resample: {Status(fit.status).message}."
         )
     if kind == "rows":
         return
+    if not hasattr(fit, "implied"):
+        raise InputError(f"A {kind} bootstrap needs a model that implies covariances.")
     if not moments.testable:
         raise InputError(
             f"A {kind} bootstrap needs the covariances of complete rows, not those of "

@@ -8,7 +8,8 @@ from jaxfa.arrays import Arrays
 from jaxfa.data.source import Source
 from jaxfa.engine.execution import Execution
 from jaxfa.engine.worker import Worker
-from jaxfa.model import Fit, Guide, Model
+from jaxfa.fit import Fit
+from jaxfa.model import Guide, Model
 from jaxfa.resampling.statistic import Statistic, statistic_fields
 
 

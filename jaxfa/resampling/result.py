@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxfa.arrays import Array, Arrays
 from jaxfa.data.source import Source
+from jaxfa.display import Blocks
 from jaxfa.engine.execution import Execution
 from jaxfa.engine.status import describe_problems
 from jaxfa.errors import InputError, require_choice, require_number, require_position
@@ -16,7 +17,7 @@ from jaxfa.parameters import (
     Parameters,
     nested,
     parameter_frame,
-    parameter_text,
+    parameter_grid,
     with_limits,
 )
 from jaxfa.resampling import intervals
@@ -24,11 +25,15 @@ from jaxfa.resampling.pipeline import Pipeline
 from jaxfa.resampling.source import Resamples
 from jaxfa.resampling.statistic import listing_with
 from jaxfa.results import Result, plain
+from jaxfa.rotation.align import POOR_MATCH
 
 if TYPE_CHECKING:
     import pandas as pd
 
-POOR_MATCH = 0.85  # Tucker's congruence below which two factors are usually read as different
+_DOUBTS = {
+    "heywood": "Heywood cases",
+    "poorly_matched": f"poor matches (congruence below {POOR_MATCH})",
+}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -65,12 +70,8 @@ class Bootstrap(Result):
     @property
     def counts(self) -> dict[str, int]:
         used = self.used
-        marked = {
-            "used": used,
-            "failed": ~used,
-            "heywood": used & self.replicates.improper,
-            "poorly_matched": used & (self.replicates.congruence < POOR_MATCH).any(axis=1),
-        }
+        marked = {"used": used, "failed": ~used}
+        marked |= {name: used & flag for name, flag in self.replicates.flags().items()}
         if self._statistics:
             finite = [
                 np.isfinite(part).reshape(len(used), -1).all(axis=1)
@@ -82,7 +83,7 @@ class Bootstrap(Result):
     @property
     def p_value(self) -> float:
         """The test of fit, where resamples obey the model; NaN for `kind="rows"`."""
-        if self.kind == "rows":
+        if self.kind == "rows" or "discrepancy" not in self.fit.stored:
             return np.nan
         as_bad = self.replicates.discrepancy[self.used] >= self.fit.discrepancy
         return float((as_bad.sum() + 1) / (len(as_bad) + 1))
@@ -94,10 +95,11 @@ class Bootstrap(Result):
             raise InputError(
                 "A parametric bootstrap draws matrices, so its resamples have no rows."
             )
-        number = require_position(i, count)
-        return self._execution.once(
-            lambda worker: source.rows(worker, number), len(source.names) ** 2
+        ids = np.array([require_position(i, count)])
+        counts = self._execution.once(
+            lambda worker: source.counts(worker, ids), len(source.names) ** 2
         )
+        return np.repeat(source.design.rows, counts[0])
 
     @cached_property
     def se(self) -> Parameters:
@@ -170,7 +172,7 @@ class Bootstrap(Result):
         about |= {"n_resamples": len(self.used), "level": level, "method": method}
         return {name: part.to_dict() for name, part in parts.items()} | plain(about)
 
-    def to_text(self, level: float = 0.95, method: str = "percentile") -> str:
+    def report(self, level: float = 0.95, method: str = "percentile") -> Blocks:
         """The printed table, without the heading of the fit."""
         counts, source = self.counts, self._source
         drawn = (
@@ -186,24 +188,23 @@ class Bootstrap(Result):
             f"{100 * level:g}% {method} intervals from {counts['used']:,} resamples; "
             f"{counts['failed']:,} failed "
             "and are left out",
-            f"Among those used: {counts['heywood']:,} Heywood cases, "
-            f"{counts['poorly_matched']:,} poor "
-            f"matches (congruence below {POOR_MATCH})",
         ]
+        if doubts := [
+            f"{counts[name]:,} {text}" for name, text in _DOUBTS.items() if name in counts
+        ]:
+            lines.append(f"Among those used: {', '.join(doubts)}")
         if counts.get("statistic_undefined"):
             lines.append(
                 f"The statistic is not finite in {counts['statistic_undefined']:,}, "
                 "left out of its rows"
             )
-        if self.kind != "rows":
+        if np.isfinite(self.p_value):
             lines.append(f"Bootstrap test of fit: p = {self.p_value:.4f}")
-        table = parameter_text(self._listing, self._columns(level, method))
-        return "\n\n".join(
-            ["\n".join(lines), table, *describe_problems(self.replicates.status, "resamples")]
-        )
+        table = parameter_grid(self._listing, self._columns(level, method))
+        return ["\n".join(lines), table, *describe_problems(self.replicates.status, "resamples")]
 
-    def __str__(self) -> str:
-        return f"{self.fit.heading()}\n{self.to_text()}"
+    def blocks(self) -> Blocks:
+        return [self.fit.heading(), *self.report()]
 
 
 def require_interval(level: float, method: str, kind: str) -> None:

@@ -1,7 +1,9 @@
 """Resamples of one table as a source of datasets."""
 
 import dataclasses
+import functools
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +12,7 @@ import numpy as np
 from jaxfa.arrays import Array, padded
 from jaxfa.data import sums
 from jaxfa.data.moments import Moments
-from jaxfa.data.source import Chunk, Drawn
+from jaxfa.data.source import Chunk, Drawn, Rows, spans
 from jaxfa.data.table import Table
 from jaxfa.engine.worker import Worker, fetch
 from jaxfa.resampling import weights
@@ -50,6 +52,7 @@ class Resamples(Drawn):
     design: Design
     plan: weights.Plan
     terms: Array
+    values: Array | None = None  # the rows used, for a model that needs them
     _on_device: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @property
@@ -80,12 +83,20 @@ class Resamples(Drawn):
         )
         cov, mean, n_obs = worker.map(kernel, replicates, len(ids), self.shared(worker), lanes)
         n_obs = np.rint(fetch(n_obs, len(ids))).astype(np.int64)
-        return Chunk(cov, n_obs, np.full(len(ids), self.moments.testable), mean)
+        rows = None if self.values is None else functools.partial(self.rows, worker, ids)
+        return Chunk(cov, n_obs, np.full(len(ids), self.moments.testable), mean, rows=rows)
 
-    def rows(self, worker: Worker, replicate: int) -> Array:
-        replicates = np.array([replicate], np.int32)
-        counts = worker.map(weights.unit_weights, replicates, 1, self.shared(worker)[0], lanes=1)
-        return np.repeat(self.design.rows, np.asarray(counts)[0][self.design.unit_of_row])
+    def counts(self, worker: Worker, ids: Array) -> Array:
+        """`(len(ids), rows used)`: how many times each row enters each of these resamples."""
+        by_unit = worker.for_cells(len(self.plan.unit_of_row)).map_host(
+            weights.unit_weights, ids.astype(np.int32), self.shared(worker)[0]
+        )
+        return by_unit[:, self.design.unit_of_row]
+
+    def rows(self, worker: Worker, ids: Array) -> Iterator[Rows]:
+        assert self.values is not None
+        for span in spans(len(ids), len(self.values)):
+            yield Rows(span, self.values[None], self.counts(worker, ids[span]))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_on_device": {}}

@@ -14,7 +14,7 @@ from jaxfa.data.moments import Moments
 from jaxfa.data.source import Chunk
 from jaxfa.engine.worker import Worker, fetch
 from jaxfa.errors import InputError, user_code
-from jaxfa.model import Fit
+from jaxfa.fit import Fit
 from jaxfa.parameters import Listing, all_cells
 from jaxfa.resampling.source import Resamples
 from jaxfa.resampling.weights import unit_weights

@@ -6,6 +6,8 @@ import numpy as np
 
 from jaxfa.arrays import Array, Arrays
 
+POOR_MATCH = 0.85  # Tucker's congruence below which two factors are usually read as different
+
 
 class Freedom(NamedTuple):
     """Which factors may change place, and which may be reflected, with the criterion unchanged."""

@@ -7,12 +7,13 @@ import numpy as np
 
 from jaxfa.arrays import Array, Arrays, real_array, spread_rows, with_batch_shape
 from jaxfa.data.table import default_names
+from jaxfa.display import Blocks, Grid
 from jaxfa.engine.execution import Execution, ExecutionOptions
 from jaxfa.engine.status import Status, as_status, describe_problems, warn_of_problems
 from jaxfa.engine.worker import Worker
 from jaxfa.errors import InputError
 from jaxfa.limits import require_size
-from jaxfa.results import Result, factor_names, matrix_frame, matrix_text, plain
+from jaxfa.results import Result, factor_names, matrix_frame, plain
 from jaxfa.rotation.options import Rotation, as_rotation
 from jaxfa.rotation.rotator import Rotator
 
@@ -42,20 +43,20 @@ class Rotated(Result):
     def to_frame(self) -> "pd.DataFrame":
         return matrix_frame(self.loadings, self.names, factor_names(self.loadings.shape[-1]))
 
-    def __str__(self) -> str:
+    def blocks(self) -> Blocks:
         *batch, p, k = self.loadings.shape
         factors = factor_names(k)
         if batch:
-            parts = [
+            parts: Blocks = [
                 f"{np.prod(batch):,} matrices of {p} x {k} loadings, rotated by {self.description}"
             ]
         else:
             parts = [
                 f"Rotation by {self.description}",
-                matrix_text("Pattern", self.loadings, self.names, factors),
-                matrix_text("Factor correlations", self.factor_correlation, factors, factors),
+                Grid.of("Pattern", self.loadings, self.names, factors),
+                Grid.of("Factor correlations", self.factor_correlation, factors, factors),
             ]
-        return "\n\n".join([*parts, *describe_problems(np.asarray(self.status), "matrices")])
+        return [*parts, *describe_problems(np.asarray(self.status), "matrices")]
 
 
 def rotate(

@@ -25,16 +25,23 @@ _RUGGED = search.Budget(least=22, per_rival=24)
 
 
 @functools.cache
-def _random_rotations(k: int, count: int) -> Array:
+def _random_rotations(k: int, count: int, width: int) -> Array:
+    """They turn the first `k` of `width` factors, and leave the others."""
     q, r = np.linalg.qr(np.random.default_rng(k).standard_normal((count, k, k)))
-    return q * np.sign(r.diagonal(axis1=1, axis2=2))[:, None, :]
+    turns = np.tile(np.eye(width), (count, 1, 1))
+    turns[:, :k, :k] = q * np.sign(r.diagonal(axis1=1, axis2=2))[:, None, :]
+    return turns
 
 
 class Rotator:
-    """A `Rotation` made ready for `p` variables and `k` factors."""
+    """A `Rotation` made ready for `p` variables and `k` factors.
 
-    def __init__(self, rotation: Rotation, p: int, k: int) -> None:
-        self.rotation, self.shape = rotation, (k, p)
+    With `rank`, the factors past that number are empty and stay so, and solutions of different
+    sizes share their compiled code.
+    """
+
+    def __init__(self, rotation: Rotation, p: int, k: int, rank: int | None = None) -> None:
+        self.rotation, self.shape, self.rank = rotation, (k, p), rank or k
         promax = rotation.criterion == "promax"
         function = rotation.definition.function
         if isinstance(function, UserFunction):
@@ -48,7 +55,7 @@ class Rotator:
             rotation.power or 1.0,
             bool(rotation.normalize_target),
             search.TOLERANCE,
-            _random_rotations(k, search.table_length(rotation.n_starts)),
+            _random_rotations(self.rank, search.table_length(rotation.n_starts), k),
         )
         self.freedom = _freedom(rotation, function, p, k)
 
@@ -108,7 +115,7 @@ class Rotator:
             settled = clear & np.isfinite(first["value"])
         if self.rotation.target is None:
             # Random starts would spread the real factors over the empty ones.
-            settled = settled | ~unrotated[:, -1].any(axis=1)
+            settled = settled | ~unrotated[:, self.rank - 1].any(axis=1)
         return search.Budget(np.where(settled, 1, budget.least), budget.per_rival, budget.most)
 
     def _leave(self, unrotated: Array) -> Arrays:

@@ -9,8 +9,9 @@ import numpy as np
 
 from jaxfa.arrays import Array, real_array
 from jaxfa.data.table import is_frame, numeric_columns
+from jaxfa.display import Blocks, Grid
 from jaxfa.errors import InputError
-from jaxfa.results import Result, factor_names, matrix_frame, matrix_text, plain
+from jaxfa.results import Result, factor_names, matrix_frame, plain
 from jaxfa.scoring import storage
 from jaxfa.scoring.apply import RowScorer
 from jaxfa.scoring.weights import Solution, accuracy, score_weights
@@ -167,21 +168,13 @@ class Scorer(Result):
     def to_frame(self) -> "pd.DataFrame":
         return matrix_frame(self.weights, self.names, self.factor_names)
 
-    def __str__(self) -> str:
+    def blocks(self) -> Blocks:
         *batch, p, k = self.weights.shape
+        title = f"{self.method.title()} weights"
         if batch:
-            return (
-                f"{self.method.title()} weights of {np.prod(batch):,} fits, "
-                f"{p} variables x {k} factors"
-            )
+            return [f"{title} of {np.prod(batch):,} fits, {p} variables x {k} factors"]
         quality = np.stack(accuracy(self.weights, self.solution))
-        return "\n\n".join(
-            [
-                matrix_text(
-                    f"{self.method.title()} weights", self.weights, self.names, self.factor_names
-                ),
-                matrix_text(
-                    "Scores", quality, ["determinacy", "standard error"], self.factor_names
-                ),
-            ]
-        )
+        return [
+            Grid.of(title, self.weights, self.names, self.factor_names),
+            Grid.of("Scores", quality, ["determinacy", "standard error"], self.factor_names),
+        ]

@@ -10,11 +10,10 @@ from jaxfa.arrays import Array, Arrays
 from jaxfa.data.moments import Moments
 from jaxfa.data.table import Table
 from jaxfa.engine.execution import Execution, Nested
-from jaxfa.engine.status import Status
 from jaxfa.engine.worker import Worker
 from jaxfa.errors import InputError, require_choice, require_count
 from jaxfa.limits import MAX_DATASETS, require_sample_size
-from jaxfa.model import Guide, Model, fit_moments, require_model
+from jaxfa.model import Guide, Model, require_model
 from jaxfa.numerics.random import seed_words
 from jaxfa.resampling.bootstrap import resample
 from jaxfa.resampling.result import require_interval
@@ -111,12 +110,7 @@ class Experiment:
         self.source = Samples(population, n_obs, seed, model.missing, generator)
 
         moments = Moments(population.cov, n_obs, names=population.names)
-        fit = fit_moments(model, moments, execution.quiet(), Guide(thorough=True))
-        if not fit.converged:
-            raise InputError(
-                f"The model has no solution in this population: {Status(fit.status).message}."
-            )
-        self.population_fit, generating = model.match(fit, population)
+        self.population_fit, generating = model.truth(population, n_obs, execution.quiet())
         self.estimator = model.estimator(
             population.names, Guide(self.population_fit, thorough=bool(condition.bootstrap))
         )
@@ -128,7 +122,7 @@ class Experiment:
                 lambda worker: statistic.of_one(worker, self.population_fit, moments),
                 moments.cov.size,
             )
-        self.listing = listing_with(fit.listing, observed)
+        self.listing = listing_with(self.population_fit.listing, observed)
         unknown = {name: part * np.nan for name, part in observed.items()}
         self.truth = summary.Truth(
             self.listing.labels,
@@ -146,10 +140,10 @@ class Experiment:
         if self.condition.se is None and self.condition.bootstrap is None:
             return found
         spread = np.full((len(UNCERTAINTY), len(ids), len(self.truth.true)), np.nan)
-        spans = (
+        spans: Any = (
             self.source.rows(worker, ids) if self.condition.needs_rows else [(slice(None), None)]
         )
-        for span, rows in spans:
+        for span, rows, *_ in spans:
             if rows is not None and self.condition.bootstrap:
                 for i, values in zip(np.arange(len(ids))[span], rows, strict=True):
                     if fits.converged[i]:
@@ -190,13 +184,7 @@ class Experiment:
         fits, others = self.split(found, ids)
         good = fits.converged
         estimates = self.listing.flatten(fits.parameter_fields() | others)
-        p_value = np.where(good, fits.p_value, np.nan)
-        events = {
-            "heywood": fits.improper,
-            "local_optima": fits.n_optima > 1,
-            "rejection": np.where(np.isnan(p_value), np.nan, p_value < 1 - self.condition.level),
-            **{f"congruence[F{j + 1}]": column for j, column in enumerate(fits.congruence.T)},
-        }
+        events = fits.events(self.condition.level)
         return summary.Outcomes(
             np.where(good[:, None], estimates, np.nan),
             {name: others[name] for name in UNCERTAINTY if name in others},

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from jaxfa.arrays import Array, Arrays
+from jaxfa.display import Blocks, Grid
 from jaxfa.engine.execution import Execution, ExecutionOptions
 from jaxfa.engine.progress import progress_bar
 from jaxfa.engine.status import describe_problems, warn_of_problems
@@ -18,7 +19,7 @@ from jaxfa.limits import MAX_DATASETS, require_memory, require_sample_size
 from jaxfa.model import Model
 from jaxfa.parameters import nested
 from jaxfa.resampling.statistic import statistic_fields
-from jaxfa.results import Result, plain, table_text
+from jaxfa.results import Result, plain
 from jaxfa.simulation.experiment import UNCERTAINTY, Condition, Experiment
 from jaxfa.simulation.population import Population
 from jaxfa.simulation.summary import CHECK_EVERY, Tally
@@ -117,22 +118,16 @@ class MonteCarlo(Result):
             | {"summary": summary, "rates": {"measure": list(total.events), **total.rate_columns()}}
         )
 
-    def __str__(self) -> str:
-        total, columns = self._tally, self._tally.columns()
-        return "\n\n".join(
-            [
-                f"{self.replicates.heading()}\nMonte Carlo: {total.count:,} replications, "
-                f"seed {self.seed}; "
-                f"summaries use the {self.replicates.converged.sum():,} that converged",
-                table_text(
-                    "parameter",
-                    total.truth.labels,
-                    {name: columns[name] for name in _PRINTED if name in columns},
-                ),
-                table_text("measure", list(total.events), total.rate_columns()),
-                *describe_problems(self.replicates.status, "replications"),
-            ]
-        )
+    def blocks(self) -> Blocks:
+        total, columns, fits = self._tally, self._tally.columns(), self.replicates
+        shown = {name: columns[name] for name in _PRINTED if name in columns}
+        return [
+            f"{fits.heading()}\nMonte Carlo: {total.count:,} replications, seed {self.seed}; "
+            f"summaries use the {fits.converged.sum():,} that converged",
+            Grid("parameter", total.truth.labels, shown),
+            Grid("measure", list(total.events), total.rate_columns()),
+            *describe_problems(fits.status, "replications"),
+        ]
 
 
 def tally(experiment: Experiment, found: Arrays, ids: Array) -> Tally:

@@ -8,11 +8,12 @@ import numpy as np
 from jaxfa.arrays import Array, finite_copy, one_or_each
 from jaxfa.data.moments import to_correlations
 from jaxfa.data.table import default_names, require_names
+from jaxfa.display import Grid, as_text
 from jaxfa.engine.execution import Execution
 from jaxfa.errors import InputError, quoted, require_count, require_number, require_seed
 from jaxfa.limits import require_sample_size, require_size
 from jaxfa.numerics.random import seed_words
-from jaxfa.results import factor_names, matrix_text
+from jaxfa.results import factor_names
 from jaxfa.simulation.margins import ordinal_covariances
 from jaxfa.simulation.model_error import minor_covariances
 from jaxfa.simulation.recipe import build_recipe
@@ -148,10 +149,10 @@ class Population:
     def __repr__(self) -> str:
         factors = factor_names(self.loadings.shape[1])
         columns = np.column_stack([self.loadings, self.uniquenesses])
-        return "\n\n".join(
+        return as_text(
             [
-                matrix_text("Population", columns, self.names, [*factors, "u2"]),
-                matrix_text("Factor correlations", self.factor_correlation, factors, factors),
+                Grid.of("Population", columns, self.names, [*factors, "u2"]),
+                Grid.of("Factor correlations", self.factor_correlation, factors, factors),
             ]
         )
 

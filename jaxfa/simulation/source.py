@@ -1,5 +1,6 @@
 """Samples from a population as a source of datasets."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -7,13 +8,11 @@ import numpy as np
 
 from jaxfa.arrays import Array
 from jaxfa.data.moments import stack_moments
-from jaxfa.data.source import Chunk, Drawn
+from jaxfa.data.source import Chunk, Drawn, Rows, spans
 from jaxfa.data.wishart import Wishart
 from jaxfa.engine.worker import Worker, fetch
 from jaxfa.simulation.population import Population
 from jaxfa.simulation.rows import Generator, Recipe, draw_rows, rows_given
-
-_CELLS_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,30 +44,24 @@ class Samples(Drawn):
         return Wishart(self.population.cov, self.n_obs, self.seed, self.names)
 
     def load(self, worker: Worker, ids: Array) -> Chunk:
+        rows = functools.partial(self.rows, worker, ids)
         if wishart := self._wishart:
-            return wishart.load(worker, ids)
-        parts = [
-            stack_moments(rows, self.missing == "pairwise") for _, rows in self.rows(worker, ids)
-        ]
+            return wishart.load(worker, ids)._replace(rows=rows)
+        parts = [stack_moments(some.values, self.missing == "pairwise") for some in rows()]
         cov, n_obs, testable = (
             np.concatenate([part[name] for part in parts]) for name in ("cov", "n_obs", "testable")
         )
-        return Chunk(cov, n_obs.astype(np.int64), testable)
+        return Chunk(cov, n_obs.astype(np.int64), testable, rows=rows)
 
-    def rows(self, worker: Worker, ids: Array) -> Iterator[tuple[slice, Array]]:
-        """Raw data `(datasets, n, p)` for successive spans of `ids`, a few megabytes at a time."""
+    def rows(self, worker: Worker, ids: Array) -> Iterator[Rows]:
         p, wishart = len(self.names), self._wishart
-        step = max(_CELLS_AT_ONCE // (self.n_obs * p), 1)
         cov = fetch(wishart.load(worker, ids).cov, len(ids)) if wishart else None
-        for first in range(0, len(ids), step):
-            span = slice(first, first + step)
+        for span in spans(len(ids), self.n_obs * p):
             if self.generator is not None:
-                yield span, self.generator.draw(worker, self.seed, ids[span])
+                values = self.generator.draw(worker, self.seed, ids[span])
             elif cov is None:
-                yield (
-                    span,
-                    draw_rows(worker, self.population.recipe, self.seed, ids[span], self.n_obs),
-                )
+                values = draw_rows(worker, self.population.recipe, self.seed, ids[span], self.n_obs)
             else:
                 normal = draw_rows(worker, Recipe(np.eye(p)), self.seed, ids[span], self.n_obs)
-                yield span, rows_given(normal, cov[span], np.linalg.cholesky(self.population.cov))
+                values = rows_given(normal, cov[span], np.linalg.cholesky(self.population.cov))
+            yield Rows(span, values)

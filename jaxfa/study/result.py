@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from jaxfa.data.files.writing import atomic_write, spreadsheet_text, write_text
-from jaxfa.results import Result, plain, table_text
+from jaxfa.display import Grid
+from jaxfa.results import Result, plain
 from jaxfa.simulation.summary import Tally
 from jaxfa.study.cell import Cell
 from jaxfa.study.folder import Folder
@@ -100,7 +101,7 @@ class StudyResult(Result):
         return (
             f"Study of {len(table):,} conditions, "
             f"{table['n_replications'].sum():,} replications, seed {self.seed}\n\n"
-            f"{table_text('', numbers, design | measures)}\n\n"
+            f"{Grid('', numbers, design | measures)}\n\n"
             "|bias| and rmse average over the loadings. Shares: failed, did not converge; "
             "heywood, a uniqueness\n"
             "at its bound; optima, starts reached several optima; reject, the test of fit rejected."

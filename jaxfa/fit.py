@@ -1,0 +1,132 @@
+"""What the fits of all models share: stored arrays with batch axes, indexing, and the status."""
+
+import abc
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from jaxfa.arrays import Array, Arrays
+from jaxfa.data.source import Chunk, Source, map_chunks
+from jaxfa.engine.status import Status, as_status, is_converged
+from jaxfa.errors import InputError
+from jaxfa.parameters import Listing
+from jaxfa.results import Result
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Fit(Result):
+    """One fit or a batch, with the batch axes first. What is not stored is computed on demand."""
+
+    model: Any
+    stored: Arrays
+    source: Source
+    ids: Array  # each dataset's number in `source`
+
+    def __len__(self) -> int:
+        if not self.ids.ndim:
+            raise TypeError("A single fit has no length.")
+        return len(self.ids)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, index: Any) -> Self:
+        """Some datasets of a batch, by any NumPy index over the batch axes."""
+        if not self.ids.ndim and index is not None:
+            raise TypeError("A single fit cannot be indexed.")
+        index = index if isinstance(index, tuple) else (index,)
+        source, ids = self.source.narrowed(np.asarray(self.ids[index]))
+        chosen = {
+            name: np.asarray(part[(*index, *[slice(None)] * (part.ndim - self.ids.ndim))])
+            for name, part in self.stored.items()
+        }
+        return dataclasses.replace(self, stored=chosen, source=source, ids=ids)
+
+    def flattened(self) -> Self:
+        """The same fits along one batch axis."""
+        flat = {
+            name: part.reshape(self.ids.size, *part.shape[self.ids.ndim :])
+            for name, part in self.stored.items()
+        }
+        return dataclasses.replace(self, stored=flat, ids=self.ids.ravel())
+
+    def subset(self, index: Any) -> Self:
+        """As `fits[index]` on the first axis, but sharing the source instead of copying from it."""
+        chosen = {name: np.asarray(part[index]) for name, part in self.stored.items()}
+        return dataclasses.replace(self, stored=chosen, ids=np.asarray(self.ids[index]))
+
+    def _field(self, name: str) -> Any:
+        return self.stored[name][()]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.source.names
+
+    @property
+    def status(self) -> Status | Array:
+        return as_status(self.stored["status"])
+
+    @property
+    def converged(self) -> Any:
+        return is_converged(self.stored["status"])
+
+    @property
+    def n_obs(self) -> Any:
+        """The rows used; NaN if the moments did not say."""
+        return self._field("n_obs")
+
+    @property
+    @abc.abstractmethod
+    def listing(self) -> Listing:
+        """The rows of a table of `parameter_fields`."""
+
+    @abc.abstractmethod
+    def parameter_fields(self) -> Arrays:
+        """What a bootstrap or a simulation summarises."""
+
+    @abc.abstractmethod
+    def heading(self) -> str: ...
+
+    def flags(self) -> Arrays:
+        """Doubts about converged fits, which bootstraps and simulations count."""
+        return {}
+
+    def events(self, level: float) -> Arrays:
+        """Indicators and scores that a simulation averages; NaN where one is undefined."""
+        return self.flags()
+
+    def describe_data(self) -> str:
+        rows = "sample size not given"
+        if np.size(self.n_obs) and np.isfinite(self.n_obs).all():
+            least, most = int(np.min(self.n_obs)), int(np.max(self.n_obs))
+            rows = f"{least:,} rows" if least == most else f"{least:,} to {most:,} rows"
+        origin = f" ({self.source.origin})" if self.source.origin else ""
+        return f"{len(self.names)} variables, {rows}{origin}"
+
+    def from_inputs(self, function: Callable[[Chunk, slice], Arrays]) -> Arrays:
+        """`map_chunks` over the datasets that were fitted."""
+
+        def checked(chunk: Chunk, span: slice) -> Arrays:
+            if chunk.checksum is not None:
+                then = self.stored["checksum"].ravel()[span]
+                if not np.allclose(chunk.checksum, then, rtol=1e-10, atol=0, equal_nan=True):
+                    raise InputError(
+                        "The stack of matrices has changed since it was fitted, and a stack this "
+                        "large is not copied. Fit a copy of it."
+                    )
+            return function(chunk, span)
+
+        return map_chunks(checked, self.source, self.ids)
+
+
+def about(chunk: Chunk) -> Arrays:
+    """What every fit stores of its datasets."""
+    guard = {} if chunk.checksum is None else {"checksum": chunk.checksum}
+    return {"n_obs": chunk.n_obs, "testable": chunk.testable, **guard}
+
+
+def rejected(p_value: Array, level: float) -> Array:
+    return np.where(np.isnan(p_value), np.nan, p_value < 1 - level)
