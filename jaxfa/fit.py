@@ -4,11 +4,12 @@ import abc
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from jaxfa.arrays import Array, Arrays
+from jaxfa.data.moments import Moments
 from jaxfa.data.source import Chunk, Source, map_chunks
 from jaxfa.engine.status import Status, as_status, is_converged
 from jaxfa.errors import InputError
@@ -106,6 +107,13 @@ class Fit(Result):
         origin = f" ({self.source.origin})" if self.source.origin else ""
         return f"{len(self.names)} variables, {rows}{origin}"
 
+    @property
+    def moments(self) -> Moments:
+        """The covariances that were fitted, made again from their source."""
+        found = self.from_inputs(lambda chunk, _: {"cov": chunk.cov, "testable": chunk.testable})
+        n_obs = self.n_obs if np.isfinite(self.n_obs).all() else None
+        return Moments(n_obs=n_obs, names=self.names, origin=self.source.origin, **found)
+
     def from_inputs(self, function: Callable[[Chunk, slice], Arrays]) -> Arrays:
         """`map_chunks` over the datasets that were fitted."""
 
@@ -120,6 +128,30 @@ class Fit(Result):
             return function(chunk, span)
 
         return map_chunks(checked, self.source, self.ids)
+
+
+class Path(NamedTuple):
+    """An arrow of a path diagram. Nodes are numbered: the factors, then the observed variables."""
+
+    source: int
+    target: int
+    value: float  # standardised
+    directed: bool = True
+
+
+class CovarianceFit(Fit):
+    """The fit of a model that implies the covariances of its variables."""
+
+    @property
+    @abc.abstractmethod
+    def factor_names(self) -> tuple[str, ...]: ...
+
+    @property
+    @abc.abstractmethod
+    def correlation_residuals(self) -> Array: ...
+
+    @abc.abstractmethod
+    def paths(self, cut: float | None, group: Any) -> list[Path]: ...
 
 
 def about(chunk: Chunk) -> Arrays:

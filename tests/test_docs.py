@@ -17,7 +17,7 @@ PAGES = pytest.mark.parametrize(
 
 @PAGES
 def test_examples_run(page, tmp_path, monkeypatch):
-    for folder in ("jaxfa/datasets", "configs"):
+    for folder in ("jaxfa/datasets", "tests/reference/data", "configs"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     monkeypatch.chdir(tmp_path)
     names = {}
@@ -35,5 +35,10 @@ def test_examples_run(page, tmp_path, monkeypatch):
 @PAGES
 def test_links(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-        headings = re.findall(r"^#+ (.*)", (page.parent / path).read_text("utf-8"), re.M)
-        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
+        assert (page.parent / path).exists()
+        if not anchor:
+            continue
+        headings = re.findall(
+            r"^#+ (.*)", (page.parent / (path or page.name)).read_text("utf-8"), re.M
+        )
+        assert anchor in [heading.lower().replace(" ", "-") for heading in headings]

@@ -11,6 +11,7 @@ import jax
 import typer
 
 from jaxfa.cli.common import notice
+from jaxfa.cli.factors import factors
 from jaxfa.cli.fit import fit
 from jaxfa.cli.score import score
 from jaxfa.cli.study import study
@@ -23,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (fit, score, study):
+for command in (factors, fit, score, study):
     app.command()(command)
 
 

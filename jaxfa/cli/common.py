@@ -15,6 +15,16 @@ if TYPE_CHECKING:
     from jaxfa.data.files.sheet import ReadOptions
 
 
+DataFile = Annotated[Path, typer.Argument(help="Rows of data, or a matrix with --matrix.")]
+Columns = Annotated[
+    str | None, typer.Option(help="a,b,c or first:last. Default: all numeric ones but identifiers.")
+]
+Missing = Annotated[str | None, typer.Option(help="listwise (the default) or pairwise.")]
+Matrix = Annotated[
+    bool, typer.Option("--matrix", help="The file holds correlations or covariances.")
+]
+NObs = Annotated[int | None, typer.Option(help="The sample size behind the matrix.")]
+Report = Annotated[Path | None, typer.Option(help="Write tables and plots to this HTML file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Progress = Annotated[
     bool | None, typer.Option("--progress/--no-progress", help="Default: on a terminal.")
@@ -73,11 +83,60 @@ def require_only_with(needed: str, present: bool, **options: Any) -> None:
             raise InputError(f"--{name.replace('_', '-')} applies only with {needed}.")
 
 
-def require_other_file(out: Path, *inputs: Path) -> None:
-    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
-        raise InputError(
-            f"{out} is an input of this command and would be lost. Write to another file."
-        )
+def require_outputs(*inputs: Path, **outputs: Path | None) -> None:
+    """Before any work: each output has a folder to go in, and replaces no input or other output."""
+    given = {name: path.expanduser() for name, path in outputs.items() if path is not None}
+    for out in given.values():
+        if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
+            raise InputError(
+                f"{out} is an input of this command and would be lost. Write to another file."
+            )
+        if not out.parent.is_dir():
+            raise InputError(f"Cannot write {out}: there is no folder {out.parent}.")
+    if len({path.resolve() for path in given.values()}) < len(given):
+        raise InputError(f"--{' and --'.join(given)} name the same file.")
+
+
+def read_data(
+    file: Path,
+    matrix: bool,
+    n_obs: int | None,
+    columns: list[str] | None,
+    labels: list[str],
+    options: "ReadOptions",
+) -> tuple[Any, dict[Any, Any]]:
+    """The items or the matrix, and the columns asked for as `labels`."""
+    from jaxfa.data.files.matrix import read_matrix
+    from jaxfa.data.files.read import read_items
+
+    require_only_with("--matrix", matrix, n_obs=n_obs)
+    if columns == []:
+        raise InputError("--columns names no column.")
+    if matrix:
+        return read_matrix(file, n_obs, columns, **options), {}
+    items = read_items(file, columns, labels, options)
+    for line in items.notices:
+        notice(line)
+    return items.table, items.labels
+
+
+def notice_data(fit: Any) -> None:
+    notice(f"{fit.describe_data()}: {', '.join(fit.names)}")
+
+
+def show(result: Any, as_json: bool) -> None:
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        print(result)
+
+
+def write_report(result: Any, path: Path | None, source: Path, **options: Any) -> None:
+    if path is not None:
+        from jaxfa.report import page
+
+        page.write_report(result, path, title=source.name, **options)
+        notice(f"Wrote the report to {path}.")
 
 
 def notice(text: str) -> None:

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
 from typer import Option
 
 from jaxfa.cli import common
+from jaxfa.display import as_text
 from jaxfa.efa.model import EFA
 from jaxfa.engine.execution import ExecutionOptions
 from jaxfa.errors import InputError, require_choice
@@ -18,11 +18,9 @@ from jaxfa.scoring.weights import require_method
 
 
 def fit(
-    file: Annotated[Path, typer.Argument(help="Rows of data, or a matrix with --matrix.")],
+    file: common.DataFile,
     factors: Annotated[int, Option(help="The number of factors.")],
-    columns: Annotated[
-        str | None, Option(help="a,b,c or first:last. Default: all numeric ones but identifiers.")
-    ] = None,
+    columns: common.Columns = None,
     method: Annotated[str, Option(help="ml, minres, ipf, pf, pca or triads.")] = "ml",
     rotation: Annotated[
         str, Option(help="none, oblimin, varimax, promax, geomin, ...")
@@ -33,12 +31,10 @@ def fit(
     normalize: Annotated[
         bool | None, Option("--normalize/--no-normalize", help="Kaiser normalisation.")
     ] = None,
-    missing: Annotated[str | None, Option(help="listwise (the default) or pairwise.")] = None,
+    missing: common.Missing = None,
     starts: Annotated[int | None, Option(help="Default: as many as the data need.")] = None,
-    matrix: Annotated[
-        bool, Option("--matrix", help="The file holds correlations or covariances.")
-    ] = False,
-    n_obs: Annotated[int | None, Option(help="The sample size behind the matrix.")] = None,
+    matrix: common.Matrix = False,
+    n_obs: common.NObs = None,
     se: Annotated[str | None, Option(help="Standard errors: information or sandwich.")] = None,
     bootstrap: Annotated[int | None, Option(help="The number of resamples.")] = None,
     kind: Annotated[
@@ -58,6 +54,7 @@ def fit(
     scores: Annotated[
         str | None, Option(help="regression (the default), bartlett, anderson-rubin or ten-berge.")
     ] = None,
+    report: common.Report = None,
     na: common.Na = None,
     separator: common.Separator = None,
     decimal: common.Decimal = None,
@@ -75,7 +72,6 @@ def fit(
     common.require_only_with(
         "--bootstrap or --se", bootstrap is not None or se is not None, level=level
     )
-    common.require_only_with("--matrix", matrix, n_obs=n_obs)
     common.require_only_with(
         "rows of data", not matrix, missing=missing, cluster=cluster, strata=strata
     )
@@ -85,8 +81,7 @@ def fit(
     level, interval = 0.95 if level is None else level, interval or "percentile"
     require_interval(level, interval, kind or "rows")
     scores = require_method(scores or "regression")
-    if save is not None:
-        common.require_other_file(save, file)
+    common.require_outputs(file, save=save, report=report)
     model = EFA(
         factors,
         method=method.lower(),
@@ -98,7 +93,9 @@ def fit(
 
     reading = common.read_options(na, separator, decimal, encoding, header_row, sheet)
     labels = [name for name in (cluster, strata) if name is not None]
-    data, label_values = _read(file, matrix, n_obs, common.split_names(columns), labels, reading)
+    data, label_values = common.read_data(
+        file, matrix, n_obs, common.split_names(columns), labels, reading
+    )
     errors: Any = None
     if bootstrap is None:
         result = model.fit(data, **execution)
@@ -109,20 +106,22 @@ def fit(
         given: Any = {name: value for name, value in resampling.items() if value is not None}
         errors = run_bootstrap(model, data, bootstrap, **given, **execution)
         result = errors.fit
-    common.notice(result.heading().splitlines()[-1] + ": " + ", ".join(result.names))
+    common.notice_data(result)
     if save is not None:
         result.scorer(scores).save(save)
         common.notice(f"Saved the model, with {scores} weights, to {save}.")
 
-    shown = (level,) if bootstrap is None else (level, interval)
+    shown: dict[str, Any] = {} if errors is None else {"level": level}
+    shown |= {} if bootstrap is None else {"method": interval}
     if not as_json:
-        print(result if errors is None else f"{result}\n\n{errors.to_text(*shown)}")
+        print(as_text(result.blocks() + ([] if errors is None else errors.report(**shown))))
     elif bootstrap is not None:
-        common.print_json(errors.to_dict(*shown))
+        common.print_json(errors.to_dict(**shown))
     else:
-        common.print_json(
-            result.to_dict() | ({} if errors is None else {"se": errors.to_dict(*shown)})
-        )
+        extra = {} if errors is None else {"se": errors.to_dict(**shown)}
+        common.print_json(result.to_dict() | extra)
+    rows = None if matrix else data.values
+    common.write_report(errors or result, report, file, data=rows, **shown)
 
 
 def _rotation(
@@ -137,24 +136,3 @@ def _rotation(
     return Rotation(
         name, oblique=oblique, normalize=normalize, n_starts=1 if starts == 1 else "auto"
     )
-
-
-def _read(
-    file: Path,
-    matrix: bool,
-    n_obs: int | None,
-    columns: list[str] | None,
-    labels: list[str],
-    options: Any,
-) -> tuple[Any, dict[Any, Any]]:
-    from jaxfa.data.files.matrix import read_matrix
-    from jaxfa.data.files.read import read_items
-
-    if columns == []:
-        raise InputError("--columns names no column.")
-    if matrix:
-        return read_matrix(file, n_obs, columns, **options), {}
-    items = read_items(file, columns, labels, options)
-    for line in items.notices:
-        common.notice(line)
-    return items.table, items.labels

@@ -31,7 +31,7 @@ def score(
     """Score a file of any length with a saved model."""
     from jaxfa.scoring.stream import score_file
 
-    common.require_other_file(out, model, file)
+    common.require_outputs(model, file, out=out)
     scorer = Scorer.load(model)
     options = common.read_options(na, separator, decimal, encoding, header_row, sheet)
     done = score_file(scorer, file, out, common.split_names(keep), options, progress)

@@ -18,6 +18,7 @@ def study(
     scheduler: Annotated[
         str | None, typer.Option(help="The address of a Dask scheduler to run on.")
     ] = None,
+    report: common.Report = None,
     threads: common.Threads = None,
     device: common.Device = None,
     progress: Annotated[bool, typer.Option(help="Show progress and the time left.")] = True,
@@ -27,6 +28,8 @@ def study(
     from jaxfa.study.study import Study, dask_executor
 
     design, out = Study.from_toml(config), out or Path("results") / config.stem
+    if report is None or report.parent.resolve() != out.resolve():  # the run makes that folder
+        common.require_outputs(config, report=report)
     common.notice(f"{design}, into {out}")
     try:
         with dask_executor(scheduler) if scheduler else contextlib.nullcontext() as executor:
@@ -38,7 +41,5 @@ def study(
         f"Ran {result.n_run:,} new replications. The full tables are in {out}, "
         "starting with summary.csv."
     )
-    if as_json:
-        common.print_json(result.to_dict())
-    else:
-        print(result)
+    common.show(result, as_json)
+    common.write_report(result, report, config)

@@ -15,7 +15,7 @@ from jaxfa.efa import axes, display, indices
 from jaxfa.efa.standard_errors import StandardErrors, checked_rows, standard_errors
 from jaxfa.engine.execution import Execution, ExecutionOptions
 from jaxfa.errors import InputError
-from jaxfa.fit import Fit, rejected
+from jaxfa.fit import CovarianceFit, Path, rejected
 from jaxfa.parameters import Listing, all_cells, cells_where
 from jaxfa.results import factor_names, matrix_frame, plain
 from jaxfa.rotation import align
@@ -36,7 +36,7 @@ _REPORTED = (
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class EFAFit(Fit):
+class EFAFit(CovarianceFit):
     """Estimates on the standardised scale."""
 
     model: "EFA"
@@ -164,6 +164,22 @@ class EFAFit(Fit):
     def residuals(self) -> Array:
         """Observed less implied correlations."""
         return self._from_residuals(lambda residuals: {"all": residuals})["all"]
+
+    @property
+    def correlation_residuals(self) -> Array:
+        return self.residuals
+
+    def paths(self, cut: float | None, group: Any) -> list[Path]:
+        if group is not None:
+            raise InputError("An EFA has no groups.")
+        k, phi = self.model.n_factors, np.triu(self.factor_correlation, 1)
+        cut = max(display.SALIENT if cut is None else cut, 1e-9)
+        arrows = np.argwhere(np.abs(self.loadings) >= cut).tolist()
+        # Correlations get a third of the cut: smaller ones than loadings still matter.
+        arcs = np.argwhere(np.abs(phi) >= cut / 3).tolist()
+        return [Path(j, k + i, self.loadings[i, j]) for i, j in arrows] + [
+            Path(i, j, phi[i, j], directed=False) for i, j in arcs
+        ]
 
     def _from_residuals(self, summarise: Any) -> Arrays:
         flat = self.flattened()

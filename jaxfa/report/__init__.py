@@ -1,1 +1,1 @@
-"""Plots."""
+"""Plots and the HTML report."""

@@ -1,23 +1,20 @@
 """One measure of a study across its design."""
 
-import math
 import textwrap
-from collections.abc import Sequence
 from typing import Any
 
-import matplotlib as mpl
 import pandas as pd
-from matplotlib.figure import Figure
 
 from jaxfa.display import printable
 from jaxfa.errors import InputError, require_choice
+from jaxfa.report import canvas
 
-MAX_PANELS = 24
 _MARKERS = "osD^vP*X"
 _TITLES = {
     "loading_rmse": "RMSE of loadings",
     "loading_abs_bias": "Mean absolute bias of loadings",
     "congruence": "Mean congruence",
+    "correct": "Share with the right number of factors",
     "coverage": "Mean coverage",
     "heywood": "Share of Heywood cases",
     "rejection": "Share rejected by the test of fit",
@@ -30,20 +27,25 @@ def _text(value: object, width: int = 34) -> str:
     return textwrap.fill(printable(str(value)), width, max_lines=3)
 
 
-@mpl.rc_context({"text.parse_math": False, "text.usetex": False})
-def plot_measure(
-    table: pd.DataFrame, design: Sequence[str], measure: str, on_screen: bool = True
-) -> Any:
-    """Sample size runs across, the next column of the design gives lines, and the rest panels.
+@canvas.styled
+def study(result: Any, measure: str | None = None) -> Any:
+    """A column of `result.conditions()`; by default, the first that the study's folder plots.
 
-    Past `MAX_PANELS`, the last columns are averaged over.
+    Sample size runs across, the next column of the design gives lines, and the rest panels. Past
+    24 panels, the last columns are averaged over.
     """
-    require_choice("measure", measure, [name for name in _TITLES if name in table])
+    if not hasattr(result, "design_columns"):
+        raise InputError(f"This plot takes the result of a Study, not a {type(result).__name__}.")
+    table, design = result.conditions(), result.design_columns
     if not design:
         raise InputError("Nothing varies in this study, so there is nothing to plot across.")
+    measure = result.plotted[0] if measure is None else measure
+    require_choice(
+        "measure", measure, [name for name in table if name.partition("[")[0] in _TITLES]
+    )
     across, *others = sorted(design, key=lambda name: name != "n_obs")
     lines, panels = others[:1], others[1:]
-    while panels and table.groupby(panels).ngroups > MAX_PANELS:
+    while panels and table.groupby(panels).ngroups > canvas.MOST_PANELS:
         panels.pop()
     averaged = others[1 + len(panels) :]
 
@@ -51,16 +53,8 @@ def plot_measure(
         return list(frame.groupby(columns, sort=False)) if columns else [((), frame)]
 
     parts = split(table, panels)
-    n_columns = len(parts) if len(parts) <= 3 else math.ceil(math.sqrt(len(parts)))
-    n_rows = math.ceil(len(parts) / n_columns)
-    layout: dict[str, Any] = {
-        "figsize": (3.2 * n_columns + 2, 2.8 * n_rows + 0.6),
-        "layout": "constrained",
-    }
-    if on_screen:
-        from matplotlib import pyplot
-    figure = pyplot.figure(**layout) if on_screen else Figure(**layout)
-    grid = figure.subplots(n_rows, n_columns, sharey=True, squeeze=False)
+    grid = canvas.panels(len(parts), (3.2, 2.8), (2, 0.6), sharey=True)
+    figure = grid.flat[0].figure
 
     levels = list(table[across].unique())
     levels = sorted(levels) if pd.api.types.is_numeric_dtype(table[across]) else levels
@@ -77,12 +71,9 @@ def plot_measure(
             size=10,
         )
         axes.grid(axis="y", alpha=0.3)
-        axes.spines[["top", "right"]].set_visible(False)
-    for axes in grid.flat[len(parts) :]:
-        axes.set_visible(False)
-    figure.suptitle(
-        _TITLES[measure] + f", averaged over {_text(', '.join(averaged), 80)}" * bool(averaged)
-    )
+    kind, _, which = measure.partition("[")
+    title = _TITLES[kind] + f": {_text(which[:-1], 60)}" * bool(which)
+    figure.suptitle(title + f", averaged over {_text(', '.join(averaged), 80)}" * bool(averaged))
     if lines:
         labels = [_text(level, 20) for level in table[lines[0]].unique()]
         figure.legend(

@@ -101,6 +101,11 @@ class Bootstrap(Result):
         )
         return np.repeat(source.design.rows, counts[0])
 
+    def replicate_rows(self) -> Array:
+        """`(resamples, parameters)`, in the order of `to_frame()`; NaN where a resample failed."""
+        rows = self._listing.flatten(self.replicates.parameter_fields() | self._statistics)
+        return np.where(self.used[:, None], rows, np.nan)
+
     @cached_property
     def se(self) -> Parameters:
         return self._parameters(

@@ -57,7 +57,7 @@ def plan_for(design: Design, seed: Array, groups: Array | None = None) -> Plan:
 
 
 def unit_weights(replicate: jax.Array, plan: Plan) -> jax.Array:
-    """How many times each unit enters this replicate."""
+    """How many times each unit enters this replicate. A byte will do: the mean count is 1."""
     key = random.stream(plan.seed, replicate)
 
     def draw(block: jax.Array, counts: jax.Array) -> jax.Array:
@@ -70,7 +70,7 @@ def unit_weights(replicate: jax.Array, plan: Plan) -> jax.Array:
 
     kept = plan.jackknife & (plan.group_of_unit != replicate)
     n_blocks = jnp.where(plan.jackknife, 0, (plan.n_units + _DRAWS - 1) // _DRAWS)
-    return lax.fori_loop(0, n_blocks, draw, kept.astype(jnp.int32))
+    return lax.fori_loop(0, n_blocks, draw, kept.astype(jnp.uint8))
 
 
 @dataclass(frozen=True)

@@ -27,18 +27,6 @@ from jaxfa.simulation.summary import CHECK_EVERY, Tally
 if TYPE_CHECKING:
     import pandas as pd
 
-_PRINTED = (
-    "generating",
-    "true",
-    "mean",
-    "bias",
-    "bias_mcse",
-    "sd",
-    "rmse",
-    "mean_se",
-    "coverage",
-    "power",
-)
 _TALLY_CELLS = 2**19
 
 
@@ -119,12 +107,11 @@ class MonteCarlo(Result):
         )
 
     def blocks(self) -> Blocks:
-        total, columns, fits = self._tally, self._tally.columns(), self.replicates
-        shown = {name: columns[name] for name in _PRINTED if name in columns}
+        total, fits = self._tally, self.replicates
         return [
             f"{fits.heading()}\nMonte Carlo: {total.count:,} replications, seed {self.seed}; "
             f"summaries use the {fits.converged.sum():,} that converged",
-            Grid("parameter", total.truth.labels, shown),
+            total.grid(),
             Grid("measure", list(total.events), total.rate_columns()),
             *describe_problems(fits.status, "replications"),
         ]

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxfa.arrays import Array, Arrays
+from jaxfa.display import Grid
 
 if TYPE_CHECKING:
     import pandas as pd
 
 CHECK_EVERY = 500  # replications between tests against a target Monte Carlo error
+_PRINTED = "generating true mean bias bias_mcse sd rmse mean_se coverage power".split()
 _ZERO = 1e-6  # a true value that relative bias cannot divide by
 
 
@@ -99,6 +101,11 @@ class Tally:
                 columns["n_intervals"] = self.sums[name][0].astype(int)
             columns |= {name: value, f"{name}_mcse": mcse}
         return columns
+
+    def grid(self) -> Grid:
+        columns = self.columns()
+        shown = {name: columns[name] for name in _PRINTED if name in columns}
+        return Grid("parameter", self.truth.labels, shown)
 
     def rate_columns(self) -> Arrays:
         sums = np.stack(list(self.events.values()), axis=1)

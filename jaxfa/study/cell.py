@@ -1,6 +1,7 @@
 """One condition of a study, and the task that runs some of its replications anywhere."""
 
 import contextlib
+import dataclasses
 import functools
 import hashlib
 import json
@@ -13,7 +14,10 @@ import numpy as np
 from jaxfa.arrays import Arrays
 from jaxfa.efa.model import EFA
 from jaxfa.engine.execution import Execution
-from jaxfa.errors import InputError
+from jaxfa.errors import InputError, require_choice
+from jaxfa.explore.reliability import Reliability
+from jaxfa.explore.retention import Retention
+from jaxfa.model import Model
 from jaxfa.rotation.options import Rotation
 from jaxfa.simulation.experiment import Condition, Experiment
 from jaxfa.simulation.monte_carlo import replicate
@@ -21,6 +25,7 @@ from jaxfa.simulation.population import Population
 from jaxfa.simulation.summary import CHECK_EVERY, Tally
 
 _FITS_A_TASK = 20_000
+_KINDS: dict[str, Any] = {"efa": EFA, "choose_factors": Retention, "reliability": Reliability}
 
 
 def _text(settings: Any) -> str:
@@ -39,7 +44,7 @@ class Cell:
     # Columns of the output, which a column of the design must not be named.
     RESERVED: ClassVar = frozenset(
         "condition parameter measure value mcse n true generating mean bias relative_bias sd rmse "
-        "mean_se coverage power replication status heywood rejection congruence".split()
+        "mean_se coverage power replication status heywood rejection congruence correct".split()
     )
 
     @functools.cached_property
@@ -49,7 +54,10 @@ class Cell:
     @property
     def task_size(self) -> int:
         """Replications in a task. It divides `CHECK_EVERY`, and keeps tasks to a few seconds."""
-        fits = self.settings.get("analysis", {}).get("bootstrap", 1)
+        analysis = self.settings.get("analysis", {})
+        fits = analysis.get("bootstrap", 1) * (
+            1000 if analysis.get("kind") == "choose_factors" else 1
+        )
         return next(
             size
             for size in (CHECK_EVERY, 100, 20, 5, 1)
@@ -111,15 +119,20 @@ def _population(text: str) -> Population:
     return Population.simple(**settings)
 
 
-def _model(settings: dict[str, Any], true_factors: int) -> EFA:
-    if {"n_factors", "extra_factors"} <= settings.keys():
-        raise InputError("Give either n_factors or extra_factors.")
-    settings.setdefault("n_factors", true_factors + settings.pop("extra_factors", 0))
+def _model(settings: dict[str, Any], true_factors: int) -> Model:
+    kind = settings.pop("kind", "efa")
+    require_choice("kind", kind, list(_KINDS))
+    if kind != "choose_factors":
+        if {"n_factors", "extra_factors"} <= settings.keys():
+            raise InputError("Give either n_factors or extra_factors.")
+        settings.setdefault("n_factors", true_factors + settings.pop("extra_factors", 0))
+    if foreign := settings.keys() - {field.name for field in dataclasses.fields(_KINDS[kind])}:
+        raise InputError(f"{min(foreign)} does not apply where kind is {kind!r}.")
     if isinstance(rotation := settings.get("rotation"), dict):
         settings["rotation"] = Rotation(**rotation)
     elif rotation == "none":
         settings["rotation"] = None
-    return EFA(**settings)
+    return _KINDS[kind](**settings)
 
 
 class Task(NamedTuple):

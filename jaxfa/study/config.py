@@ -61,9 +61,10 @@ class _Rotation(_Table):
 
 
 class _Analysis(_Table):
+    kind: str = "efa"
     n_factors: int | None = None
     extra_factors: int = 0
-    method: str = "ml"
+    method: str | None = None
     rotation: _Rotation | str = "oblimin"
     missing: str = "listwise"
     n_starts: int | str = "auto"
@@ -71,6 +72,12 @@ class _Analysis(_Table):
     se: str | None = None
     bootstrap: int | None = None
     interval: str = "percentile"
+    max_factors: int = 8
+    rules: list[str] | None = None
+    eigenvalues: str = "components"
+    null: str | None = None
+    n_draws: int = 1000
+    percentile: float = 95
 
 
 class _Condition(_Table):

@@ -1,20 +1,31 @@
 """`StudyResult`: the tables of a study."""
 
+import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxfa.data.files.writing import atomic_write, spreadsheet_text, write_text
-from jaxfa.display import Grid
+from jaxfa.display import Blocks, Grid, counted, printable, wrapped
 from jaxfa.results import Result, plain
 from jaxfa.simulation.summary import Tally
 from jaxfa.study.cell import Cell
 from jaxfa.study.folder import Folder
 
-_RATES = ("not_converged", "heywood", "local_optima", "rejection")
-_PLOTTED = ("loading_rmse", "congruence", "coverage", "heywood", "rejection")
+_RATES = ("correct", "not_converged", "heywood", "local_optima", "rejection")
+_PLOTTED = ("loading_rmse", "correct", "congruence", "coverage", "heywood", "rejection")
+_MOST_REPORTED_ROWS = 20_000
+_LEGEND = {
+    "loading_rmse": "|bias| and rmse average over the loadings.",
+    "correct": "Under each rule: the share of replications with the true number of factors.",
+    "not_converged": "failed: the share that did not converge.",
+    "heywood": "heywood: a uniqueness at its bound.",
+    "local_optima": "optima: starts reached several optima.",
+    "rejection": "reject: the test of fit rejected.",
+}
 _HEADINGS = {
     "n_replications": "n",
     "loading_abs_bias": "|bias|",
@@ -53,18 +64,20 @@ class StudyResult(Result):
     def rates(self) -> pd.DataFrame:
         return self._by_condition(Tally.rates)
 
-    def conditions(self) -> pd.DataFrame:
-        """A row for each condition: averages over its parameters, and its rates."""
-        return self._by_condition(_overview)
+    @property
+    def plotted(self) -> list[str]:
+        """The columns of `conditions()` that the folder and the report have plots of."""
+        names = self.conditions().dropna(axis=1, how="all") if self.design_columns else ()
+        return [name for kind in _PLOTTED for name in names if _kind(name) == kind]
 
-    def plot(self, measure: str = "loading_rmse") -> Any:
+    def plot(self, measure: str | None = None) -> Any:
         """A column of `conditions()` across the design. Returns the matplotlib axes."""
-        from jaxfa.report.study_plot import plot_measure
+        from jaxfa.report.study_plot import study
 
-        return plot_measure(self.conditions(), self.design_columns, measure)
+        return study(self, measure)
 
     def write(self, folder: Folder) -> None:
-        from jaxfa.report.study_plot import plot_measure
+        from jaxfa.report.canvas import off_screen
 
         conditions = self.conditions()
         for name, frame in {
@@ -76,11 +89,10 @@ class StudyResult(Result):
             for column in map(spreadsheet_text, self.design_columns):
                 safe[column] = safe[column].map(spreadsheet_text)
             write_text(folder.file(f"{name}.csv"), safe.to_csv(index=False, lineterminator="\n"))
-        for measure in _PLOTTED if self.design_columns else ():
-            if measure in conditions and conditions[measure].notna().any():
-                axes = plot_measure(conditions, self.design_columns, measure, on_screen=False)
-                with atomic_write(folder.file(f"plots/{measure}.png")) as file:
-                    axes.flat[0].figure.savefig(file, format="png", dpi=130)
+        for measure in self.plotted:
+            name = re.sub(r"\W+", "_", measure).strip("_")
+            with off_screen(), atomic_write(folder.file(f"plots/{name}.png")) as file:
+                self.plot(measure).flat[0].figure.savefig(file, format="png", dpi=130)
 
     def to_frame(self) -> pd.DataFrame:
         return self.summary()
@@ -91,32 +103,60 @@ class StudyResult(Result):
             {"seed": self.seed} | {name: frame.to_dict("list") for name, frame in tables.items()}
         )
 
-    def __str__(self) -> str:
+    def blocks(self) -> Blocks:
         table = self.conditions().drop(columns="condition")
         design = {name: table.pop(name).map(str).to_list() for name in self.design_columns}
         measures = {
-            _HEADINGS.get(str(name), str(name)): column.to_numpy() for name, column in table.items()
+            _HEADINGS.get(
+                name,
+                name.removeprefix("correct[").removesuffix("]")
+                if _kind(name) == "correct"
+                else name,
+            ): table[name].to_numpy()
+            for name in map(str, table)
         }
-        numbers = [str(i + 1) for i in range(len(table))]
-        return (
-            f"Study of {len(table):,} conditions, "
-            f"{table['n_replications'].sum():,} replications, seed {self.seed}\n\n"
-            f"{Grid('', numbers, design | measures)}\n\n"
-            "|bias| and rmse average over the loadings. Shares: failed, did not converge; "
-            "heywood, a uniqueness\n"
-            "at its bound; optima, starts reached several optima; reject, the test of fit rejected."
-        )
+        kinds = set(map(_kind, table))
+        return [
+            f"Study of {counted(len(table), 'condition')}, "
+            f"{table['n_replications'].sum():,} replications, seed {self.seed}",
+            Grid("", [str(i + 1) for i in range(len(table))], design | measures),
+            wrapped(" ".join(text for kind, text in _LEGEND.items() if kind in kinds)),
+        ]
+
+    def parameter_blocks(self) -> Blocks:
+        """A table of parameters for each condition, unless they are too many to read."""
+        if sum(len(tally.truth.true) for tally in self._tallies.values()) > _MOST_REPORTED_ROWS:
+            return ["There are too many parameters to list here. summary.csv has them all."]
+        return [
+            block
+            for number, (cell, tally) in enumerate(self._tallies.items(), 1)
+            for block in (
+                printable(f"Condition {number}{': ' * bool(cell.labels)}{cell}"),
+                tally.grid(),
+            )
+        ]
+
+    def conditions(self) -> pd.DataFrame:
+        """A row for each condition: averages over its parameters, and its rates."""
+        return self._conditions.copy()
+
+    @cached_property
+    def _conditions(self) -> pd.DataFrame:
+        return self._by_condition(_overview)
+
+
+def _kind(measure: Any) -> str:
+    return measure.partition("[")[0]
 
 
 def _overview(tally: Tally) -> pd.DataFrame:
     summary, rates = tally.summary(), tally.rates().set_index("measure")["value"]
-    loadings = summary[summary["parameter"].str.startswith("loadings[")]
-    row = {
-        "n_replications": tally.count,
-        "loading_abs_bias": loadings["bias"].abs().mean(),
-        "loading_rmse": np.sqrt((loadings["rmse"] ** 2).mean()),
-        "congruence": rates[rates.index.str.startswith("congruence")].mean(),
-    }
+    row: dict[Any, Any] = {"n_replications": tally.count}
+    if len(loadings := summary[summary["parameter"].str.startswith("loadings[")]):
+        row["loading_abs_bias"] = loadings["bias"].abs().mean()
+        row["loading_rmse"] = np.sqrt((loadings["rmse"] ** 2).mean())
+        row["congruence"] = rates[rates.index.str.startswith("congruence")].mean()
     if "coverage" in summary:
         row["coverage"] = summary["coverage"].mean()
-    return pd.DataFrame([row | {name: rates[name] for name in _RATES}])
+    shares = {name: rates[name] for kind in _RATES for name in rates.index if _kind(name) == kind}
+    return pd.DataFrame([row | shares])

@@ -1,0 +1,19 @@
+"""Plots of results. Each returns its matplotlib axes; those with one panel also take `ax=`."""
+
+from jaxfa.report.choice_plots import scree, vss
+from jaxfa.report.diagram import path_diagram
+from jaxfa.report.estimate_plots import bootstrap, loadings, scores
+from jaxfa.report.matrix_plots import correlations, residuals
+from jaxfa.report.study_plot import study
+
+__all__ = [
+    "bootstrap",
+    "correlations",
+    "loadings",
+    "path_diagram",
+    "residuals",
+    "scores",
+    "scree",
+    "study",
+    "vss",
+]

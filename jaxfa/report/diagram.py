@@ -1,0 +1,189 @@
+"""Path diagrams: causes on the left, and indicators in one column on the right."""
+
+import graphlib
+from typing import Any
+
+import numpy as np
+from matplotlib.patches import FancyArrowPatch
+
+from jaxfa.errors import InputError, require_number
+from jaxfa.fit import CovarianceFit, Path
+from jaxfa.report.canvas import (
+    BLUE,
+    GREY,
+    RED,
+    label_inches,
+    one_panel,
+    require_single,
+    shortened,
+    styled,
+)
+
+MOST_NODES = 300
+_ROW, _GAP, _POINTS = 0.3, 1.7, 9  # inches between indicators, and between columns; font size
+_Place = dict[int, tuple[float, float]]
+
+
+def _depths(nodes: list[int], arrows: list[Path]) -> dict[int, int]:
+    """The longest chain of causes behind each node. A loop is cut where it is found."""
+    causes = {node: [a.source for a in arrows if a.target == node] for node in nodes}
+    while True:
+        try:
+            order = list(graphlib.TopologicalSorter(causes).static_order())
+            break
+        except graphlib.CycleError as error:
+            cycle = error.args[1]
+            causes[cycle[1]].remove(cycle[0])
+    depths: dict[int, int] = {}
+    for node in order:
+        depths[node] = max((depths[cause] + 1 for cause in causes[node]), default=0)
+    return depths
+
+
+def _spread(wanted: list[float], gap: float) -> list[float]:
+    """Ascending heights, moved apart where they are closer than `gap`."""
+    steps = gap * np.arange(len(wanted))
+    free = np.array(wanted) - steps
+    return list((np.maximum.accumulate(free) + np.minimum.accumulate(free[::-1])[::-1]) / 2 + steps)
+
+
+def _layout(
+    labels: dict[int, str], latent: list[int], arrows: list[Path]
+) -> tuple[_Place, list[int]]:
+    """Places in inches, and the indicators, whose place is their left edge."""
+    sources = {arrow.source for arrow in arrows}
+    main = {
+        a.target: a.source for a in sorted(arrows, key=lambda a: abs(a.value)) if a.source in latent
+    }
+    ends = [node for node in labels if node not in latent and node not in sources and latent]
+    ends.sort(key=lambda node: latent.index(main[node]) if node in main else len(latent))
+    heights = {node: _ROW * i for i, node in enumerate(ends)}
+    inner = [node for node in labels if node not in heights]
+    depths = _depths(inner, [arrow for arrow in arrows if arrow.target not in heights])
+    columns = [[n for n in inner if depths[n] == d] for d in range(max(depths.values()) + 1)]
+    for depth, column in reversed(list(enumerate(columns))):
+        wanted = {}
+        for node in column:
+            own = [heights[end] for end in ends if main.get(end) == node]
+            effects = [
+                heights[a.target] for a in arrows if a.source == node and a.target in heights
+            ]
+            # A step aside keeps a mediator off the direct path.
+            aside = -0.7 * (0 < depth < len(columns) - 1)
+            wanted[node] = float(np.mean(own) if own else np.mean(effects or [0]) + aside)
+        if not any(a.source in column and a.target in ends for a in arrows) and not depth:
+            wanted = {
+                node: height + 0.7 * (len(columns) > 2 and not ends)
+                for node, height in wanted.items()
+            }
+        column.sort(key=wanted.__getitem__)
+        heights |= zip(column, _spread([wanted[node] for node in column], 0.6), strict=True)
+    places, x = {}, 0.0
+    for column in columns:
+        half = label_inches([labels[node] for node in column], _POINTS) / 2 + 0.15
+        places |= {node: (x + half, heights[node]) for node in column}
+        x += 2 * half + _GAP
+    return places | {node: (x + 0.6, heights[node]) for node in ends}, ends
+
+
+def _draw(
+    ax: Any, path: Path, places: _Place, boxes: dict[int, Any], bend: float, along: float
+) -> None:
+    start, end = np.array(places[path.source]), np.array(places[path.target])
+    colour = RED if path.value < 0 else BLUE if path.directed else GREY
+    ax.add_patch(
+        FancyArrowPatch(
+            tuple(start),
+            tuple(end),
+            arrowstyle="-|>" if path.directed else "<|-|>",
+            connectionstyle=f"arc3,rad={bend}",
+            patchA=boxes.get(path.source),
+            patchB=boxes.get(path.target),
+            mutation_scale=9,
+            linewidth=0.5 + 1.3 * min(abs(path.value), 1),
+            color=colour,
+        )
+    )
+    # The height runs downwards, which mirrors the side that a bend goes to.
+    control = (start + end) / 2 + bend * (end - start)[::-1] * [-1, 1]
+    x, y = (1 - along) ** 2 * start + 2 * along * (1 - along) * control + along**2 * end
+    backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.6}
+    ax.text(
+        x, y, f"{path.value:z.2f}", ha="center", va="center", size=7.5, color=colour, bbox=backing
+    )
+
+
+@styled
+def path_diagram(
+    fit: CovarianceFit, cut: float | None = None, *, group: Any = None, ax: Any = None
+) -> Any:
+    """Standardised paths of at least `cut`: by default 0.3 for an EFA, and all for an SEM.
+
+    Of several groups, `group` chooses one by its label; the default is the first.
+    """
+    require_single(fit, CovarianceFit, "path_diagram", "a fit")
+    latent = list(fit.factor_names)
+    paths = fit.paths(None if cut is None else require_number("cut", cut, 0), group)
+    names = [*latent, *fit.names]
+    if len(names) > MOST_NODES:
+        raise InputError(f"A path diagram takes at most {MOST_NODES} variables, not {len(names)}.")
+    labels = dict(enumerate(shortened(latent) + shortened(fit.names)))
+    places, ends = _layout(
+        labels, list(range(len(latent))), [path for path in paths if path.directed]
+    )
+
+    arcs = [path for path in paths if not path.directed]
+    end_width = label_inches([labels[node] for node in ends], _POINTS) + 0.2
+    rims = places | {node: (places[node][0] + end_width, places[node][1]) for node in ends}
+    bulges = [min(0.3 + 0.22 * abs(rims[a.source][1] - rims[a.target][1]), 2.5) for a in arcs]
+    on_right = [a.source in ends and a.target in ends for a in arcs]
+    left, right = (
+        max((b for b, side in zip(bulges, on_right, strict=True) if side == wanted), default=0)
+        for wanted in (False, True)
+    )
+    xs, ys = zip(*rims.values(), strict=True)
+    x_limits = (
+        -left - 0.2,
+        max(xs) + right + (0.2 if ends else 0.6 + label_inches(list(labels.values()), _POINTS) / 2),
+    )
+    y_limits = max(ys) + 0.4, min(ys) - 0.4
+    ax = one_panel(ax, x_limits[1] - x_limits[0], y_limits[0] - y_limits[1])
+    ax.set(xlim=x_limits, ylim=y_limits, aspect="equal")
+    ax.set_axis_off()
+
+    boxes = {}
+    for node, (x, y) in places.items():
+        shape = "ellipse,pad=0.45" if node < len(latent) else "square,pad=0.3"
+        box = {
+            "boxstyle": shape,
+            "facecolor": "#eaf1f8" if node < len(latent) else "white",
+            "linewidth": 0.7,
+        }
+        text = ax.text(
+            x,
+            y,
+            labels[node],
+            ha="left" if node in ends else "center",
+            va="center",
+            size=_POINTS,
+            bbox=box,
+            zorder=4,
+            in_layout=False,
+        )
+        if node not in ends:
+            boxes[node] = text.get_bbox_patch()
+            text.set_zorder(0.5)  # drawn first, since arrows stop at the outline that drawing finds
+    arrivals: dict[int, int] = {}
+    for path in sorted(
+        (path for path in paths if path.directed), key=lambda path: -abs(path.value)
+    ):
+        earlier = arrivals[path.target] = arrivals.get(path.target, -1) + 1
+        mutual = any(other.directed and other[:2] == path[1::-1] for other in paths)
+        along = max(0.8 - 0.17 * earlier, 0.25) if path.target in ends else 0.45
+        _draw(ax, path, places, boxes, 0.15 * mutual, along)
+    for path, bulge, side in zip(arcs, bulges, on_right, strict=True):
+        where = rims if side else places
+        rise = np.subtract(where[path.target], where[path.source])
+        outwards = (-1 if side else 1) * (1 if rise[1] > 0 else -1)
+        _draw(ax, path, where, boxes, outwards * 2 * bulge / np.hypot(*rise), 0.5)
+    return ax

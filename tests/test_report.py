@@ -1,0 +1,145 @@
+"""Printed fits, plots and the HTML report. Users' names stay plain text in all of them."""
+
+import io
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+from matplotlib.text import Text
+
+import jaxfa
+from jaxfa import EFA, Moments, Population, plots
+from tests.helpers import close, command, refuses
+
+NAMES = ["<b>x</b>", "=1+1", "[red]", "$a_b$", r"_$\frac$", "<script>", "a&amp;b", 'q"r', "x9"]
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.texts, self.sources = set(), set(), []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.sources += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, text):
+        self.texts.add(text)
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    pyplot.close("all")
+
+
+@pytest.fixture
+def odd(hs):
+    return hs.set_axis(NAMES, axis=1)
+
+
+def drawn_texts(axes):
+    figure = np.ravel(axes)[0].figure
+    figure.savefig(io.BytesIO())
+    return [text for text in figure.findobj(Text) if text.get_visible()]
+
+
+def test_the_printed_fit_points_out_doubtful_items():
+    loadings = np.kron(np.eye(2), [[0.96], [0.96], [0.6], [0.6], [0.6], [0.6]])
+    loadings[2], loadings[11] = [0.5, 0.5], [0, 0.1]
+    cor = Population(loadings).cov.copy()
+    cor[3, 4] = cor[4, 3] = 0.7
+    fit = EFA(2).fit(Moments(cor, 1000))
+    assert "Weak (no loading of 0.3 or more): 'x12'." in str(fit)
+    assert "Cross-loading (two of 0.3 or more): 'x3'." in str(fit)
+    assert "'x1' and 'x2'; 'x7' and 'x8'." in str(fit)
+    assert "factors explain): 'x4' and 'x5'." in str(fit)
+    close(fit.complexity[[0, 2]], [1, 2], 0.01)
+
+
+def test_notebooks_get_the_same_table(odd):
+    fit = EFA(3).fit(odd)
+    page = Page(fit._repr_html_())
+    assert {*NAMES, "h2", "u2", "com", f"{fit.loadings[0, 1]:.3f}"} <= page.texts
+    assert not page.tags & {"b", "script"}
+
+
+def test_names_are_plain_text_in_plots(odd):
+    boot = jaxfa.bootstrap(EFA(3), odd, 100, seed=1)
+    for axes in (
+        plots.correlations(odd),
+        plots.loadings(boot),
+        plots.residuals(boot.fit),
+        plots.path_diagram(boot.fit),
+        plots.scores(odd),
+    ):
+        assert set(NAMES) <= {
+            text.get_text() for text in drawn_texts(axes) if not text.get_parse_math()
+        }
+    label = f"uniquenesses[{NAMES[4]}]"
+    assert label in [text.get_text() for text in drawn_texts(plots.bootstrap(boot, label))]
+
+
+def test_plots_show_the_estimates(hs):
+    fit, choice = EFA(3).fit(hs), jaxfa.choose_factors(hs)
+    errors = fit.standard_errors()
+    bars, dots = plots.loadings(errors, 0.9)[0, 1].collections
+    close(dots.get_offsets()[:, 0], fit.loadings[:, 1], 0)
+    close(np.array(bars.get_segments())[:, 0, 0], errors.interval(0.9)[0].loadings[:, 1], 0)
+    observed, noise, kept = plots.scree(choice).lines
+    close(
+        [observed.get_ydata(), noise.get_ydata()], [choice.eigenvalues, choice.parallel_limits], 0
+    )
+    assert len(kept.get_ydata()) == 3
+    close(plots.vss(choice).lines[0].get_ydata(), choice.vss1, 0)
+    assert len(plots.path_diagram(fit).patches) == 10 + 3
+    mixed = plots.correlations(hs.iloc[:, [0, 3, 6, 1, 4, 7, 2, 5, 8]])
+    blocks = [(int(label.get_text()[1]) - 1) // 3 for label in mixed.get_yticklabels()]
+    assert np.count_nonzero(np.diff(blocks)) == 2
+
+
+def test_sixty_long_names_do_not_overlap():
+    names = [f"I often feel that question {i} is much too long to be read" for i in range(60)]
+    data = Population.simple(6, 10, names=names).sample(300, 1)
+    fit = EFA(6, n_starts=1).fit(data)
+    for axes in (plots.correlations(data), plots.loadings(fit)[0, 0], plots.path_diagram(fit)):
+        axes.figure.draw_without_rendering()
+        labels = axes.get_yticklabels() if axes.axison else axes.texts
+        boxes = [text.get_window_extent() for text in labels if "often" in text.get_text()]
+        assert len(boxes) == 60
+        assert all(box.count_overlaps(boxes) == 1 for box in boxes)
+        assert all(0 <= box.x0 < box.x1 <= axes.figure.bbox.x1 for box in boxes)
+
+
+def test_plots_say_what_they_take(hs):
+    fits = EFA(3).fit(np.stack([hs, hs]))
+    with refuses(r"fits\[0\]"):
+        plots.path_diagram(fits)
+    with refuses("choose_factors"):
+        plots.scree(fits[0])
+
+
+def test_commands_write_reports(odd, tmp_path):
+    odd.assign(**{"=id": "a"}).to_csv(tmp_path / "<i>.csv", index=False)
+    config = f"n_replications = 20\n[population]\nloadings = [0.8, 0.7, 0.6]\nnames = {NAMES[:3]}\n"
+    (tmp_path / "study.toml").write_text(config + "[vary]\nn_obs = [100, 200]")
+    for arguments, n_plots, name in (
+        (["fit", "<i>.csv", "--factors", 3, "--bootstrap", 50, "--save", "m.json"], 6, NAMES[0]),
+        (["factors", "<i>.csv", "--max-factors", 3], 3, "<i>.csv"),
+        (["study", "study.toml"], 3, f"loadings[{NAMES[0]},F1]"),
+    ):
+        done = command(*arguments, "--report", "report.html", cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+        assert arguments[0] != "fit" or all(name in done.stdout for name in NAMES)
+        page = Page((tmp_path / "report.html").read_text("utf-8"))
+        assert name in page.texts
+        assert not page.tags & {"b", "i", "script", "link"}
+        assert [source[:11] for source in page.sources] == ["data:image/"] * n_plots
+    assert command("score", "m.json", "<i>.csv", "--out", "s.csv", cwd=tmp_path).returncode == 0
+    assert pd.read_csv(tmp_path / "s.csv").columns[0] == "'=id"
+    done = command("factors", "<i>.csv", "--report", "<i>.csv", cwd=tmp_path)
+    assert done.returncode == 2
+    assert "would be lost" in done.stderr
