@@ -1,4 +1,4 @@
-# Times the R peers. bench/peers.py and bench/study.py call it:
+# Times the R peers. bench/r.py calls it:
 #   Rscript peers.R JOB.json
 # The job names a task and its inputs; the answer is printed as JSON.
 job <- jsonlite::fromJSON(commandArgs(trailingOnly = TRUE))
@@ -71,6 +71,75 @@ simulate <- function() {
   quietly(loop(function(i) {
     pattern(baseline, cov2cor(rWishart(1, job$n - 1, job$cov)[, , 1]), job$k, job$n)
   }, 1e6))
+}
+
+# `job$options` are lavaan's own.
+lavaan_fit <- function(data, ...) {
+  settings <- c(list(model = job$model, data = data), job$options, list(...))
+  do.call(lavaan::sem, settings)
+}
+
+tables <- function() {
+  values <- array(readBin(job$file, "double", job$p * job$n * job$count), c(job$p, job$n, job$count))
+  function(i) setNames(as.data.frame(t(values[, , i])), job$names)
+}
+
+sem_batch <- function() {
+  table <- tables()
+  quietly(loop(function(i) {
+    fit <- lavaan_fit(table(i))
+    if (!lavaan::lavInspect(fit, "converged")) return(NA)
+    lavaan::fitMeasures(fit, c("chisq", "cfi", "tli", "rmsea", "rmsea.ci.lower", "srmr"))[[1]]
+  }, job$count))
+}
+
+sem_bootstrap <- function() {
+  fit <- quietly(lavaan_fit(tables()(1)))
+  set.seed(1)
+  start <- clock()
+  draws <- quietly(lavaan::bootstrapLavaan(fit, R = job$resamples))
+  list(seconds = (clock() - start) / job$resamples, answers = apply(draws, 2, sd, na.rm = TRUE))
+}
+
+polychoric <- function() {
+  x <- na.omit(tables()(1))
+  quietly(loop(function(i) {
+    rows <- if (i == 1) seq_len(nrow(x)) else sample.int(nrow(x), replace = TRUE)
+    unclass(lavaan::lavCor(x[rows, ], ordered = names(x)))
+  }, 1e6))
+}
+
+parallel <- function() {
+  x <- na.omit(tables()(1))
+  options(mc.cores = 1)
+  start <- clock()
+  capture.output(found <- quietly(psych::fa.parallel(x, n.iter = job$draws, plot = FALSE)))
+  list(seconds = clock() - start, answers = found$ncomp)
+}
+
+# One factor whose mean and variance, and the `job$dif` items' three parameters, are moderated.
+mnlfa <- function() {
+  quietly(library(OpenMx))
+  mxOption(key = "Number of Threads", value = 1)
+  data <- tables()(1)
+  items <- setdiff(job$names, job$moderators)
+  p <- length(items)
+  m <- length(job$moderators)
+  by_item <- function(name, start) {
+    mxMatrix("Full", p, 1 + m, free = cbind(TRUE, matrix(items %in% job$dif, p, m)),
+             values = cbind(start, matrix(0, p, m)), name = name)
+  }
+  by_factor <- function(name) mxMatrix("Full", 1, 1 + m, free = c(FALSE, rep(TRUE, m)), values = 0, name = name)
+  model <- mxModel("m", mxData(data, "raw"),
+    mxMatrix("Full", 1 + m, 1, values = 1, labels = c(NA, paste0("data.", job$moderators)), name = "x"),
+    by_item("nu", colMeans(data[items])), by_item("lambda", rep(0.7, p)), by_item("theta", rep(-0.5, p)),
+    by_factor("alpha"), by_factor("beta"), mxAlgebra(lambda %*% x, name = "L"),
+    mxAlgebra(t(nu %*% x + L %*% alpha %*% x), name = "mu"),
+    mxAlgebra(L %*% exp(beta %*% x) %*% t(L) + vec2diag(exp(theta %*% x)), name = "sigma"),
+    mxExpectationNormal("sigma", "mu", items), mxFitFunctionML())
+  start <- clock()
+  fit <- quietly(mxRun(model, silent = TRUE))
+  list(seconds = clock() - start, answers = fit$output$minimum)
 }
 
 cat(jsonlite::toJSON(get(job$task)(), auto_unbox = TRUE, digits = 8, na = "null"))

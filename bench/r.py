@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-HINT = "micromamba create -n peers -c conda-forge r-base r-gparotation r-psych r-lavaan r-jsonlite"
+HINT = "micromamba create -n peers -c conda-forge r-base r-gparotation r-psych r-lavaan r-openmx r-jsonlite"
 
 
 @functools.cache
@@ -31,7 +31,8 @@ def run(task: str, copies: int = 1, stack: np.ndarray | None = None, **job: Any)
     with tempfile.TemporaryDirectory() as folder:
         if stack is not None:
             job |= {"file": f"{folder}/stack", "count": len(stack), "p": stack.shape[-1]}
-            stack.tofile(job["file"])
+            job.setdefault("n", stack.shape[1])
+            stack.astype(float).tofile(job["file"])
         path = Path(folder) / "job.json"
         path.write_text(json.dumps({"task": task, **job}))
         command = ["Rscript", str(Path(__file__).with_name("peers.R")), str(path)]

@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     from jaxfa.rotation.options import Rotation as Rotation
     from jaxfa.rotation.rotate import rotate as rotate
     from jaxfa.scoring.scorer import Scorer as Scorer
+    from jaxfa.sem.compare import compare as compare
+    from jaxfa.sem.fit import SEMFit as SEMFit
+    from jaxfa.sem.model import SEM as SEM
     from jaxfa.simulation.monte_carlo import monte_carlo as monte_carlo
     from jaxfa.simulation.population import Population as Population
     from jaxfa.study.study import Study as Study
@@ -40,11 +43,14 @@ _HOMES = {
     "Reliability": "explore.reliability",
     "Retention": "explore.retention",
     "Rotation": "rotation.options",
+    "SEM": "sem.model",
+    "SEMFit": "sem.fit",
     "Scorer": "scoring.scorer",
     "Status": "engine.status",
     "Study": "study.study",
     "bootstrap": "resampling.bootstrap",
     "choose_factors": "explore.retention",
+    "compare": "sem.compare",
     "monte_carlo": "simulation.monte_carlo",
     "read_matrix": "data.files.matrix",
     "read_table": "data.files.read",

@@ -79,6 +79,13 @@ def diagonal(matrices: Any) -> Any:
     return matrices.diagonal(axis1=-2, axis2=-1)
 
 
+def joined(parts: Sequence[Arrays]) -> Arrays:
+    """Results for successive groups of datasets, end to end."""
+    if len(parts) == 1:
+        return parts[0]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
 def spread_rows(parts: Arrays, present: Array) -> Arrays:
     """Results for the datasets marked `present`, with NaN or 0 in the places of the others."""
     if present.all():

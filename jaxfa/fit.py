@@ -99,6 +99,10 @@ class Fit(Result):
         """Indicators and scores that a simulation averages; NaN where one is undefined."""
         return self.flags()
 
+    def null_moments(self, kind: str) -> list[tuple[Array | None, Array]]:
+        """For each group, the means and covariances of a sample in which the fitted model holds."""
+        raise InputError(f"A {kind} bootstrap does not apply to {type(self.model).__name__}.")
+
     def describe_data(self) -> str:
         rows = "sample size not given"
         if np.size(self.n_obs) and np.isfinite(self.n_obs).all():
@@ -114,17 +118,24 @@ class Fit(Result):
         n_obs = self.n_obs if np.isfinite(self.n_obs).all() else None
         return Moments(n_obs=n_obs, names=self.names, origin=self.source.origin, **found)
 
+    def require_single(self, what: str) -> None:
+        if self.ids.ndim:
+            raise InputError(f"{what} takes one fit. Choose one from the batch, as in fits[0].")
+
+    def require_unchanged(self, chunk: Chunk, span: slice) -> None:
+        if chunk.checksum is not None:
+            then = self.stored["checksum"].ravel()[span]
+            if not np.allclose(chunk.checksum, then, rtol=1e-10, atol=0, equal_nan=True):
+                raise InputError(
+                    "The stack of matrices has changed since it was fitted, and a stack this "
+                    "large is not copied. Fit a copy of it."
+                )
+
     def from_inputs(self, function: Callable[[Chunk, slice], Arrays]) -> Arrays:
         """`map_chunks` over the datasets that were fitted."""
 
         def checked(chunk: Chunk, span: slice) -> Arrays:
-            if chunk.checksum is not None:
-                then = self.stored["checksum"].ravel()[span]
-                if not np.allclose(chunk.checksum, then, rtol=1e-10, atol=0, equal_nan=True):
-                    raise InputError(
-                        "The stack of matrices has changed since it was fitted, and a stack this "
-                        "large is not copied. Fit a copy of it."
-                    )
+            self.require_unchanged(chunk, span)
             return function(chunk, span)
 
         return map_chunks(checked, self.source, self.ids)

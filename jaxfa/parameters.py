@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxfa.arrays import Array
 from jaxfa.display import Blocks, Grid
+from jaxfa.errors import require_number
 from jaxfa.results import Result, batch_index, plain
 
 if TYPE_CHECKING:
@@ -19,6 +20,11 @@ class Cells(NamedTuple):
     shape: tuple[int, ...]
     positions: Array  # in the flattened field
     labels: list[str]
+
+    @classmethod
+    def of(cls, labels: list[str]) -> "Cells":
+        """Every entry of a vector."""
+        return cls((len(labels),), np.arange(len(labels)), labels)
 
 
 class Listing(dict[str, Cells]):
@@ -85,6 +91,66 @@ class Parameters(Result):
 
     def blocks(self) -> Blocks:
         return [parameter_grid(self._listing, {self._title: self.rows()})]
+
+
+def normal_quantile(level: float) -> float:
+    from scipy.special import ndtri
+
+    return ndtri((1 + require_number("level", level, 0, 1, strict=True)) / 2)
+
+
+class WaldErrors(Parameters):
+    """The standard errors of a fit's parameters, and the intervals that they give."""
+
+    def __init__(self, errors: Mapping[str, Array], fit: Any) -> None:
+        super().__init__("se", errors, fit.listing)
+        self.fit, self._estimates = fit, {name: getattr(fit, name) for name in errors}
+
+    def interval(self, level: float = 0.95) -> tuple[Parameters, Parameters]:
+        z = normal_quantile(level)
+        lower, upper = (
+            Parameters(title, self._moved(sign * z), self._listing)
+            for title, sign in (("lower", -1), ("upper", 1))
+        )
+        return lower, upper
+
+    def _moved(self, z: float) -> dict[str, Array]:
+        return {name: self._estimates[name] + z * se for name, se in self._fields.items()}
+
+
+def wald_tests(estimates: Array, se: Array) -> tuple[Array, Array]:
+    """z and its two-sided p-value; NaN for what is fixed."""
+    from scipy.special import ndtr
+
+    z = estimates / np.where(se > 0, se, np.nan)
+    return z, 2 * ndtr(-np.abs(z))
+
+
+def parameter_table(
+    names: Mapping[str, list[Any]], numbers: Mapping[str, Array], level: float
+) -> "pd.DataFrame":
+    """lavaan's table, from the columns that name each row and `est`, `se` and `std_all`."""
+    import pandas as pd
+
+    est, se, reach = numbers["est"], numbers["se"], normal_quantile(level) * numbers["se"]
+    z, p_value = wald_tests(est, se)
+    batch, count = est.shape[:-1], est.size // est.shape[-1]
+    columns = {
+        "est": est,
+        "se": se,
+        "z": z,
+        "p_value": p_value,
+        "std_all": numbers["std_all"],
+        "lower": est - reach,
+        "upper": est + reach,
+    }
+    table = pd.DataFrame(
+        {name: column * count for name, column in names.items()}
+        | {name: part.ravel() for name, part in columns.items()}
+    )
+    if not batch:
+        return table
+    return table.set_axis(batch_index(batch, row=range(est.shape[-1])).droplevel(-1)).reset_index()
 
 
 def with_limits(

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxfa.arrays import Array
+from jaxfa.data.pearson import stack_moments
+from jaxfa.data.reduction import Reduction
 from jaxfa.data.table import Table
 from jaxfa.engine.status import Status
 from jaxfa.errors import InputError, quoted
@@ -17,7 +19,7 @@ def _named(names: Sequence[str], chosen: Array) -> str:
     return quoted(itertools.compress(names, chosen))
 
 
-def require_usable_rows(table: Table, cov: Array, n_obs: int, pairwise: bool) -> None:
+def require_usable_rows(table: Table, cov: Array, n_obs: int, reduction: Reduction) -> None:
     """Raise if the covariances of a single table came out undefined."""
     if np.isfinite(cov).all() and (cov.diagonal() > 0).all():
         return
@@ -33,7 +35,14 @@ def require_usable_rows(table: Table, cov: Array, n_obs: int, pairwise: bool) ->
         raise InputError(f"Too few rows: {n_obs} of {len(values):,} are complete.{hint}")
     if (cov.diagonal() == 0).any():
         raise InputError(explain(Status.CONSTANT_VARIABLE, cov, names, n_obs))
-    if not pairwise or not np.isfinite(cov.diagonal()).all():
+    if reduction.missing == "fiml" and np.isnan(cov).all():
+        pairwise = stack_moments(values[None], pairwise=True)["cov"][0]
+        raise InputError(
+            "The EM estimates are singular: some columns are linearly dependent on the rows that "
+            "have them all, or too few rows have them together. Most involved: "
+            f"{_named(names, _weakest_direction(pairwise))}. Drop one, or use missing='pairwise'."
+        )
+    if not reduction.keeps_incomplete or not np.isfinite(cov.diagonal()).all():
         raise InputError(
             f"Column {_named(names, ~np.isfinite(cov.diagonal()))} is too large to square."
         )
@@ -57,9 +66,8 @@ def explain(status: Status, cov: Array, names: Sequence[str], n_obs: int) -> str
         case Status.CONSTANT_VARIABLE:
             return (
                 f"Column {_named(names, cov.diagonal() <= 0)} is constant in the rows used, "
-                "or has no "
-                "positive variance, so its correlations are undefined. Drop it, "
-                "or check its coding."
+                "with one category or no positive variance, so its correlations are undefined. "
+                "Drop it, or check its coding."
             )
         case Status.NOT_SYMMETRIC:
             sd = np.sqrt(cov.diagonal())
@@ -83,16 +91,22 @@ def explain(status: Status, cov: Array, names: Sequence[str], n_obs: int) -> str
     return f"{status.message[0].upper()}{status.message[1:]}."
 
 
+def _weakest_direction(cov: Array) -> Array:
+    sd = np.sqrt(cov.diagonal())
+    weights = np.abs(np.linalg.eigh(cov / np.outer(sd, sd)).eigenvectors[:, 0])
+    return weights > weights.max() / 2
+
+
 def _explain_eigenvalues(cov: Array, names: Sequence[str]) -> str:
     sd = np.sqrt(cov.diagonal())
     values, vectors = np.linalg.eigh(cov / np.outer(sd, sd))
-    weights = np.abs(vectors[:, 0])
     if values[0] < -1e-8:
         return (
             "The correlation matrix is not positive definite: it is indefinite, "
             "with an eigenvalue of "
-            f"{values[0]:.3g}, mostly from {_named(names, weights > weights.max() / 2)}. Pairwise "
-            "deletion, rounding or a mistyped cell can cause this; Moments.smoothed() repairs it."
+            f"{values[0]:.3g}, mostly from {_named(names, _weakest_direction(cov))}. Pairwise "
+            "deletion, polychoric correlations, rounding or a mistyped cell can cause this. To "
+            "repair it, use EFA(smooth=True), --smooth or Moments.smoothed()."
         )
     involved = np.linalg.norm(vectors[:, values <= max(values[0], 1e-9)], axis=1) > 1e-4
     return (

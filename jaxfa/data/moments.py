@@ -1,25 +1,30 @@
 """`Moments`: covariance matrices with their sample sizes, which is all that a fit needs."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from jaxfa.arrays import Array, Arrays, copy_if_small, diagonal, float_copy, with_batch_shape
-from jaxfa.data import diagnose, sums
-from jaxfa.data.table import as_table, default_names, is_frame, require_names
+from jaxfa.data import diagnose
+from jaxfa.data.pearson import stack_moments
+from jaxfa.data.reduction import Reduction
+from jaxfa.data.rows import Rows
+from jaxfa.data.table import Table, as_table, default_names, is_frame, positions_of, require_names
 from jaxfa.display import Blocks, Grid
 from jaxfa.engine.execution import Execution, ExecutionOptions
-from jaxfa.errors import InputError, require_choice, require_number
+from jaxfa.engine.worker import Worker
+from jaxfa.errors import InputError, require_number
 from jaxfa.limits import require_size
 from jaxfa.results import Result, matrix_frame, plain
 
 if TYPE_CHECKING:
     import pandas as pd
 
-CORRELATIONS = ("pearson",)
-_BLOCK_CELLS = 2**16
+
+_LEAST_EIGENVALUE = 1e-4
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -38,7 +43,9 @@ class Moments(Result):
     n_obs: Any = None
     mean: Any = None
     names: Any = None
-    thresholds: None = field(default=None, init=False)
+    # With ranks and ordinal items, `cov` holds correlations; these are the variables' own scales.
+    sd: Any = field(default=None, kw_only=True)
+    _cuts: Any = field(default=None, kw_only=True)  # (..., p, cuts), padded with NaN
     # Whether each matrix is the plain covariance of n_obs rows, as normal theory assumes.
     testable: Any = field(default=True, kw_only=True)
     # How raw data became these moments, for printed results.
@@ -81,26 +88,60 @@ class Moments(Result):
         correlation: str = "pearson",
         **options: Unpack[ExecutionOptions],
     ) -> "Moments":
-        """The moments of a table or of an array `(..., n, p)`, with the divisor n - 1."""
-        require_choice("missing", missing, sums.MISSING_POLICIES)
-        require_choice("correlation", correlation, CORRELATIONS)
-        table = as_table(data)
+        """The moments of a table or of an array `(..., n, p)`.
+
+        Args:
+            missing: `"listwise"`, `"pairwise"` or `"fiml"`. The last gives ML estimates, whose
+                divisor is n; otherwise it is n - 1.
+            correlation: `"pearson"`, `"spearman"` or `"polychoric"`.
+        """
+        table = as_table(data, ordinal=correlation != "pearson")
+        return cls.reduced(table, Reduction(missing, correlation), Execution(**options))
+
+    @classmethod
+    def reduced(cls, table: Table, reduction: Reduction, execution: Execution) -> "Moments":
         *batch, n, p = table.values.shape
-        stack, pairwise = table.values.reshape(-1, n, p), missing == "pairwise"
-        if batch:
-            flat = Execution(**options).collect(
-                lambda _, span: stack_moments(stack[span], pairwise),
-                len(stack),
-                p * p,
-                "Correlating",
-            )
+        stack = table.values.reshape(-1, n, p)
+
+        def job(worker: Worker, span: slice) -> Arrays:
+            return reduction(worker, Rows(span, stack[span]), table.names)
+
+        if batch or not reduction.from_sums:
+            flat = execution.collect(job, len(stack), p * p, "Correlating")
         else:
-            flat = stack_moments(stack, pairwise)
+            flat = stack_moments(stack, reduction.keeps_incomplete)
         found = with_batch_shape(flat, batch)
         if not batch:
-            diagnose.require_usable_rows(table, found["cov"], int(found["n_obs"]), pairwise)
-        origin = "" if found.pop("complete").all() else f"{missing} deletion from {n:,} rows"
-        return cls(**found, names=table.names, origin=origin)
+            diagnose.require_usable_rows(table, found["cov"], int(found["n_obs"]), reduction)
+        if reduction.correlation != "pearson":
+            with np.errstate(invalid="ignore"):
+                found["sd"] = np.sqrt(diagonal(found["cov"]))
+            found["cov"] = np.where(found["cov"] == 0, 0, to_correlations(found["cov"]))
+        found.pop("deviance", None)
+        origin = reduction.origin(n, bool(found.pop("complete").all()))
+        return cls(_cuts=found.pop("thresholds", None), **found, names=table.names, origin=origin)
+
+    @property
+    def thresholds(self) -> list[Array] | None:
+        """For polychoric correlations, an array for each variable. A batch pads them with NaN."""
+        if self._cuts is None:
+            return None
+        by_variable = np.moveaxis(self._cuts, -2, 0)
+        return [
+            cuts[..., np.isfinite(cuts).reshape(-1, cuts.shape[-1]).any(axis=0)]
+            for cuts in by_variable
+        ]
+
+    def select(self, names: Sequence[str]) -> "Moments":
+        """These variables, in this order."""
+        order = positions_of(names, self.names)
+        if order == list(range(len(self.names))):
+            return self
+        fields = {name: getattr(self, name) for name in ("mean", "sd")}
+        fields = {name: part[..., order] for name, part in fields.items() if part is not None}
+        cuts = None if self._cuts is None else self._cuts[..., order, :]
+        cov = self.cov[..., order, :][..., order]
+        return dataclasses.replace(self, cov=cov, names=names, _cuts=cuts, **fields)
 
     @property
     def cor(self) -> Array:
@@ -118,34 +159,26 @@ class Moments(Result):
                 return None
             return np.reshape(field, (-1, *np.shape(field)[len(self.batch_shape) :]))[ids]
 
-        fields = {name: pick(getattr(self, name)) for name in ("cov", "n_obs", "mean", "testable")}
+        fields = {
+            name: pick(getattr(self, name))
+            for name in ("cov", "n_obs", "mean", "sd", "_cuts", "testable")
+        }
         return dataclasses.replace(self, **fields)
 
-    def smoothed(self, least_eigenvalue: float = 1e-4) -> "Moments":
+    def smoothed(self, least_eigenvalue: float = _LEAST_EIGENVALUE) -> "Moments":
         """Positive definite moments: small eigenvalues of `cor` are raised, and variances kept.
 
         A matrix that this changes gets no test statistics.
         """
         require_number("least_eigenvalue", least_eigenvalue, 0, 1, strict=True)
-        cor = self.cor
-        usable = (np.abs(cor - cor.mT) <= diagnose.ASYMMETRY).all(axis=(-2, -1))
-        values, vectors = np.linalg.eigh(np.where(usable[..., None, None], cor, 0))
-        changed = usable & (values[..., 0] < least_eigenvalue)
-        raised = to_correlations(
-            vectors * np.maximum(values, least_eigenvalue)[..., None, :] @ vectors.mT
-        )
-        sd = np.sqrt(np.abs(diagonal(self.cov)))
-        cov = np.where(
-            changed[..., None, None], raised * sd[..., None] * sd[..., None, :], self.cov
-        )
+        cov, changed = smooth(self.cov, least_eigenvalue)
         origin = ", ".join(filter(None, [self.origin, "smoothed" if changed.any() else ""]))
-        return Moments(
-            cov, self.n_obs, self.mean, self.names, testable=self.testable & ~changed, origin=origin
-        )
+        return dataclasses.replace(self, cov=cov, testable=self.testable & ~changed, origin=origin)
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            name: plain(getattr(self, name)) for name in ("names", "n_obs", "mean", "cov", "cor")
+            name: plain(getattr(self, name))
+            for name in ("names", "n_obs", "mean", "cov", "cor", "thresholds")
         }
 
     def to_frame(self) -> "pd.DataFrame":
@@ -162,8 +195,19 @@ class Moments(Result):
         ]
 
 
-def as_moments(data: Any, missing: str, **options: Unpack[ExecutionOptions]) -> Moments:
-    return data if isinstance(data, Moments) else Moments.from_data(data, missing, **options)
+def smooth(cov: Array, least_eigenvalue: float = _LEAST_EIGENVALUE) -> tuple[Array, Array]:
+    """See `Moments.smoothed`. Also returns which matrices changed."""
+    cor = to_correlations(cov)
+    usable = (np.abs(cor - cor.mT) <= diagnose.ASYMMETRY).all(axis=(-2, -1))
+    values, vectors = np.linalg.eigh(np.where(usable[..., None, None], cor, 0))
+    changed = usable & (values[..., 0] < least_eigenvalue)
+    raised = to_correlations(
+        vectors * np.maximum(values, least_eigenvalue)[..., None, :] @ vectors.mT
+    )
+    sd = np.sqrt(np.abs(diagonal(cov)))
+    return np.where(
+        changed[..., None, None], raised * sd[..., None] * sd[..., None, :], cov
+    ), changed
 
 
 def to_correlations(cov: Array) -> Array:
@@ -178,40 +222,3 @@ def _broadcast(name: str, values: Any, shape: tuple[int, ...]) -> Array:
         return np.broadcast_to(array, shape)
     except ValueError:
         raise InputError(f"{name} has the shape {array.shape}, but cov needs {shape}.") from None
-
-
-def stack_moments(stack: Array, pairwise: bool) -> Arrays:
-    """Works through `(datasets, n, p)` in blocks, so the data are never copied whole."""
-    count, n, p = stack.shape
-    group, rows = max(_BLOCK_CELLS // (n * p), 1), max(_BLOCK_CELLS // p, 512)
-    parts = []
-    with np.errstate(all="ignore"):
-        for first in range(0, count, group):
-            values = stack[first : first + group]
-            blocks = [values[:, row : row + rows] for row in range(0, n, rows)]
-            centre, complete = _centre(blocks, pairwise)
-            terms = (sums.row_terms(block - centre[:, None], pairwise) for block in blocks)
-            cov, shift, n_obs = sums.covariances(sum(block.mT @ block for block in terms), p)
-            # Values that differ only in their last bits, as 0.1 + 0.2 and 0.3 do, are constant.
-            constant = np.sqrt(diagonal(cov)) < 1e-15 * np.abs(centre)
-            cov = np.where(constant[..., None] | constant[..., None, :], 0, cov)
-            cov[np.isinf(centre).any(axis=1)] = np.nan
-            parts.append((cov, centre + shift, n_obs, complete, complete | (not pairwise)))
-    names = ("cov", "mean", "n_obs", "complete", "testable")
-    return dict(zip(names, map(np.concatenate, zip(*parts, strict=True)), strict=True))
-
-
-def _centre(blocks: list[Array], pairwise: bool) -> tuple[Array, Array]:
-    """The means of the values used, infinite where a value is, and whether none is missing."""
-    n = sum(block.shape[1] for block in blocks)
-    means: Any = sum(np.ones(block.shape[1]) @ block for block in blocks) / np.float64(n)
-    if np.isfinite(means).all():
-        return means, np.ones(len(means), bool)
-    totals, counts = np.zeros(means.shape), np.zeros(means.shape)
-    for block in blocks:
-        observed = ~np.isnan(block)
-        used = observed & sums.used_rows(observed, pairwise)[..., None]
-        totals += np.where(used, block, 0).sum(axis=1, dtype=np.float64)
-        totals[np.isinf(block).any(axis=1)] = np.inf
-        counts += used.sum(axis=1)
-    return totals / np.maximum(counts, 1), (counts == n).all(axis=1)

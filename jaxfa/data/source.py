@@ -1,5 +1,6 @@
 """Sources of datasets: stored matrices here, resamples and simulated draws elsewhere."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -7,42 +8,35 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from jaxfa.arrays import Array, Arrays, with_batch_shape
+from jaxfa.arrays import Array, Arrays, joined, with_batch_shape
 from jaxfa.data.moments import Moments
+from jaxfa.data.reduction import Reduction
+from jaxfa.data.rows import Rows, spans
 from jaxfa.engine.execution import Execution
 from jaxfa.engine.worker import Worker, fetch
 
-_CELLS_AT_ONCE = 2**20
-
-
-class Rows(NamedTuple):
-    """The raw data of some datasets of a chunk."""
-
-    span: slice  # which ones
-    values: Array  # (datasets, n, p); or (1, n, p), if they differ only in their weights
-    weights: Array | None = None  # (datasets, n): how many times each row counts
-
-    def tables(self) -> Iterator[tuple[int, Array]]:
-        """Each dataset's place in the chunk, and its rows with their repeats."""
-        if self.weights is None:
-            return enumerate(self.values, self.span.start)
-        repeated = (np.repeat(self.values[0], counts, axis=0) for counts in self.weights)
-        return enumerate(repeated, self.span.start)
-
-
-def spans(count: int, cells_each: int) -> Iterator[slice]:
-    """Datasets in groups whose rows take a few megabytes."""
-    step = max(_CELLS_AT_ONCE // cells_each, 1)
-    return (slice(first, min(first + step, count)) for first in range(0, count, step))
-
 
 class Chunk(NamedTuple):
-    cov: Any  # a host array, or a device array padded to the worker's capacity
+    cov: Any  # a host array, or a device array padded to the worker's capacity; or None
     n_obs: Array  # NaN where unknown
     testable: Array  # see `Moments.testable`
     mean: Any = None  # like `cov`, where the source has means
     checksum: Array | None = None  # of matrices in memory that the caller could still change
     rows: Callable[[], Iterator[Rows]] | None = None  # where the source has them
+
+
+def chunk_of_rows(
+    worker: Worker,
+    rows: Callable[[], Iterator[Rows]],
+    count: int,
+    reduction: Reduction | None,
+    names: tuple[str, ...],
+) -> Chunk:
+    """With no reduction, the model reads the rows itself."""
+    if reduction is None:
+        return Chunk(None, np.full(count, np.nan), np.ones(count, bool), rows=rows)
+    found = joined([reduction(worker, some, names) for some in rows()])
+    return Chunk(found["cov"], found["n_obs"], found["testable"], found["mean"], rows=rows)
 
 
 class Source(Protocol):
@@ -78,7 +72,9 @@ class Stored:
     """The matrices of one `Moments`, numbered in C order."""
 
     moments: Moments
-    values: Array | None = None  # the rows behind them `(datasets, n, p)`, while they are fitted
+    values: Array | None = (
+        None  # the rows behind them `(datasets, n, p)`, for a model that needs them
+    )
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -100,6 +96,9 @@ class Stored:
         )
         mean = None if moments.mean is None else moments.mean.reshape(-1, p)[rows]
         cov = moments.cov.reshape(-1, p, p)[rows]
+        if moments.sd is not None:
+            sd = moments.sd.reshape(-1, p)[rows]
+            cov = cov * sd[:, None] * sd[..., None]
         with np.errstate(all="ignore"):
             checksum = cov.reshape(-1, p * p) @ _checksum_weights(p)
         raw = None if self.values is None else functools.partial(_stored_rows, self.values, ids)
@@ -108,13 +107,31 @@ class Stored:
     def narrowed(self, ids: Array) -> tuple["Stored", Array]:
         if not ids.size:
             return self, ids
-        return Stored(self.moments.take(ids)), np.arange(ids.size).reshape(ids.shape)
+        values = None if self.values is None else self.values[ids.ravel()]
+        return Stored(self.moments.take(ids), values), np.arange(ids.size).reshape(ids.shape)
 
 
-def _stored_rows(values: Array, ids: Array) -> Iterator[Rows]:
+@dataclass(frozen=True, eq=False)
+class StoredRows:
+    """Tables `(datasets, n, p)`, for a model that has no use for their covariances."""
+
+    names: tuple[str, ...]
+    origin: str
+    values: Array
+    weights: Array | None = None  # (1, n), for rows that stand for a whole population
+
+    def load(self, worker: Worker, ids: Array) -> Chunk:
+        rows = functools.partial(_stored_rows, self.values, ids, self.weights)
+        return chunk_of_rows(worker, rows, len(ids), None, self.names)
+
+    def narrowed(self, ids: Array) -> tuple["StoredRows", Array]:
+        narrow = dataclasses.replace(self, values=self.values[ids.ravel()])
+        return narrow, np.arange(ids.size).reshape(ids.shape)
+
+
+def _stored_rows(values: Array, ids: Array, weights: Array | None = None) -> Iterator[Rows]:
     for span in spans(len(ids), values[0].size):
-        some = values[ids[span]] if len(values) > 1 else values
-        yield Rows(span, some.astype(np.float64, copy=False))
+        yield Rows(span, values[ids[span]].astype(np.float64, copy=False), weights)
 
 
 def map_chunks(function: Callable[[Chunk, slice], Arrays], source: Source, ids: Array) -> Arrays:

@@ -10,8 +10,6 @@ import numpy as np
 
 from jaxfa.arrays import Array, diagonal
 
-MISSING_POLICIES = ("listwise", "pairwise")
-
 # A variance this far below the mean square that it was computed from is rounding error.
 _CANCELLED = 1e-13
 

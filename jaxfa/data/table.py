@@ -1,8 +1,8 @@
 """Raw data as numbers with names, from any data frame or array."""
 
 import collections
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,15 @@ from jaxfa.arrays import Array, Arrays, real_array
 from jaxfa.errors import InputError, quoted, suggestion
 from jaxfa.limits import require_size
 
+Levels = Mapping[str, tuple[Any, ...]]
+
 
 @dataclass(frozen=True, eq=False)
 class Table:
     values: Array  # (..., n, p), NaN where missing; may be the caller's own array
     names: tuple[str, ...]
+    # The columns that hold codes 0, 1, ..., and what those stand for.
+    levels: Levels = field(default_factory=dict)
 
 
 def default_names(p: int) -> tuple[str, ...]:
@@ -31,6 +35,15 @@ def require_names(names: Any, p: int | None = None) -> tuple[str, ...]:
     if repeated := [name for name, count in collections.Counter(text).items() if count > 1]:
         raise InputError(f"Duplicate column names: {quoted(repeated)}. Rename or drop them.")
     return text
+
+
+def positions_of(wanted: Sequence[str], present: Sequence[str]) -> list[int]:
+    places = {name: i for i, name in enumerate(present)}
+    if lacking := [name for name in wanted if name not in places]:
+        raise InputError(
+            f"The data lack the column {quoted(lacking)}.{suggestion(lacking[0], present)}"
+        )
+    return [places[name] for name in wanted]
 
 
 def is_frame(data: Any) -> bool:
@@ -50,25 +63,32 @@ def frame_columns(data: Any) -> dict[str, Any]:
 
 
 def numeric_columns(
-    data: Any, without: Sequence[str] = (), only: Sequence[str] | None = None
+    data: Any, without: Sequence[str] = (), only: Sequence[str] | None = None, ordinal: bool = False
 ) -> Arrays:
     """A frame's columns, `only` some or all but `without`. Plain numeric ones are not copied."""
     columns = frame_columns(data)
     names = [name for name in columns if name not in without] if only is None else only
-    if lacking := [name for name in names if name not in columns]:
-        raise InputError(
-            f"The data lack the column {quoted(lacking)}.{suggestion(lacking[0], columns)}"
-        )
+    positions_of(names, list(columns))
     require_size(len(names))
-    return {name: _numbers(name, columns[name]) for name in names}
+    return {name: column_numbers(name, columns[name], ordinal) for name in names}
 
 
-def as_table(data: Any, without: Sequence[str] = (), only: Sequence[str] | None = None) -> Table:
-    """A frame's `numeric_columns`, or an array `(..., n, p)`."""
+def as_table(
+    data: Any, without: Sequence[str] = (), only: Sequence[str] | None = None, ordinal: bool = False
+) -> Table:
+    """A frame's `numeric_columns`, or an array `(..., n, p)`.
+
+    With `ordinal`, ordered categories of text become their ranks.
+    """
     if isinstance(data, Table):
-        return data
+        kept = tuple(name for name in data.names if name not in without)
+        return (
+            data
+            if kept == data.names
+            else Table(data.values[..., positions_of(kept, data.names)], kept)
+        )
     if is_frame(data):
-        columns = numeric_columns(data, without, only)
+        columns = numeric_columns(data, without, only, ordinal)
         if only is None and not without and _is_plain_pandas(data):
             values = data.to_numpy()  # a view, where pandas keeps the columns together
         else:
@@ -94,7 +114,7 @@ def _is_plain_pandas(data: Any) -> bool:
     return hasattr(data, "iloc") and all(dtype is np.dtype(np.float64) for dtype in data.dtypes)
 
 
-def _numbers(name: str, series: Any) -> Array:
+def column_numbers(name: str, series: Any, ordinal: bool = False) -> Array:
     import narwhals as nw
 
     dtype = series.dtype
@@ -109,6 +129,9 @@ def _numbers(name: str, series: Any) -> Array:
         raise InputError(f"Column {name!r} holds dates or times. Convert it to numbers or drop it.")
     values = np.full(len(series), np.nan)
     cells = series.to_list()
+    if ordinal and isinstance(dtype, nw.Enum):
+        ranks = {category: rank for rank, category in enumerate(dtype.categories, 1)}
+        cells = [ranks.get(cell) for cell in cells]
     for row in np.flatnonzero(~series.is_null().to_numpy()):
         cell = cells[row]
         if isinstance(cell, str | bytes | complex) or not hasattr(cell, "__float__"):

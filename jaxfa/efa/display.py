@@ -109,6 +109,8 @@ def notices(fit: "EFAFit") -> list[str]:
         lines.append(
             f"Heywood case: the uniqueness of {names} is at or below {fit.model.min_uniqueness:g}."
         )
+    if fit.smoothed:
+        lines.append("The matrix was not positive definite, so its least eigenvalues were raised.")
     if fit.n_optima > 1:
         lines.append(
             f"This is the best of {fit.n_optima} optima, reached from {fit.n_starts} starts."

@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxfa.arrays import Array, Arrays, spread_rows, with_batch_shape
+from jaxfa.data.moments import smooth
 from jaxfa.data.screen import screen
 from jaxfa.data.source import Chunk, Source
 from jaxfa.efa.axes import principal_axes
+from jaxfa.efa.casewise import casewise_test
 from jaxfa.efa.extraction import Extractor, pilot_from
 from jaxfa.efa.fit import EFAFit
 from jaxfa.engine.status import Status, is_refused
-from jaxfa.engine.worker import Worker
+from jaxfa.engine.worker import Worker, fetch
 from jaxfa.fit import about
 from jaxfa.model import Guide
 from jaxfa.rotation import align
@@ -42,6 +44,11 @@ class EFAEstimator:
             self.pilot = pilot_from(reference.stored, point)
 
     def estimate(self, worker: Worker, chunk: Chunk) -> Arrays:
+        extra = {}
+        if self.model.smooth:
+            cov, changed = smooth(fetch(chunk.cov, len(chunk.n_obs)))
+            chunk = chunk._replace(cov=cov, testable=chunk.testable & ~changed)
+            extra = {"smoothed": changed}
         with contextlib.nullcontext() if self.rotate is None else self.rotate.compiling(worker):
             data = screen(worker, chunk)
             extracted = self.extract(worker, data, chunk.n_obs, self.pilot, self.guide.thorough)
@@ -53,13 +60,21 @@ class EFAEstimator:
         solution = self._rotated(worker, extracted["point"][:, :-1], extracted["point"][:, -1])
         solution |= {name: extracted[name] for name in _KEPT}
         solved = ~is_refused(status)
+        if self.model.missing == "fiml":
+            casewise = self.model.method == "ml" and not self.guide.resampled
+            extra |= casewise_test(
+                worker, chunk, self.extract, extracted["point"], solved & casewise
+            )
         # A failed extraction is the first cause, so it is the one reported.
         worst = np.maximum(status[solved], solution.pop("status"))
         status[solved] = np.where(
             status[solved] == Status.NOT_CONVERGED, Status.NOT_CONVERGED, worst
         )
         return (
-            spread_rows(solution, solved) | about(chunk) | {"status": status, "logdet": data.logdet}
+            spread_rows(solution, solved)
+            | about(chunk)
+            | extra
+            | {"status": status, "logdet": data.logdet}
         )
 
     def _rotated(self, worker: Worker, loadings: Array, uniquenesses: Array) -> Arrays:

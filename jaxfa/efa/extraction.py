@@ -90,6 +90,11 @@ class Extractor:
         )
         return found | {"status": status.astype(np.int8), "discrepancy": job.discrepancy(found)}
 
+    def resumed(self, worker: Worker, data: Screened, points: Array) -> Array:
+        """The optima nearest to `points`, for the datasets that passed the screen."""
+        job = _Job(self, worker, data, np.zeros(len(points)))
+        return job.solve(job.rows, search.GUESS, search.TOLERANCE, points)["point"]
+
 
 class _Job:
     def __init__(self, extractor: Extractor, worker: Worker, data: Screened, n_obs: Array) -> None:
@@ -112,12 +117,12 @@ class _Job:
 
     def iterate(self, pilot: Pilot | None, thorough: bool) -> Arrays:
         if pilot is None:
-            best = self._solve(self.rows, search.FIRST, search.TOLERANCE, None)
+            best = self.solve(self.rows, search.FIRST, search.TOLERANCE, None)
         else:
             guess = np.broadcast_to(pilot.point, (self.count, *pilot.point.shape))
-            best = self._solve(self.rows, search.GUESS, search.TOLERANCE, guess)
+            best = self.solve(self.rows, search.GUESS, search.TOLERANCE, guess)
         budget = self._budget(best, pilot, thorough)
-        report = search.search(self._solve, best, self.rows, budget, self.worker.capacity)
+        report = search.search(self.solve, best, self.rows, budget, self.worker.capacity)
         self._drop_needless_factors(best)
         self._lower_the_floor(best)
         return best | report
@@ -126,7 +131,7 @@ class _Job:
         """The ML discrepancy at each solution, whatever method found it."""
         return np.maximum(found["likelihood"] - self.logdet, 0)
 
-    def _solve(
+    def solve(
         self,
         rows: Array,
         starts: Array | int,
@@ -179,7 +184,7 @@ class _Job:
             axes = np.linalg.eigh(loadings / psi[:, None] @ loadings.mT).eigenvectors
             guess = np.zeros((self.count, self.k + 1, self.p))
             guess[self.rows[held]] = np.concatenate([axes.mT @ loadings, psi[:, None]], axis=1)
-            for name, column in self._solve(
+            for name, column in self.solve(
                 self.rows[held], search.GUESS, search.TOLERANCE, guess
             ).items():
                 best[name][held] = column
@@ -190,7 +195,7 @@ class _Job:
         for rank in range(self.k - 1, -1, -1):
             if not len(exact):
                 return
-            fewer = self._solve(self.rows[exact], search.FIRST, search.TOLERANCE, None, rank)
+            fewer = self.solve(self.rows[exact], search.FIRST, search.TOLERANCE, None, rank)
             excess = fewer["value"] - best["value"][exact]
             as_good = (excess < 1e-11) & fewer["converged"]
             for name, column in fewer.items():

@@ -1,6 +1,7 @@
 """`EFAFit`: the estimates of one dataset or a batch, and all that follows from them."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from jaxfa.arrays import Array, Arrays, diagonal, one_or_each
-from jaxfa.data.moments import to_correlations
+from jaxfa.data.moments import smooth, to_correlations
 from jaxfa.data.source import Chunk
 from jaxfa.display import Blocks
 from jaxfa.efa import axes, display, indices
@@ -16,6 +17,7 @@ from jaxfa.efa.standard_errors import StandardErrors, checked_rows, standard_err
 from jaxfa.engine.execution import Execution, ExecutionOptions
 from jaxfa.errors import InputError
 from jaxfa.fit import CovarianceFit, Path, rejected
+from jaxfa.fit_indices import p_value
 from jaxfa.parameters import Listing, all_cells, cells_where
 from jaxfa.results import factor_names, matrix_frame, plain
 from jaxfa.rotation import align
@@ -31,7 +33,7 @@ _REPORTED = (
     "names loadings structure unrotated_loadings rotation_matrix factor_correlation uniquenesses "
     "communalities complexity heywood residuals discrepancy chi_square df p_value n_obs converged "
     "status "
-    "n_starts n_optima indices"
+    "n_starts n_optima smoothed indices"
 ).split()
 
 
@@ -132,24 +134,38 @@ class EFAFit(CovarianceFit):
 
     @property
     def chi_square(self) -> Any:
-        """With Bartlett's correction. NaN without N, after pairwise deletion, and for PCA."""
-        valid = self.stored["testable"] & (self.model.method != "pca")
-        return indices.chi_square(self.discrepancy, self.n_obs, *self.loadings.shape[-2:], valid)[
-            ()
-        ]
+        """With Bartlett's correction. NaN without N, for PCA, and where it would not be valid."""
+        misfit, valid, _ = self._tested
+        return indices.chi_square(misfit, self.n_obs, *self.loadings.shape[-2:], valid)[()]
+
+    @property
+    def _tested(self) -> tuple[Array, Array, Array]:
+        """The discrepancy behind the test, where it is valid, and that of no factors."""
+        stored = self.stored
+        plain = stored["testable"] & (self.model.method != "pca")
+        if "casewise" not in stored:
+            return stored["discrepancy"], plain, -stored["logdet"]
+        misfit, baseline = np.moveaxis(stored["casewise"], -1, 0)
+        return (
+            np.where(plain, stored["discrepancy"], misfit),
+            np.True_,
+            np.where(plain, -stored["logdet"], baseline),
+        )
+
+    @property
+    def smoothed(self) -> Any:
+        """Whether `smooth=True` had to change the matrix."""
+        return self.stored.get("smoothed", np.zeros(self.ids.shape, bool))[()]
 
     @property
     def p_value(self) -> Any:
         df = indices.degrees_of_freedom(len(self.names), self.model.n_factors)
-        return indices.p_value(self.chi_square, df)
+        return p_value(self.chi_square, df)
 
     @cached_property
     def indices(self) -> dict[str, Any]:
         p, k = self.loadings.shape[-2:]
-        found = indices.from_chi_square(self.chi_square, self.stored["logdet"], self.n_obs, p, k)
-        found |= indices.rmsea_interval(
-            self.chi_square, self.n_obs, indices.degrees_of_freedom(p, k)
-        )
+        found = indices.from_chi_square(self.chi_square, -self._tested[2], self.n_obs, p, k)
         found |= self._from_residuals(indices.from_residuals)
         return {name: np.asarray(value)[()] for name, value in found.items()}
 
@@ -180,6 +196,13 @@ class EFAFit(CovarianceFit):
         return [Path(j, k + i, self.loadings[i, j]) for i, j in arrows] + [
             Path(i, j, phi[i, j], directed=False) for i, j in arcs
         ]
+
+    def from_inputs(self, function: Callable[[Chunk, slice], Arrays]) -> Arrays:
+        if not self.model.smooth:
+            return super().from_inputs(function)
+        return super().from_inputs(
+            lambda chunk, span: function(chunk._replace(cov=smooth(chunk.cov)[0]), span)
+        )
 
     def _from_residuals(self, summarise: Any) -> Arrays:
         flat = self.flattened()
@@ -251,16 +274,31 @@ class EFAFit(CovarianceFit):
 
     def flags(self) -> Arrays:
         poor = (self.congruence < align.POOR_MATCH).any(axis=-1)
-        return {"heywood": self.improper, "poorly_matched": np.asarray(poor)}
+        smoothed = {"smoothed": self.smoothed} if self.model.smooth else {}
+        return {"heywood": self.improper, "poorly_matched": np.asarray(poor), **smoothed}
 
     def events(self, level: float) -> Arrays:
         by_factor = zip(self.factor_names, np.moveaxis(self.congruence, -1, 0), strict=True)
         return {
             "heywood": self.improper,
             "local_optima": self.n_optima > 1,
+            **({"smoothed": self.smoothed} if self.model.smooth else {}),
             "rejection": rejected(self.p_value, level),
             **{f"congruence[{factor}]": values for factor, values in by_factor},
         }
+
+    def null_moments(self, kind: str) -> list[tuple[Array | None, Array]]:
+        if not self.stored["testable"]:
+            raise InputError(
+                f"A {kind} bootstrap needs the covariances of complete rows, not "
+                f"{self.source.origin or 'a smoothed matrix'}. Use kind='rows'."
+            )
+        if np.linalg.eigvalsh(self.implied)[0] < 1e-10:
+            raise InputError(
+                f"A {kind} bootstrap needs a model whose implied matrix is positive definite."
+            )
+        sd = np.sqrt(self.moments.cov.diagonal())
+        return [(None, self.implied * np.outer(sd, sd))]
 
     def turned(self, orthogonal: Array) -> "EFAFit":
         """The same solution with its factors reordered or reflected."""

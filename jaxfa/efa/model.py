@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from jaxfa.arrays import Arrays
-from jaxfa.data.moments import CORRELATIONS
-from jaxfa.data.sums import MISSING_POLICIES
 from jaxfa.efa import closed_form, indices
 from jaxfa.efa.estimator import EFAEstimator
 from jaxfa.efa.extraction import METHODS
@@ -15,9 +13,9 @@ from jaxfa.efa.fit import EFAFit
 from jaxfa.efa.standard_errors import require_errors_of
 from jaxfa.engine.execution import Execution, ExecutionOptions
 from jaxfa.engine.search import Starts, require_starts
-from jaxfa.errors import InputError, require_choice, require_count, require_number
+from jaxfa.errors import InputError, require_choice, require_count, require_flag, require_number
 from jaxfa.limits import MAX_FACTORS
-from jaxfa.model import Guide, Model
+from jaxfa.model import Data, Guide, Model
 from jaxfa.rotation import align
 from jaxfa.rotation.options import Rotation, as_rotation
 
@@ -29,10 +27,12 @@ class EFA(Model):
     Args:
         method: `"ml"`, `"minres"`, `"ipf"`, `"pf"`, `"pca"` or `"triads"`.
         rotation: `None`, a name, a JAX function or a `Rotation`.
-        missing: `"listwise"` or `"pairwise"`; how raw data become a matrix.
+        missing: `"listwise"`, `"pairwise"` or `"fiml"`; how raw data become a matrix.
+        correlation: `"pearson"`, `"spearman"` or `"polychoric"`; likewise.
         n_starts: A number, or `"auto"` to search for a better optimum wherever one is likely.
             `1` also holds for the rotation, unless that is a `Rotation`.
         min_uniqueness: The lower bound of uniquenesses. A variable at it is a Heywood case.
+        smooth: Repair a matrix that is not positive definite, as `Moments.smoothed` does.
     """
 
     n_factors: int
@@ -43,14 +43,14 @@ class EFA(Model):
     correlation: str = "pearson"
     n_starts: Starts = "auto"
     min_uniqueness: float = 0.005
+    smooth: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(
             self, "n_factors", require_count("n_factors", self.n_factors, most=MAX_FACTORS)
         )
         require_choice("method", self.method, METHODS)
-        require_choice("missing", self.missing, MISSING_POLICIES)
-        require_choice("correlation", self.correlation, CORRELATIONS)
+        require_flag("smooth", self.smooth)
         require_starts(self.n_starts)
         floor = require_number("min_uniqueness", self.min_uniqueness, 1e-6, 0.9)
         object.__setattr__(self, "min_uniqueness", floor)
@@ -60,7 +60,11 @@ class EFA(Model):
             raise InputError(
                 f"triads solves one factor only, not {self.n_factors}. Try 'ml' or 'minres'."
             )
-        _ = self.resolved_rotation
+        _ = self.resolved_rotation, self.reduction
+
+    @property
+    def needs_rows(self) -> bool:
+        return self.missing == "fiml"  # for the test of fit
 
     @property
     def resolved_rotation(self) -> Rotation | None:
@@ -92,15 +96,20 @@ class EFA(Model):
                 f"{p} variables identify {remedy}."
             )
 
-    def require_standard_errors(self, n_variables: int) -> None:
+    def with_errors(self, kind: str, n_variables: int) -> "EFA":
         require_errors_of(self, n_variables)
+        if self.correlation != "pearson":
+            raise InputError(
+                f"{kind} errors do not hold for {self.correlation} correlations. Use bootstrap=."
+            )
+        return self
 
-    def truth(self, population: Any, n_obs: int, execution: Execution) -> tuple[EFAFit, Arrays]:
+    def truth(self, population: Any, data: Data, execution: Execution) -> tuple[EFAFit, Arrays]:
         """Fitted factors take the places of the generating ones that they resemble most.
 
         Generating values are standardised, and NaN for factors that the population lacks.
         """
-        fit = self.fit_population(population, n_obs, execution)
+        fit = super().truth(population, data, execution)[0]
         variances = population.latent_cov.diagonal()
         loadings = population.loadings / np.sqrt(variances)[:, None]
         freedom = self.estimator(fit.names, Guide()).freedom

@@ -13,8 +13,8 @@ from jaxfa.efa.sensitivity import Solution, Variances
 from jaxfa.engine.execution import Execution
 from jaxfa.engine.status import Status
 from jaxfa.engine.worker import Worker
-from jaxfa.errors import InputError, require_choice, require_number
-from jaxfa.parameters import Parameters, parameter_frame, parameter_grid, with_limits
+from jaxfa.errors import InputError, require_choice
+from jaxfa.parameters import WaldErrors, parameter_frame, parameter_grid, with_limits
 from jaxfa.results import plain
 from jaxfa.rotation import align
 from jaxfa.rotation.options import Rotation
@@ -31,30 +31,21 @@ MAX_PARAMETERS = 4000
 _FIELDS = ("loadings", "factor_correlation", "uniquenesses")
 
 
-class StandardErrors(Parameters):
+class StandardErrors(WaldErrors):
     """`loadings`, `factor_correlation` and `uniquenesses` hold the errors of those fields."""
 
     def __init__(self, kind: str, errors: Arrays, fit: "EFAFit") -> None:
-        super().__init__("se", errors, fit.listing)
-        self.kind, self.fit = kind, fit
-        self._estimates = {name: getattr(fit, name) for name in _FIELDS}
+        super().__init__(errors, fit)
+        self.kind = kind
 
-    def interval(self, level: float = 0.95) -> tuple[Parameters, Parameters]:
-        """Estimate plus or minus z errors; for factor correlations, on Fisher's z scale."""
-        from scipy.special import ndtri
-
-        z = ndtri((1 + require_number("level", level, 0, 1, strict=True)) / 2)
+    def _moved(self, z: float) -> Arrays:
+        """Factor correlations move on Fisher's z scale."""
         phi = self._estimates["factor_correlation"]
-        limits = []
-        for title, sign in (("lower", -1), ("upper", 1)):
-            fields = {
-                name: self._estimates[name] + sign * z * self._fields[name] for name in _FIELDS
-            }
-            with np.errstate(divide="ignore", invalid="ignore"):
-                shifted = np.arctanh(phi) + sign * z * self.factor_correlation / (1 - phi**2)
-            fields["factor_correlation"] = np.where(np.abs(phi) < 1, np.tanh(shifted), phi)
-            limits.append(Parameters(title, fields, self._listing))
-        return limits[0], limits[1]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            shifted = np.arctanh(phi) + z * self.factor_correlation / (1 - phi**2)
+        return super()._moved(z) | {
+            "factor_correlation": np.where(np.abs(phi) < 1, np.tanh(shifted), phi)
+        }
 
     def _columns(self, level: float) -> Arrays:
         return with_limits(self._listing.flatten(self._estimates), self, *self.interval(level))

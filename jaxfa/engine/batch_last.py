@@ -82,8 +82,10 @@ def _apply(equation: Any, operands: list[_Value]) -> list[_Value]:
     elif primitive.name in ("concatenate", "stack"):
         shapes = (var.aval.shape for var in equation.invars)
         results = bind(*(_spread(*pair, lanes) for pair in zip(operands, shapes, strict=True)))
-    elif primitive.name == "dot_general" and _is_plain_product(params["dimension_numbers"]):
+    elif primitive.name == "dot_general" and len(params["dimension_numbers"][0][0]) == 1:
         results = [_product(equation, operands, lanes)]
+    elif primitive.name == "gather" and not operands[1].batched:
+        results = [_gather(equation, arrays[0], arrays[1])]
     else:
         results = jax.vmap(bind, [-1 if batched else None for _, batched in operands], -1)(*arrays)
     return [_Value(result, True) for result in results]
@@ -98,21 +100,30 @@ def _spread(value: _Value, shape: tuple[int, ...], lanes: int) -> jax.Array:
     return lax.broadcast_in_dim(value.array, full, (*range(value.array.ndim - 1), len(shape)))
 
 
-def _is_plain_product(dimension_numbers: Any) -> bool:
-    (contracted, _), (batch, _) = dimension_numbers
-    return len(contracted) == 1 and not batch
+def _gather(equation: Any, operand: jax.Array, indices: jax.Array) -> jax.Array:
+    """Indices that all datasets share pick whole runs of lanes."""
+    params, rank = equation.params, equation.outvars[0].aval.ndim
+    numbers = params["dimension_numbers"]
+    numbers = numbers._replace(offset_dims=(*numbers.offset_dims, rank))
+    sizes = (*params["slice_sizes"], operand.shape[-1])
+    return lax.gather(
+        operand, indices, numbers, sizes, mode=params["mode"], fill_value=params["fill_value"]
+    )
 
 
 def _product(equation: Any, operands: list[_Value], lanes: int) -> jax.Array:
     """A matrix product as a multiplication and a sum, which XLA fuses into one loop."""
     result = equation.outvars[0].aval
-    factors, placed = [], 1
-    for var, operand, (axis,) in zip(
-        equation.invars, operands, equation.params["dimension_numbers"][0], strict=True
+    contracted, stacked = equation.params["dimension_numbers"]
+    factors, placed = [], 1 + len(stacked[0])
+    for var, operand, (axis,), common in zip(
+        equation.invars, operands, contracted, stacked, strict=True
     ):
-        shape = var.aval.shape
-        array = jnp.moveaxis(_spread(operand, shape, lanes), axis, 0).astype(result.dtype)
-        axes = (0, *range(placed, placed + len(shape) - 1), result.ndim + 1)
-        factors.append(lax.broadcast_in_dim(array, (shape[axis], *result.shape, lanes), axes))
-        placed += len(shape) - 1
+        shape, leading = var.aval.shape, (axis, *common)
+        array = jnp.moveaxis(_spread(operand, shape, lanes), leading, tuple(range(len(leading))))
+        own = len(shape) - len(leading)
+        axes = (*range(len(leading)), *range(placed, placed + own), result.ndim + 1)
+        full = (shape[axis], *result.shape, lanes)
+        factors.append(lax.broadcast_in_dim(array.astype(result.dtype), full, axes))
+        placed += own
     return lax.reduce_sum(lax.mul(*factors), (0,))

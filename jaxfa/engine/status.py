@@ -17,6 +17,7 @@ class Status(enum.IntEnum):
     NOT_CONVERGED = 2
     ROTATION_NOT_CONVERGED = 3
     FACTORS_COLLAPSED = 4
+    NOT_IDENTIFIED = 5
     NOT_FINITE = 10
     CONSTANT_VARIABLE = 11
     NOT_SYMMETRIC = 12
@@ -33,9 +34,10 @@ _MESSAGES = {
     Status.CONVERGED: "converged",
     Status.EMPTY_FACTORS: "the data hold fewer factors than requested; "
     "the others have zero loadings",
-    Status.NOT_CONVERGED: "the extraction did not converge; try fewer factors",
+    Status.NOT_CONVERGED: "the estimation did not converge; try fewer factors or a simpler model",
     Status.ROTATION_NOT_CONVERGED: "the rotation did not converge; try another criterion",
     Status.FACTORS_COLLAPSED: "factors merged during rotation; try fewer, or another criterion",
+    Status.NOT_IDENTIFIED: "these data do not tell some parameters apart, so there are no standard errors",
     Status.NOT_FINITE: "the data hold NaN or infinite values",
     Status.CONSTANT_VARIABLE: "a variable has no variance",
     Status.NOT_SYMMETRIC: "the matrix is not symmetric",

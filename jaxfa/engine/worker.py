@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxfa.arrays import Array, Arrays, padded
+from jaxfa.arrays import Array, Arrays, joined, padded
 from jaxfa.engine import loops
 from jaxfa.engine.compiler import Layout, float64, run_compiled
 
@@ -77,6 +77,22 @@ class Worker:
         groups = min(max(2**24 // (cells * lanes), 1), 16) if on_cpu else 1
         return replace(self, capacity=lanes * groups, layout=self.layout._replace(lanes=lanes))
 
+    def for_small(self, cells: int) -> "Worker":
+        """A worker for problems of a few numbers each, of which a dataset has many."""
+        on_cpu = self.layout.platform == "cpu"
+        lanes = (64 if cells <= 64 else 16) if on_cpu else 2**14
+        layout = self.layout._replace(lanes=lanes, batch_last=True)
+        return replace(self, capacity=lanes * (32 if on_cpu else 2), layout=layout)
+
+    def for_steps(self, cells: int, batch_last: bool) -> "Worker":
+        """A worker for a solver whose step holds `cells` numbers a dataset."""
+        narrow = self.for_cells(4 * cells)
+        lanes = narrow.layout.lanes
+        if self.layout.platform == "cpu":
+            lanes = 16 if batch_last else min(lanes, 16)
+            narrow = replace(narrow, capacity=lanes * min(max(2**22 // (cells * lanes), 1), 64))
+        return replace(narrow, layout=narrow.layout._replace(lanes=lanes, batch_last=batch_last))
+
     def for_user_code(self) -> "Worker":
         """One dataset at a time on a CPU, where batched LAPACK calls could deadlock."""
         if self.layout.platform != "cpu":
@@ -103,6 +119,15 @@ class Worker:
             )
             parts.append(np.asarray(results.rows)[: len(queue)])
         return results.unpack(np.concatenate(parts))
+
+    def solve_each(self, solver: loops.Solver, data: Any, rows: Array, shared: Any) -> Arrays:
+        """As `solve`, from host arrays of any length."""
+        parts = []
+        for first in range(0, max(len(rows), 1), self.capacity):
+            some = rows[first : first + self.capacity]
+            chunk = self.place(jax.tree.map(operator.itemgetter(some), data))
+            parts.append(self.solve(solver, chunk, np.arange(len(some)), 0, shared))
+        return joined(parts)
 
     @contextlib.contextmanager
     def compiling(self, key: Hashable, dry_run: Callable[[], object]) -> Iterator[None]:

@@ -13,6 +13,7 @@ from jaxfa.engine.status import describe_problems
 from jaxfa.errors import quoted
 from jaxfa.explore.spectrum import empirical_kaiser
 from jaxfa.fit import Fit
+from jaxfa.fit_indices import p_value
 from jaxfa.parameters import Listing, all_cells
 from jaxfa.results import batch_index, plain
 
@@ -84,10 +85,10 @@ class FactorChoice(Fit):
             test = {
                 "chi_square": chi_square,
                 "df": np.full(n_obs.shape, df),
-                "p_value": indices.p_value(chi_square, df),
+                "p_value": p_value(chi_square, df),
             }
             found = indices.from_chi_square(chi_square, self.stored["logdet"], n_obs, p, k)
-            columns.append(test | found | indices.rmsea_interval(chi_square, n_obs, df))
+            columns.append(test | found)
         return {name: np.stack([one[name] for one in columns], axis=-1) for name in columns[0]}
 
     @property
@@ -161,7 +162,7 @@ class FactorChoice(Fit):
 
     @property
     def sphericity_p_value(self) -> Any:
-        return indices.p_value(self.sphericity_chi_square, self.sphericity_df)
+        return p_value(self.sphericity_chi_square, self.sphericity_df)
 
     def _count(self, rule: str) -> Array:
         if "imposed" in self.stored:

@@ -4,15 +4,17 @@ The chunks run in NumPy. It finds eigenvalues without their vectors, which JAX c
 thousand draws are over before a kernel for them would have compiled.
 """
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from jaxfa.arrays import Array, Arrays, diagonal
-from jaxfa.data.moments import stack_moments, to_correlations
+from jaxfa.data.moments import to_correlations
+from jaxfa.data.rows import Rows, spans
 from jaxfa.data.sums import used_rows
+from jaxfa.data.table import default_names
 from jaxfa.engine.execution import Execution
 from jaxfa.engine.worker import Worker
 
@@ -39,11 +41,11 @@ def _permuted(centred: Array, rng: np.random.Generator) -> Array:
 
 
 def _permuted_in_place(columns: Array, rng: np.random.Generator) -> Array:
-    """Missing cells stay where they are, so each pair keeps its number of rows."""
+    """The rows themselves. Missing cells stay where they are, so each pair keeps its count."""
     shuffled = columns.copy()
     for column, present in zip(shuffled, ~np.isnan(columns), strict=True):
         column[present] = rng.permutation(column[present])
-    return stack_moments(shuffled.T[None], pairwise=True)["cov"][0]
+    return shuffled.T
 
 
 @dataclass(frozen=True)
@@ -57,21 +59,41 @@ class Parallel:
     def of_normal(self, p: int, n_obs: int, execution: Execution) -> Array:
         """Depends on the shape alone, so a batch pays once for each sample size."""
         if (p, n_obs) not in self._known:
-            self._known[p, n_obs] = self._limits(functools.partial(_normal, p, n_obs), p, execution)
+            self._known[p, n_obs] = self._limits(
+                lambda _, streams: np.array([_normal(p, n_obs, rng) for rng in streams]),
+                p,
+                execution,
+            )
         return self._known[p, n_obs]
 
-    def of_permuted(self, rows: Array, pairwise: bool, execution: Execution) -> Array:
-        rows = rows[used_rows(~np.isnan(rows), pairwise)]
+    def of_permuted(self, rows: Array, reduction: Any, execution: Execution) -> Array:
+        rows = rows[used_rows(~np.isnan(rows), reduction.keeps_incomplete)]
         columns = np.ascontiguousarray((rows - np.nanmean(rows, axis=0)).T)
-        draw = _permuted_in_place if np.isnan(columns).any() else _permuted
-        return self._limits(functools.partial(draw, columns), len(columns), execution)
+        plain, names = (
+            reduction.from_sums and not np.isnan(columns).any(),
+            default_names(len(columns)),
+        )
+
+        def draw(worker: Worker, streams: list[np.random.Generator]) -> Array:
+            if plain:
+                return np.array([_permuted(columns, rng) for rng in streams])
+            parts = []
+            for span in spans(len(streams), columns.size):
+                tables = np.array([_permuted_in_place(columns, rng) for rng in streams[span]])
+                parts.append(reduction(worker, Rows(span, tables), names)["cov"])
+            return np.concatenate(parts)
+
+        return self._limits(draw, len(columns), execution)
 
     def _limits(
-        self, draw: Callable[[np.random.Generator], Array], p: int, execution: Execution
+        self,
+        draw: Callable[[Worker, list[np.random.Generator]], Array],
+        p: int,
+        execution: Execution,
     ) -> Array:
-        def job(_: Worker, span: slice) -> Arrays:
-            streams = (np.random.default_rng([self.seed, i]) for i in range(span.start, span.stop))
-            cor = to_correlations(np.array([draw(rng) for rng in streams]))
+        def job(worker: Worker, span: slice) -> Arrays:
+            streams = [np.random.default_rng([self.seed, i]) for i in range(span.start, span.stop)]
+            cor = to_correlations(draw(worker, streams))
             # Shuffling a few rows of coarse values can make columns equal, or a pair constant.
             usable = (
                 np.linalg.slogdet(np.nan_to_num(cor))[0] > 0 if self.kind == "factors" else True

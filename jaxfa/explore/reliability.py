@@ -13,7 +13,7 @@ from jaxfa.display import Blocks, Grid, wrapped
 from jaxfa.efa import display
 from jaxfa.efa.fit import EFAFit
 from jaxfa.efa.model import EFA
-from jaxfa.engine.execution import Execution, split_options
+from jaxfa.engine.execution import split_options
 from jaxfa.engine.status import Status, describe_problems, is_converged
 from jaxfa.engine.worker import Worker, fetch
 from jaxfa.errors import InputError, quoted, require_choice
@@ -38,6 +38,7 @@ class Reliability(Model):
     _: KW_ONLY
     missing: str = "listwise"
     correlation: str = "pearson"
+    smooth: bool = False
 
     def __post_init__(self) -> None:
         require_choice("method", self.method, ["minres", "ml", "ipf", "pf"])
@@ -46,15 +47,15 @@ class Reliability(Model):
     @property
     def first_order(self) -> EFA:
         return EFA(
-            self.n_factors, method=self.method, missing=self.missing, correlation=self.correlation
+            self.n_factors,
+            method=self.method,
+            missing=self.missing,
+            correlation=self.correlation,
+            smooth=self.smooth,
         )
 
     def estimator(self, names: tuple[str, ...], guide: Guide) -> "_Estimator":
         return _Estimator(self, names, guide)
-
-    def truth(self, population: Any, n_obs: int, execution: Execution) -> tuple[Any, Arrays]:
-        fit = self.fit_population(population, n_obs, execution)
-        return fit, {name: part * np.nan for name, part in fit.parameter_fields().items()}
 
 
 class _Estimator:
@@ -66,7 +67,7 @@ class _Estimator:
         self.second = second.estimator(factor_names(k), Guide()) if k > 2 else None
 
     def estimate(self, worker: Worker, chunk: Chunk) -> Arrays:
-        found = self.first.estimate(worker, chunk)
+        found = self.first.estimate(worker, chunk._replace(rows=None))  # no test of fit is shown
         general, specific, status = self._second_order(worker, found["factor_correlation"])
         loadings = (found["loadings"] @ general[..., None])[..., 0]
         wanted = 1 if self.reference is None else self.reference.schmid_leiman[:, 0]
@@ -112,9 +113,8 @@ class ReliabilityFit(Fit):
         """The oblimin solution that the general factor is drawn from."""
         return EFAFit(self.model.first_order, self.stored, self.source, self.ids)
 
-    @property
-    def implied(self) -> Array:
-        return self.first_order.implied
+    def null_moments(self, kind: str) -> list[tuple[Array | None, Array]]:
+        return self.first_order.null_moments(kind)
 
     def _alpha(self, variance_share: Array) -> Any:
         p, refused = len(self.names), np.isnan(self.stored["uniquenesses"][..., 0])

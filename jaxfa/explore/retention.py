@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxfa.arrays import Array, Arrays, spread_rows, with_batch_shape
+from jaxfa.data.reduction import Reduction
 from jaxfa.data.screen import Screened, screen
 from jaxfa.data.source import Chunk, Source
 from jaxfa.efa import indices
@@ -29,7 +30,7 @@ from jaxfa.explore.parallel import EIGENVALUES, NULLS, Parallel, eigenvalues
 from jaxfa.explore.spectrum import Spectrum, very_simple_structure
 from jaxfa.fit import about
 from jaxfa.limits import MAX_FACTORS
-from jaxfa.model import Guide, Model
+from jaxfa.model import Data, Guide, Model
 from jaxfa.rotation.options import Rotation
 from jaxfa.rotation.rotator import Rotator
 
@@ -48,7 +49,7 @@ class Retention(Model):
         eigenvalues: What parallel analysis compares: those of `"components"`, or of `"factors"`
             with squared multiple correlations as communalities.
         null: Its data without factors: `"normal"`, or the data `"permuted"` within each column.
-            By default normal, unless deletion is pairwise.
+            By default normal, unless the matrix is not the Pearson one of complete rows.
     """
 
     max_factors: int = 8
@@ -73,10 +74,11 @@ class Retention(Model):
         require_number("percentile", self.percentile, 0, 100, strict=True)
         if self.null is not None:
             require_choice("null", self.null, NULLS)
-        if self.null == "normal" and self.missing == "pairwise":
+        if self.null == "normal" and not self._plain:
             raise InputError(
-                "Normal data have less sampling error than pairwise correlations, so parallel "
-                "analysis would find too many factors. Use null='permuted'."
+                "These correlations have more sampling error than those of complete normal data, "
+                "so "
+                "parallel analysis would find too many factors. Use null='permuted'."
             )
         rules = [self.rules] if isinstance(self.rules, str) else self.rules
         if not isinstance(rules, list | tuple) or not rules:
@@ -88,18 +90,25 @@ class Retention(Model):
 
     @property
     def needs_rows(self) -> bool:
-        plain = self.null == "normal" or (self.null is None and self.missing != "pairwise")
-        return "parallel" in self.rules and not plain
+        return "parallel" in self.rules and (self.null == "permuted" or not self._plain)
+
+    @property
+    def _plain(self) -> bool:
+        return self.reduction == Reduction()
+
+    @property
+    def effort(self) -> int:
+        return 1000 if self.needs_rows or set(self.rules) - {"parallel", "ekc", "map"} else 1
 
     def estimator(self, names: tuple[str, ...], guide: Guide) -> "_Estimator":
         if len(names) < 3:
             raise InputError(f"A factor needs 3 variables, and there are {len(names)}.")
         return _Estimator(self, len(names), guide)
 
-    def truth(self, population: Any, n_obs: int, execution: Execution) -> tuple[Any, Arrays]:
+    def truth(self, population: Any, data: Data, execution: Execution) -> tuple[Any, Arrays]:
         """Every rule should find the number of factors that generated the data."""
         quick = dataclasses.replace(self, rules=["ekc"])
-        fit = quick.fit_population(population, n_obs, execution)
+        fit = quick.fit_data(data, execution, Guide())
         count = np.float64(population.loadings.shape[1])
         fit = dataclasses.replace(fit, model=self, stored=fit.stored | {"imposed": np.array(count)})
         return fit, fit.parameter_fields()
@@ -149,10 +158,10 @@ class _Estimator:
             )
         if chunk.rows is not None and permuted.any():
             for rows in chunk.rows():
-                for i, table in rows.tables():
+                for i, (table, counts) in enumerate(rows.each(), rows.span.start):
                     if good[i] and permuted[i]:
-                        pairwise = model.missing == "pairwise"
-                        limits[i] = self.parallel.of_permuted(table, pairwise, execution)
+                        repeated = np.repeat(table, counts.astype(int), axis=0)
+                        limits[i] = self.parallel.of_permuted(repeated, model.reduction, execution)
         if model.eigenvalues == "factors":
             values = eigenvalues(fetch(data.cor, count)[good], model.eigenvalues)
         return {

@@ -29,6 +29,7 @@ class Slope(NamedTuple):
     gradient: Point
     direction: Point  # downhill and preconditioned; zero at a constrained minimum
     noise: jax.Array | float  # the rounding error of `value`
+    length: jax.Array | None = None  # of the direction, where the Euclidean one depends on units
 
 
 class _Scalars(NamedTuple):
@@ -76,7 +77,9 @@ def step(
     """Accept or refuse `state.trial`, where `slope` was measured, and propose the next trial."""
     last = _Scalars(*state.scalars)
     move = jax.tree.map(jnp.subtract, state.trial, state.point)
-    length = jnp.sqrt(_dot(slope.direction, slope.direction))
+    length = (
+        jnp.sqrt(_dot(slope.direction, slope.direction)) if slope.length is None else slope.length
+    )
     first = last.steps == 0
     enough = last.bar + 1e-4 * jnp.minimum(last.predicted, 0) + slope.noise
     accept = (slope.value <= enough) & jnp.isfinite(length + slope.value)

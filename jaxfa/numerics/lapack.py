@@ -43,6 +43,22 @@ def eigh(symmetric: jax.Array) -> tuple[jax.Array, jax.Array]:
     return values[::-1], vectors.T[::-1]
 
 
-@_one_at_a_time_on_cpu
+_inverse = _one_at_a_time_on_cpu(jnp.linalg.inv)
+
+
+@jax.custom_jvp
 def inverse(matrix: jax.Array) -> jax.Array:
-    return jnp.linalg.inv(matrix)
+    return _inverse(matrix)
+
+
+@inverse.defjvp
+def _inverse_jvp(primals: Any, tangents: Any) -> Any:
+    result = inverse(*primals)
+    return result, -result @ tangents[0] @ result
+
+
+@_one_at_a_time_on_cpu
+def solve(symmetric: jax.Array, right: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The solution for a vector or a matrix, and the pivots; NaN unless positive definite."""
+    root = lax.linalg.cholesky(symmetric.T, symmetrize_input=False)
+    return jax.scipy.linalg.cho_solve((root, True), right), jnp.diagonal(root) ** 2

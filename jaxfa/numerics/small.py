@@ -1,6 +1,6 @@
 """Linear algebra on k x k and k x p matrices, built from operations that `vmap` makes cheap.
 
-LAPACK costs microseconds a call whatever the size, so nothing here uses it. The derivative
+LAPACK costs microseconds a call whatever the size, so only large matrices use it. The derivative
 rules reuse the forward products, which plain reverse mode would form a second time.
 """
 
@@ -13,6 +13,10 @@ import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
 from jax.custom_derivatives import SymbolicZero
+
+from jaxfa.numerics import lapack
+
+MOST_SWEPT = 48  # past this size, a call to LAPACK is worth its overhead
 
 
 def _batched_last(function: Callable[[jax.Array], Any]) -> Callable[[jax.Array], Any]:
@@ -47,10 +51,24 @@ def _sweep(matrices: jax.Array) -> tuple[jax.Array, jax.Array]:
     return -swept, pivots
 
 
+def _invert(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    if len(matrix) <= MOST_SWEPT:
+        return _sweep(matrix)
+    return lapack.solve(matrix, jnp.eye(len(matrix)))
+
+
+def solve(symmetric: jax.Array, vector: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The solution of a positive definite system, and its pivots."""
+    if len(symmetric) > MOST_SWEPT:
+        return lapack.solve(symmetric, vector)
+    inverse, pivots = _sweep(symmetric)
+    return inverse @ vector, pivots
+
+
 @jax.custom_jvp
 def inverse_and_logdet(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Inverse and log-determinant of a symmetric positive definite matrix."""
-    inverse, pivots = _sweep(matrix)
+    """Of a symmetric matrix. The log-determinant is NaN unless that is positive definite."""
+    inverse, pivots = _invert(matrix)
     return inverse, jnp.log(pivots).sum()
 
 

@@ -90,7 +90,6 @@ def label_inches(labels: Sequence[str], points: float) -> float:
 def require_single(result: Any, kinds: Any, plot: str, wanted: str) -> None:
     if not isinstance(result, kinds):
         raise InputError(f"{plot} takes {wanted}, not a {type(result).__name__}.")
-    if result.ids.ndim:
-        raise InputError(f"{plot} draws one dataset. Choose one from the batch, as in fits[0].")
+    result.require_single(plot)
     if result.status >= Status.NOT_FINITE:
         raise InputError(f"There is nothing to draw: {result.status.message}.")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxfa.arrays import Array
-from jaxfa.data.moments import as_moments
+from jaxfa.data.moments import Moments
 from jaxfa.errors import InputError
 from jaxfa.fit import CovarianceFit
 from jaxfa.report.canvas import (
@@ -54,10 +54,15 @@ def _heat_map(ax: Any, matrix: Array, names: Sequence[str], limit: float, title:
 
 @styled
 def correlations(
-    data: Any, *, cluster: bool = True, missing: str = "listwise", ax: Any = None
+    data: Any,
+    *,
+    cluster: bool = True,
+    missing: str = "listwise",
+    correlation: str = "pearson",
+    ax: Any = None,
 ) -> Any:
     """Of a table, an array or `Moments`, ordered by average-linkage clustering of 1 - |r|."""
-    moments = as_moments(data, missing)
+    moments = data if isinstance(data, Moments) else Moments.from_data(data, missing, correlation)
     if moments.batch_shape:
         raise InputError("correlations draws one dataset, not a batch.")
     order = _clustered(moments.cor) if cluster else np.arange(len(moments.names))

@@ -5,21 +5,21 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from jaxfa.data import sums
-from jaxfa.data.moments import Moments, as_moments
+from jaxfa.arrays import Array
+from jaxfa.data.moments import Moments
 from jaxfa.data.source import Source
-from jaxfa.data.table import Table, as_table
+from jaxfa.data.table import Table
 from jaxfa.data.wishart import Wishart
 from jaxfa.engine.execution import Execution, ExecutionOptions
 from jaxfa.engine.status import Status, warn_of_problems
 from jaxfa.errors import InputError, require_choice, require_count, require_seed
 from jaxfa.limits import MAX_DATASETS, require_memory
-from jaxfa.model import Guide, Model, require_model
+from jaxfa.model import Data, Guide, Model, require_model
 from jaxfa.numerics.random import seed_words
 from jaxfa.resampling.design import Design, design_for
 from jaxfa.resampling.pipeline import Pipeline
 from jaxfa.resampling.result import Bootstrap
-from jaxfa.resampling.source import Resamples, impose, standardised_terms
+from jaxfa.resampling.source import Regenerated, Resamples, impose, standardised_terms
 from jaxfa.resampling.statistic import Statistic
 from jaxfa.resampling.weights import plan_for
 
@@ -60,38 +60,27 @@ def bootstrap(
     seed, execution = require_seed(seed), Execution(**options)
     if statistic is not None and not callable(statistic):
         raise InputError(f"statistic must be a function of (fit, weights), not {statistic!r}.")
-    table, moments = _one_dataset(model, data, kind, cluster, strata)
-    design = (
-        None
-        if table is None or kind == "parametric"
-        else _design(model, table, data, cluster, strata)
-    )
-    fit = model.fit_moments(moments, table, execution.quiet(), Guide(thorough=True))
+    sample = _one_dataset(model, data, kind, cluster, strata, execution.quiet())
+    design = None if kind == "parametric" else _design(model, sample, data, cluster, strata)
+    fit = model.fit_data(sample, execution.quiet(), Guide(thorough=True))
     require_memory(n_resamples, len(fit.listing.labels), "resamples")
-    _require_reference(fit, moments, kind)
+    if not fit.converged:
+        raise InputError(
+            f"The full sample gives no solution to resample: {Status(fit.status).message}."
+        )
+    if align != "order" and not hasattr(model, "rotation"):
+        raise InputError(f"align={align!r} applies only to an EFA.")
     function = statistic and Statistic(statistic, design.n_rows if design else None)
     boot = resample(
-        model,
-        fit,
-        table,
-        moments,
-        n_resamples,
-        (seed, _STREAM),
-        execution,
-        kind,
-        design,
-        function,
-        align,
+        fit, sample, n_resamples, (seed, _STREAM), execution, kind, design, function, align
     )
     warn_of_problems(boot.replicates.status, "resamples")
     return boot
 
 
 def resample(
-    model: Model,
     fit: Any,
-    table: Table | None,
-    moments: Moments,
+    sample: Data,
     n_resamples: int,
     stream: tuple[int, ...],
     execution: Execution,
@@ -101,76 +90,81 @@ def resample(
     align: str = "order",
 ) -> Bootstrap:
     """The bootstrap of a checked fit. `stream` is a seed and a path within it."""
-    source: Source
-    if table is None or kind == "parametric":
-        sd = np.sqrt(moments.cov.diagonal())
-        source = Wishart(
-            fit.implied * np.outer(sd, sd), moments.n_obs, seed_words(*stream), moments.names
-        )
+    model, seed = fit.model, seed_words(*stream)
+    if kind == "parametric":
+        source = _parametric(fit, sample, seed)
     else:
-        design = design or _design(model, table, table, None, None)
-        terms = standardised_terms(table, design, moments, pairwise=not moments.testable)
-        if kind == "bollen-stine":
-            impose(terms, moments.cor, fit.implied)
-        values = table.values[design.rows].astype(np.float64) if model.needs_rows else None
-        source = Resamples(moments, design, plan_for(design, seed_words(*stream)), terms, values)
+        design = design or _design(model, sample, sample.table, None, None)
+        source = _resamples(fit, sample, design, seed, imposed=kind == "bollen-stine")
     observed = {}
     if statistic is not None:
         observed = execution.once(
-            lambda worker: statistic.of_one(worker, fit, moments, source), moments.cov.size
+            lambda worker: statistic.of_one(worker, fit, sample.moments, source),
+            len(source.names) ** 2,
         )
-    pipeline = Pipeline(
-        model, Guide(fit, resampled=True, procrustes=align == "procrustes"), statistic
-    )
+    guide = Guide(fit, resampled=True, procrustes=align == "procrustes", levels=sample.levels)
+    pipeline = Pipeline(model, guide, statistic)
     replicates, statistics = pipeline.run(source, n_resamples, execution, "Resampling")
     return Bootstrap(
         fit, replicates, stream[0], kind, observed, statistics, pipeline, source, execution
     )
 
 
-def _design(model: Model, table: Table, data: Any, cluster: Any, strata: Any) -> Design:
-    used = sums.used_rows(~np.isnan(table.values), model.missing == "pairwise")
-    return design_for(data, used, cluster, strata)
+def _resamples(fit: Any, sample: Data, design: Design, seed: Array, imposed: bool) -> Source:
+    model, (table, moments, _), terms, values = fit.model, sample, None, None
+    assert table is not None
+    if imposed:
+        groups, table = model.groups(table), Table(table.values.astype(np.float64), table.names)
+        for code, (mean, cov) in enumerate(fit.null_moments("bollen-stine")):
+            chosen = design.rows if groups is None else design.rows[groups[design.rows] == code]
+            rows = table.values[chosen, : len(cov)]
+            centre = rows.mean(axis=0)
+            rows -= centre
+            impose(rows, rows.T @ rows / (len(rows) - 1), cov)
+            table.values[chosen, : len(cov)] = rows + (centre if mean is None else mean)
+    if moments is not None and model.reduction.from_sums:
+        terms = standardised_terms(table, design, moments, pairwise=not moments.testable)
+    if terms is None or model.needs_rows:
+        values = table.values[design.rows].astype(np.float64, copy=False)
+    plan = plan_for(design, seed)
+    return Resamples(
+        table.names, fit.source.origin, design, plan, model.reduction, moments, terms, values
+    )
+
+
+def _parametric(fit: Any, sample: Data, seed: Array) -> Source:
+    table, moments, _ = sample
+    if table is not None and fit.model.needs_rows and hasattr(fit, "responses"):
+        return Regenerated(fit, table.values[fit.model.used_rows(table)], seed, fit.source.origin)
+    ((mean, cov),) = fit.null_moments("parametric")
+    assert moments is not None
+    mean = next(one for one in (mean, moments.mean, np.zeros(len(cov))) if one is not None)
+    return Wishart(cov, moments.n_obs, seed, moments.names, mean)
+
+
+def _design(model: Model, sample: Data, data: Any, cluster: Any, strata: Any) -> Design:
+    assert sample.table is not None
+    return design_for(
+        data, model.used_rows(sample.table), cluster, strata, model.groups(sample.table)
+    )
 
 
 def _one_dataset(
-    model: Model, data: Any, kind: str, cluster: Any, strata: Any
-) -> tuple[Table | None, Moments]:
+    model: Model, data: Any, kind: str, cluster: Any, strata: Any, execution: Execution
+) -> Data:
     if kind == "parametric" and (cluster is not None or strata is not None):
         raise InputError(
             "cluster and strata do not apply to a parametric bootstrap, which draws no rows."
         )
-    table = None
-    if not isinstance(data, Moments):
-        table = as_table(
-            data, without=[name for name in (cluster, strata) if isinstance(name, str)]
-        )
-    elif kind != "parametric":
+    if isinstance(data, Moments) and kind != "parametric":
         raise InputError(
             "A matrix has no rows to resample. Pass the raw data, or use kind='parametric'."
         )
-    elif data.n_obs is None:
+    if isinstance(data, Moments) and data.n_obs is None:
         raise InputError("A parametric bootstrap needs the sample size: give n_obs.")
-    if (data.cov if table is None else table.values).ndim != 2:
+    sample = model.data(
+        data, execution, [name for name in (cluster, strata) if isinstance(name, str)]
+    )
+    if sample.batch_shape:
         raise InputError("bootstrap takes one dataset, not a batch.")
-    return table, as_moments(table or data, model.missing)
-
-
-def _require_reference(fit: Any, moments: Moments, kind: str) -> None:
-    if not fit.converged:
-        raise InputError(
-            f"The full sample gives no solution to resample: {Status(fit.status).message}."
-        )
-    if kind == "rows":
-        return
-    if not hasattr(fit, "implied"):
-        raise InputError(f"A {kind} bootstrap needs a model that implies covariances.")
-    if not moments.testable:
-        raise InputError(
-            f"A {kind} bootstrap needs the covariances of complete rows, not those of "
-            f"{moments.origin}. Use kind='rows', or missing='listwise'."
-        )
-    if np.linalg.eigvalsh(fit.implied)[0] < 1e-10:
-        raise InputError(
-            f"A {kind} bootstrap needs a model whose implied matrix is positive definite."
-        )
+    return sample

@@ -50,11 +50,21 @@ class Design:
         return groups, np.zeros(MOST_JACKKNIFE_GROUPS, int)
 
 
-def design_for(data: Any, used: Array, cluster: Any, strata: Any) -> Design:
-    """`used` marks the rows of `data` that have the values that the analysis needs."""
+def design_for(
+    data: Any, used: Array, cluster: Any, strata: Any, groups: Array | None = None
+) -> Design:
+    """`used` marks the rows of `data` that have the values that the analysis needs.
+
+    A model's `groups` are strata too, unless clusters reach across them.
+    """
     rows = np.flatnonzero(used)
     units = np.arange(len(rows)) if cluster is None else _codes("cluster", cluster, data, used)
     layers = np.zeros(len(rows), int) if strata is None else _codes("strata", strata, data, used)
+    if (
+        groups is not None
+        and len(np.unique(units * (groups[used].max() + 1) + groups[used])) == units.max() + 1
+    ):
+        layers = np.unique(layers * (groups[used].max() + 1) + groups[used], return_inverse=True)[1]
     stratum_of_unit = np.empty(units.max() + 1, int)
     stratum_of_unit[units] = layers
     if len(split := rows[stratum_of_unit[units] != layers]):

@@ -33,7 +33,7 @@ class Pipeline:
             fits = estimator.assemble(estimates, source, ids[span])
             return estimates | self.statistic.of_chunk(worker, fits, chunk, source, ids[span])
 
-        found = execution.collect(job, count, len(source.names) ** 2, label)
+        found = execution.collect(job, count, len(source.names) ** 2, label, self.model.effort)
         statistic = statistic_fields(found)
         estimates = {name: part for name, part in found.items() if name not in statistic}
         return estimator.assemble(estimates, source, ids), statistic

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 _DOUBTS = {
     "heywood": "Heywood cases",
+    "inadmissible": "inadmissible solutions",
+    "smoothed": "smoothed matrices",
     "poorly_matched": f"poor matches (congruence below {POOR_MATCH})",
 }
 
@@ -93,7 +95,7 @@ class Bootstrap(Result):
         source, count = self._source, len(self.used)
         if not isinstance(source, Resamples):
             raise InputError(
-                "A parametric bootstrap draws matrices, so its resamples have no rows."
+                "A parametric bootstrap draws new data, so its resamples have no rows of yours."
             )
         ids = np.array([require_position(i, count)])
         counts = self._execution.once(

@@ -11,8 +11,11 @@ import numpy as np
 
 from jaxfa.arrays import Array, padded
 from jaxfa.data import sums
+from jaxfa.data.draws import Recipe, draw_rows
 from jaxfa.data.moments import Moments
-from jaxfa.data.source import Chunk, Drawn, Rows, spans
+from jaxfa.data.reduction import Reduction
+from jaxfa.data.rows import Rows, spans
+from jaxfa.data.source import Chunk, Drawn, chunk_of_rows
 from jaxfa.data.table import Table
 from jaxfa.engine.worker import Worker, fetch
 from jaxfa.resampling import weights
@@ -33,48 +36,47 @@ def standardised_terms(table: Table, design: Design, moments: Moments, pairwise:
     return terms
 
 
-def impose(terms: Array, cor: Array, implied: Array) -> None:
-    """Bollen and Stine's transformation, in place: give the rows the implied correlations."""
+def impose(deviations: Array, cov: Array, implied: Array) -> None:
+    """Bollen and Stine's transformation, in place: give the rows the implied covariances."""
+    sd = np.sqrt(cov.diagonal())
 
     def power(matrix: Array, exponent: float) -> Array:
-        values, vectors = np.linalg.eigh(matrix)
+        values, vectors = np.linalg.eigh(matrix / np.outer(sd, sd))
         return vectors * values**exponent @ vectors.T
 
-    mixing = power(cor, -0.5) @ power(implied, 0.5)
-    for first in range(0, len(terms), _BLOCK_ROWS):
-        block = terms[first : first + _BLOCK_ROWS, 1:]
+    mixing = power(cov, -0.5) @ power(implied, 0.5) * sd / sd[:, None]
+    for first in range(0, len(deviations), _BLOCK_ROWS):
+        block = deviations[first : first + _BLOCK_ROWS]
         block[:] = block @ mixing
 
 
 @dataclass(frozen=True, eq=False)
 class Resamples(Drawn):
-    moments: Moments  # of the full sample
+    names: tuple[str, ...]
+    origin: str
     design: Design
     plan: weights.Plan
-    terms: Array
-    values: Array | None = None  # the rows used, for a model that needs them
+    reduction: Reduction | None
+    moments: Moments | None  # of the full sample
+    terms: Array | None  # where the reduction needs only their sums
+    values: Array | None  # the rows used, where it or the model needs them
     _on_device: dict[Any, Any] = field(default_factory=dict, init=False)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return self.moments.names
-
-    @property
-    def origin(self) -> str:
-        return self.moments.origin
 
     def leaving_out(self, groups: Array) -> "Resamples":
         """The jackknife, whose dataset `i` lacks the units of group `i`."""
         return dataclasses.replace(self, plan=weights.plan_for(self.design, self.plan.seed, groups))
 
     def shared(self, worker: Worker) -> tuple[weights.Plan, Any, Any]:
-        units = self.moments.mean, np.sqrt(self.moments.cov.diagonal())
+        units = self.moments and (self.moments.mean, np.sqrt(self.moments.cov.diagonal()))
         with _LOCK:
             if worker.device not in self._on_device:
                 self._on_device[worker.device] = worker.share((self.plan, self.terms, units))
             return self._on_device[worker.device]
 
     def load(self, worker: Worker, ids: Array) -> Chunk:
+        rows = functools.partial(self.rows, worker, ids)
+        if self.terms is None or self.moments is None:
+            return chunk_of_rows(worker, rows, len(ids), self.reduction, self.names)
         # Wide groups spread the cost of forming the cross-products.
         lanes = min(max(_WEIGHT_CELLS // len(self.terms), 1), 128)
         kernel, replicates = (
@@ -83,8 +85,13 @@ class Resamples(Drawn):
         )
         cov, mean, n_obs = worker.map(kernel, replicates, len(ids), self.shared(worker), lanes)
         n_obs = np.rint(fetch(n_obs, len(ids))).astype(np.int64)
-        rows = None if self.values is None else functools.partial(self.rows, worker, ids)
-        return Chunk(cov, n_obs, np.full(len(ids), self.moments.testable), mean, rows=rows)
+        return Chunk(
+            cov,
+            n_obs,
+            np.full(len(ids), self.moments.testable),
+            mean,
+            rows=None if self.values is None else rows,
+        )
 
     def counts(self, worker: Worker, ids: Array) -> Array:
         """`(len(ids), rows used)`: how many times each row enters each of these resamples."""
@@ -100,6 +107,31 @@ class Resamples(Drawn):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_on_device": {}}
+
+
+@dataclass(frozen=True, eq=False)
+class Regenerated(Drawn):
+    """New responses from a fitted model, for the same groups, covariates and missing cells."""
+
+    fit: Any
+    values: Array
+    seed: Array
+    origin: str
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.fit.source.names
+
+    def load(self, worker: Worker, ids: Array) -> Chunk:
+        rows = functools.partial(self.rows, worker, ids)
+        return chunk_of_rows(worker, rows, len(ids), self.fit.model.reduction, self.names)
+
+    def rows(self, worker: Worker, ids: Array) -> Iterator[Rows]:
+        recipe = Recipe(np.eye(len(self.fit.names) + len(self.fit.factor_names)))
+        for span in spans(len(ids), len(self.values) * recipe.width):
+            normal = draw_rows(worker, recipe, self.seed, ids[span], len(self.values))
+            drawn = self.fit.responses(self.values, normal)
+            yield Rows(span, np.where(np.isnan(self.values), np.nan, drawn))
 
 
 _LOCK = threading.Lock()

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxfa.arrays import Array, Arrays
 from jaxfa.data.moments import Moments
-from jaxfa.data.source import Chunk
+from jaxfa.data.source import Chunk, Stored
 from jaxfa.engine.worker import Worker, fetch
 from jaxfa.errors import InputError, user_code
 from jaxfa.fit import Fit
@@ -43,8 +43,8 @@ class TracedFit(SimpleNamespace):
 
     def scores(self, rows: Any, method: str = "regression") -> jax.Array:
         """Scores of complete `(n, p)` rows, with this dataset's own weights, means and scales."""
-        if self.mean is None:
-            raise InputError("Only resamples of rows have the means that scores need.")
+        if self.mean is None or not hasattr(self, "uniquenesses"):
+            raise InputError("Scores inside a statistic need an EFA of rows.")
         return (jnp.asarray(rows) - self.mean) / self.sd @ score_weights(self, method)
 
 
@@ -63,8 +63,14 @@ class Statistic:
             weights = (
                 jnp.zeros(self.n_rows).at[rows].set(jnp.where(replicate == _FULL_SAMPLE, 1, counts))
             )
-        sd = jnp.sqrt(jnp.diagonal(cov))
-        fit = TracedFit(**fields, cor=cov / jnp.outer(sd, sd), mean=mean, sd=sd, n_obs=n_obs)
+        sd = None if cov is None else jnp.sqrt(jnp.diagonal(cov))
+        fit = TracedFit(
+            **fields,
+            cor=None if sd is None else cov / jnp.outer(sd, sd),
+            mean=mean,
+            sd=sd,
+            n_obs=n_obs,
+        )
         with user_code(
             "statistic must be a JAX function that returns a number, an array or a dict of them"
         ):
@@ -86,16 +92,19 @@ class Statistic:
                 ids.astype(np.int32),
             )
         data = worker.place(
-            (fits.parameter_fields(), chunk.cov, chunk.mean, chunk.n_obs, replicates)
+            (fits.parameter_fields(), chunk.cov, chunk.mean, fits.n_obs, replicates)
         )
         count = len(chunk.n_obs)
         lanes = worker.for_user_code().for_cells(64 * (self.n_rows or 1)).layout.lanes
         return fetch(worker.map(self, data, count, shared, lanes), count)
 
-    def of_one(self, worker: Worker, fit: Fit, moments: Moments, source: Any = None) -> Arrays:
+    def of_one(
+        self, worker: Worker, fit: Fit, moments: Moments | None, source: Any = None
+    ) -> Arrays:
         """The statistic of the full sample, where every row that is used has the weight 1."""
-        mean = moments.mean[None] if isinstance(source, Resamples) else None
-        chunk = Chunk(moments.cov[None], np.array([moments.n_obs]), np.ones(1, bool), mean)
+        chunk = Chunk(None, np.ones(1), np.ones(1, bool))
+        if moments is not None:
+            chunk = Stored(moments).load(worker, np.zeros(1, int))
         found = self.of_chunk(worker, fit[None], chunk, source, np.array([_FULL_SAMPLE]))
         return {name: part[0] for name, part in found.items()}
 

@@ -35,7 +35,10 @@ class RowScorer:
         mean: Array,
         sd: Array,
         names: tuple[str, ...],
+        units: tuple[Any, Any] | None = None,
     ) -> None:
+        """`units` are the factors' means and deviations; `weights` include the latter."""
+        self.units = units
         self.method, self.solution, self.mean, self.sd, self.names = (
             method,
             solution,
@@ -44,7 +47,8 @@ class RowScorer:
             names,
         )
         self.weights = np.ascontiguousarray(weights / sd[:, None])
-        self.offset = mean @ self.weights
+        self.origin = 0.0 if units is None else units[0]
+        self.offset = mean @ self.weights - self.origin
         self.step = max(_BLOCK_CELLS // len(mean), 16)
         self.offsets = np.tile(self.offset, (self.step, 1))  # same-shape subtraction is far faster
 
@@ -73,7 +77,7 @@ class RowScorer:
     def on_device(self, values: jax.Array) -> jax.Array:
         """Scores in JAX's current precision. Under `jit`, incomplete rows get NaN."""
         if isinstance(values, jax.core.Tracer):
-            return _standardise_and_weigh(values, self.mean, self.weights)[0]
+            return _standardise_and_weigh(values, self.mean, self.weights, self.origin)[0]
         dtype = jnp.result_type(float)
         device = next(iter(values.devices()))
         if device.platform == "cpu":  # NumPy reads the same memory, and is four times as fast
@@ -85,7 +89,7 @@ class RowScorer:
     def on_accelerator(self, values: jax.Array, dtype: Any) -> jax.Array:
         """Only incomplete rows visit the host."""
         with float64():
-            scores, finite = _standardise_and_weigh(values, self.mean, self.weights)
+            scores, finite = _standardise_and_weigh(values, self.mean, self.weights, self.origin)
             if not finite.all():
                 some = np.flatnonzero(~np.asarray(finite))
                 scores = scores.at[some].set(self._from_observed(np.asarray(values[some]), some))
@@ -112,7 +116,7 @@ class RowScorer:
                 z = (values.take(some, axis=0) - self.mean) / self.sd
                 z[np.isnan(z)] = 0
                 scores[some] = (z[:, None, :] @ weights.take(pattern[span] - first, axis=0))[:, 0]
-        return scores
+        return scores if self.units is None else self.units[0] + self.units[1] * scores
 
 
 def _sort_by_pattern(observed: Array) -> tuple[Array, Array]:
@@ -126,7 +130,7 @@ def _sort_by_pattern(observed: Array) -> tuple[Array, Array]:
 
 @jax.jit
 def _standardise_and_weigh(
-    values: jax.Array, mean: Array, weights: Array
+    values: jax.Array, mean: Array, weights: Array, origin: Any
 ) -> tuple[jax.Array, jax.Array]:
-    scores = jnp.matmul(values - mean, weights, precision="highest")
+    scores = jnp.matmul(values - mean, weights, precision="highest") + origin
     return scores, jnp.isfinite(scores.sum(axis=-1))

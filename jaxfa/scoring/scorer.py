@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
@@ -20,6 +20,26 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+class Factors(NamedTuple):
+    """The names and units of factors that are not standardised."""
+
+    names: tuple[str, ...]
+    mean: Array
+    sd: Array
+
+
+def like_input(data: Any, scores: Array, names: tuple[str, ...]) -> Any:
+    """A frame of the same library and index for a frame; the array for an array."""
+    import narwhals as nw
+
+    if not is_frame(data):
+        return scores
+    frame = nw.from_native(data, eager_only=True)
+    if frame.implementation.is_pandas_like():
+        return nw.get_native_namespace(frame).DataFrame(scores, data.index, list(names), copy=False)
+    return nw.from_numpy(scores, names, backend=frame.implementation).to_native()
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Scorer(Result):
     """Call it on data. New data are standardised by the training `mean` and `sd`.
@@ -33,11 +53,18 @@ class Scorer(Result):
     weights: Array  # (..., p, k), for standardised variables
     mean: Array | None
     sd: Array
-    solution: Solution
+    solution: Solution  # for standardised factors
+    factors: Factors | None = None
 
     @classmethod
     def build(
-        cls, method: str, names: tuple[str, ...], solution: Solution, mean: Array | None, sd: Array
+        cls,
+        method: str,
+        names: tuple[str, ...],
+        solution: Solution,
+        mean: Array | None,
+        sd: Array,
+        factors: Factors | None = None,
     ) -> "Scorer":
         # A failed member of a batch has NaN loadings, and perhaps a matrix that cannot be inverted.
         failed = np.isnan(solution.loadings).any(axis=(-2, -1), keepdims=True)
@@ -47,7 +74,9 @@ class Scorer(Result):
             cause = "a factor has no loadings of its own"
             if failed.any():
                 cause = "the fit failed"
-            elif method != "ten-berge" and (solution.uniquenesses <= 1e-12).any():
+            elif (
+                method != "ten-berge" and factors is None and (solution.uniquenesses <= 1e-12).any()
+            ):
                 cause = (
                     f"the uniqueness of {names[np.argmin(solution.uniquenesses)]!r} is not positive"
                 )
@@ -55,21 +84,27 @@ class Scorer(Result):
                 f"The {method} weights are singular: {cause}. Try regression scores, "
                 "or fewer factors."
             )
-        return cls(method, names, weights, mean, sd, solution)
+        weights = weights if factors is None else weights * factors.sd[..., None, :]
+        return cls(method, names, weights, mean, sd, solution, factors)
 
     @property
     def factor_names(self) -> tuple[str, ...]:
-        return factor_names(self.weights.shape[-1])
+        return self.factors.names if self.factors else factor_names(self.weights.shape[-1])
+
+    def _accuracy(self) -> tuple[Array, Array]:
+        sd = np.ones(1) if self.factors is None else self.factors.sd
+        determinacy, errors = accuracy(self.weights / sd[..., None, :], self.solution)
+        return determinacy, errors * sd
 
     @property
     def determinacy(self) -> Array:
         """The correlation of each score with its factor, for complete rows."""
-        return accuracy(self.weights, self.solution)[0]
+        return self._accuracy()[0]
 
     @property
     def standard_errors(self) -> Array:
         """The root mean square difference between each score and its factor, for complete rows."""
-        return accuracy(self.weights, self.solution)[1]
+        return self._accuracy()[1]
 
     def __call__(self, data: Any) -> Any:
         """Scores `(n, k)`: a frame for a frame, matched by name; an array for an array."""
@@ -97,9 +132,16 @@ class Scorer(Result):
                 "standardise raw data. Fit the raw data, or give them: fit.scorer(mean=..., "
                 "sd=...)."
             )
-        solution = Solution(*(part[index] for part in self.solution))
+        solution = Solution(*(None if part is None else part[index] for part in self.solution))
+        units = None if self.factors is None else (self.factors.mean[index], self.factors.sd[index])
         return RowScorer(
-            self.method, solution, self.weights[index], self.mean[index], self.sd[index], self.names
+            self.method,
+            solution,
+            self.weights[index],
+            self.mean[index],
+            self.sd[index],
+            self.names,
+            units,
         )
 
     def _require_width(self, shape: tuple[int, ...]) -> int:
@@ -117,18 +159,11 @@ class Scorer(Result):
         )
 
     def _score_frame(self, data: Any) -> Any:
-        import narwhals as nw
-
         columns = list(numeric_columns(data, only=self.names).values())
         scores = self.row_scorer(
             lambda some: np.stack([column[some] for column in columns]).T, len(columns[0])
         )
-        frame = nw.from_native(data, eager_only=True)
-        if frame.implementation.is_pandas_like():
-            return nw.get_native_namespace(frame).DataFrame(
-                scores, data.index, list(self.factor_names), copy=False
-            )
-        return nw.from_numpy(scores, self.factor_names, backend=frame.implementation).to_native()
+        return like_input(data, scores, self.factor_names)
 
     def _score_batch(self, data: Any) -> Array:
         """`(..., n, k)`: each fit scores its own rows `(..., n, p)`, or all score the same."""
@@ -159,10 +194,20 @@ class Scorer(Result):
 
     @classmethod
     def load(cls, path: Any) -> "Scorer":
-        return cls(**storage.load(path))
+        fields = storage.load(path)
+        return cls(**fields | {"factors": fields["factors"] and Factors(*fields["factors"])})
 
     def to_dict(self) -> dict[str, Any]:
-        fields = ("method", "names", "weights", "mean", "sd", "determinacy", "standard_errors")
+        fields = (
+            "method",
+            "names",
+            "factor_names",
+            "weights",
+            "mean",
+            "sd",
+            "determinacy",
+            "standard_errors",
+        )
         return plain({name: getattr(self, name) for name in fields})
 
     def to_frame(self) -> "pd.DataFrame":
@@ -173,7 +218,7 @@ class Scorer(Result):
         title = f"{self.method.title()} weights"
         if batch:
             return [f"{title} of {np.prod(batch):,} fits, {p} variables x {k} factors"]
-        quality = np.stack(accuracy(self.weights, self.solution))
+        quality = np.stack(self._accuracy())
         return [
             Grid.of(title, self.weights, self.names, self.factor_names),
             Grid.of("Scores", quality, ["determinacy", "standard error"], self.factor_names),

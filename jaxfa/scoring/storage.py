@@ -31,6 +31,8 @@ def save(path: Any, scorer: "Scorer") -> None:
     content |= {
         name: getattr(scorer, name) for name in ("method", "names", "mean", "sd", "weights")
     }
+    if scorer.factors is not None:
+        content |= {f"factor_{name}": part for name, part in scorer.factors._asdict().items()}
     lines = []
     for name, value in plain(content | scorer.solution._asdict()).items():
         text = json.dumps(value, ensure_ascii=False)
@@ -87,13 +89,18 @@ def _checked(stored: dict[str, Any]) -> dict[str, Any]:
     solution = Solution(
         field("loadings", p, k),
         field("factor_correlation", k, k),
-        field("uniquenesses", p),
+        None if stored["uniquenesses"] is None else field("uniquenesses", p),
         field("cor", p, p),
     )
-    if (sd <= 0).any():
+    factors, scale = None, np.ones(k)
+    if "factor_names" in stored:
+        scale = field("factor_sd", k)
+        factors = require_names(stored["factor_names"], k), field("factor_mean", k), scale
+    if (sd <= 0).any() or (scale <= 0).any():
         raise InputError("a standard deviation is not positive.")
+    standard = weights / scale
     if not np.allclose(
-        score_weights(solution, method), weights, rtol=1e-6, atol=1e-6 * np.abs(weights).max()
+        score_weights(solution, method), standard, rtol=1e-6, atol=1e-6 * np.abs(standard).max()
     ):
         raise InputError("its weights do not follow from its loadings and correlations.")
     mean = None if stored["mean"] is None else field("mean", p)
@@ -104,4 +111,5 @@ def _checked(stored: dict[str, Any]) -> dict[str, Any]:
         "mean": mean,
         "sd": sd,
         "solution": solution,
+        "factors": factors,
     }

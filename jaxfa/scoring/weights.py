@@ -14,7 +14,7 @@ METHODS = ("regression", "bartlett", "anderson-rubin", "ten-berge")
 class Solution(NamedTuple):
     loadings: Any
     factor_correlation: Any
-    uniquenesses: Any
+    uniquenesses: Any  # `None` where residuals may covary; `cor` is then the model's own
     cor: Any  # the sample's
 
 
@@ -72,10 +72,13 @@ def _weights(method: str, fit: Any, observed: Any, solve: Callable[[Any], Any]) 
         structure = fit.loadings @ root
         weights = solve(structure)
         return weights @ (_power(structure.mT @ weights, -0.5) @ root)
-    xp = fit.loadings.__array_namespace__()
-    weights = observed * (
-        fit.loadings / xp.where(fit.uniquenesses > 1e-12, fit.uniquenesses, xp.nan)[..., None]
-    )
+    if fit.uniquenesses is None:
+        weights = solve(fit.loadings)
+    else:
+        xp = fit.loadings.__array_namespace__()
+        weights = observed * (
+            fit.loadings / xp.where(fit.uniquenesses > 1e-12, fit.uniquenesses, xp.nan)[..., None]
+        )
     if method == "bartlett":
         return weights @ _power(fit.loadings.mT @ weights, -1)
     return weights @ _power(weights.mT @ (fit.cor @ weights), -0.5)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxfa.arrays import Array, Arrays
-from jaxfa.data.moments import Moments
+from jaxfa.data.draws import Generator
 from jaxfa.data.table import Table
 from jaxfa.engine.execution import Execution, Nested
 from jaxfa.engine.worker import Worker
@@ -21,7 +21,6 @@ from jaxfa.resampling.statistic import Statistic, listing_with, statistic_fields
 from jaxfa.results import picklable
 from jaxfa.simulation import summary
 from jaxfa.simulation.population import Population
-from jaxfa.simulation.rows import Generator
 from jaxfa.simulation.source import Samples
 
 _DRAWS, _RESAMPLES = 2, 3  # streams of one seed
@@ -50,8 +49,9 @@ class Condition:
             raise InputError(
                 f"population must be a jaxfa.Population, not {type(self.population).__name__}."
             )
-        names = self.population.names
-        self.model.estimator(names, Guide())
+        template = self.model.table(self.population.template(), self.population.covariates)
+        names = template.names
+        self.model.estimator(names, Guide(levels=template.levels))
         if require_count("n_obs", self.n_obs, most=10**12) <= len(names):
             raise InputError(
                 f"n_obs is {self.n_obs}, "
@@ -68,15 +68,25 @@ class Condition:
                 raise InputError(
                     "Give se= or bootstrap=, not both. Two runs with one seed use the same draws."
                 )
-            if self.population.missing_rate and self.model.missing == "pairwise":
+            if (
+                self.population.missing_rate
+                and self.model.missing != "listwise"
+                and self.model.reduction
+            ):
                 raise InputError(
-                    f"{self.se} errors do not hold after pairwise deletion. Use bootstrap=."
+                    f"{self.se} errors do not hold with missing={self.model.missing!r}. Use "
+                    "bootstrap=."
                 )
-            self.model.require_standard_errors(len(names))
+            object.__setattr__(self, "model", self.model.with_errors(self.se, len(names)))
         for name in ("generator", "statistic"):
             if not (getattr(self, name) is None or callable(getattr(self, name))):
                 raise InputError(f"{name} must be a function, not {getattr(self, name)!r}.")
-        if self.needs_rows or self.generator or not self.population.is_complete_normal:
+        if (
+            self.needs_rows
+            or self.model.needs_rows
+            or self.generator
+            or not self.population.is_complete_normal
+        ):
             require_sample_size(self.n_obs, len(names))
 
     @property
@@ -104,23 +114,22 @@ class Experiment:
         self.condition = condition
         model, population, n_obs = condition.model, condition.population, condition.n_obs
         generator = condition.generator and Generator(
-            condition.generator, n_obs, len(population.names)
+            condition.generator, n_obs, len(population.columns)
         )
         seed = seed_words(condition.seed, _DRAWS, *condition.stream)
-        self.source = Samples(population, n_obs, seed, model.missing, generator)
-
-        moments = Moments(population.cov, n_obs, names=population.names)
-        self.population_fit, generating = model.truth(population, n_obs, execution.quiet())
-        self.estimator = model.estimator(
-            population.names, Guide(self.population_fit, thorough=bool(condition.bootstrap))
-        )
+        ideal = population.ideal(model, n_obs, execution.quiet())
+        levels = model.table(population.template(), population.covariates).levels
+        self.source = Samples(population, n_obs, seed, generator, model, ideal.names, levels)
+        self.population_fit, generating = model.truth(population, ideal, execution.quiet())
+        guide = Guide(self.population_fit, thorough=bool(condition.bootstrap), levels=levels)
+        self.estimator = model.estimator(ideal.names, guide)
 
         self.statistic, observed = None, {}
         if condition.statistic is not None:
             statistic = self.statistic = Statistic(_OfFit(condition.statistic), None)
             observed = execution.once(
-                lambda worker: statistic.of_one(worker, self.population_fit, moments),
-                moments.cov.size,
+                lambda worker: statistic.of_one(worker, self.population_fit, ideal.moments),
+                len(ideal.names) ** 2,
             )
         self.listing = listing_with(self.population_fit.listing, observed)
         unknown = {name: part * np.nan for name, part in observed.items()}
@@ -157,12 +166,10 @@ class Experiment:
         return found | dict(zip(UNCERTAINTY, spread, strict=True))
 
     def _resample(self, worker: Worker, fit: Any, values: Array, replicate: int) -> list[Array]:
-        condition, table = self.condition, Table(values, self.source.names)
+        condition, table = self.condition, Table(values, self.source.names, self.source.levels)
         boot = resample(
-            condition.model,
             fit,
-            table,
-            Moments.from_data(table, condition.model.missing),
+            condition.model.reduced(table, Nested(worker=worker)),
             condition.bootstrap or 0,
             (condition.seed, _RESAMPLES, *condition.stream, replicate),
             Nested(worker=worker),

@@ -71,10 +71,10 @@ def intermediate_correlations(cor: Array, polynomials: Array, names: tuple[str, 
     return normal
 
 
-def ordinal_covariances(cor: Array, cuts: Array) -> Array:
-    """Covariances of standard normal variables scored 1, 2, ... by `(c, p)` inf-padded cuts.
+def ordinal_moments(cor: Array, cuts: Array) -> tuple[Array, Array]:
+    """Means and covariances of standard normal variables scored 1, 2, ... by `(c, p)` inf-padded cuts.
 
-    Each is the bivariate normal density at all pairs of cuts, integrated over the correlation.
+    A covariance is the bivariate normal density at all pairs of cuts, integrated over the correlation.
     """
     from scipy.special import ndtr
 
@@ -92,4 +92,4 @@ def ordinal_covariances(cor: Array, cuts: Array) -> Array:
     np.fill_diagonal(
         cov, (np.minimum(below, below[:, None]) - below * below[:, None]).sum(axis=(0, 1))
     )
-    return cov
+    return 1 + (1 - below).sum(axis=0), cov

@@ -8,7 +8,7 @@ from jaxfa.efa.indices import degrees_of_freedom
 from jaxfa.efa.model import EFA
 from jaxfa.engine.execution import Execution
 from jaxfa.errors import InputError
-from jaxfa.model import Guide
+from jaxfa.model import Data, Guide
 
 _N_MINOR, _DECAY = 50, 0.95
 _MOST_SHARE = 0.95
@@ -34,7 +34,7 @@ def minor_covariances(cov: Array, uniquenesses: Array, k: int, rmsea: float, see
     for _ in range(3):
         shares = np.linspace(low, high, 17)
         stack = Moments(cov + shares[:, None, None] * change)
-        fits = EFA(k, rotation=None).fit_moments(stack, None, Execution(progress=False), Guide())
+        fits = EFA(k, rotation=None).fit_data(Data(None, stack), Execution(progress=False), Guide())
         reached = np.sqrt(fits.discrepancy / df)
         if not (reached >= rmsea).any():
             raise InputError(

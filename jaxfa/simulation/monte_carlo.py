@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from jaxfa.arrays import Array, Arrays
+from jaxfa.arrays import Array, Arrays, joined
 from jaxfa.display import Blocks, Grid
 from jaxfa.engine.execution import Execution, ExecutionOptions
 from jaxfa.engine.progress import progress_bar
@@ -67,9 +67,9 @@ class MonteCarlo(Result):
         source, ids = self._experiment.source, np.array([require_position(i, len(self.replicates))])
         require_sample_size(source.n_obs, len(source.names))
         rows = Execution().once(
-            lambda worker: next(source.rows(worker, ids))[1], len(source.names) ** 2
+            lambda worker: next(source.raw_rows(worker, ids))[1], len(source.names) ** 2
         )
-        return pd.DataFrame(rows[0], columns=list(source.names))
+        return pd.DataFrame(rows[0], columns=list(source.population.columns))
 
     @cached_property
     def _tally(self) -> Tally:
@@ -128,7 +128,7 @@ def replicate(experiment: Experiment, ids: Array, execution: Execution) -> Array
         len(ids),
         len(experiment.source.names) ** 2,
         "Simulating",
-        fits_each=resamples or 1,
+        fits_each=(resamples or 1) * experiment.condition.model.effort,
     )
 
 
@@ -200,4 +200,4 @@ def _until_precise(
             advance(len(some))
             if total.reaches(target_mcse):
                 break
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return joined(parts)

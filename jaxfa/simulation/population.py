@@ -6,18 +6,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxfa.arrays import Array, finite_copy, one_or_each
+from jaxfa.data.draws import Recipe, draw_rows
 from jaxfa.data.moments import to_correlations
-from jaxfa.data.table import default_names, require_names
+from jaxfa.data.table import Table, default_names, require_names
 from jaxfa.display import Grid, as_text
 from jaxfa.engine.execution import Execution
 from jaxfa.errors import InputError, quoted, require_count, require_number, require_seed
 from jaxfa.limits import require_sample_size, require_size
 from jaxfa.numerics.random import seed_words
 from jaxfa.results import factor_names
-from jaxfa.simulation.margins import ordinal_covariances
+from jaxfa.simulation.ideal import ideal_data
+from jaxfa.simulation.margins import ordinal_moments
 from jaxfa.simulation.model_error import minor_covariances
+from jaxfa.simulation.moderation import conditionals, mixture
 from jaxfa.simulation.recipe import build_recipe
-from jaxfa.simulation.rows import Recipe, draw_rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,7 +32,8 @@ class Population:
     Args:
         loadings: `(p, k)`, or `(p,)` for one factor.
         factor_correlation: `(k, k)`, or one number for all pairs. By default, none.
-        uniquenesses: `(p,)` or one number. By default, those that give unit variances.
+        uniquenesses: `(p,)`, one number, or `(p, p)` residual covariances. By default, those
+            that give unit variances.
         skewness: One number, or one for each variable (Vale and Maurelli's method).
         kurtosis: Likewise; excess kurtosis, so 0 is normal.
         t_df: Multivariate t with these degrees of freedom, scaled to the same covariances.
@@ -42,6 +45,9 @@ class Population:
         rmsea: Model error: minor factors are added until the true number of factors has this
             population RMSEA.
         model_error_seed: Fixes the loadings of those minor factors.
+        moderators: Covariates by name, which samples hold as further columns: `"binary"`, 0 and 1
+            in equal numbers, or `"normal"`.
+        moderation: Their effects: kind -> item or factor -> moderator -> slope, as in `MNLFA`.
     """
 
     loadings: Any
@@ -56,7 +62,13 @@ class Population:
     missing_mechanism: str = "mcar"
     rmsea: float = 0
     model_error_seed: int = 0
+    means: Any = 0
+    moderators: Any = None
+    moderation: Any = None
     names: Any = None
+    factor_names: Any = None
+    # The values of lavaan syntax that described it, by labels such as `f=~x1`.
+    _stated: dict[str, float] = field(default_factory=dict)
     # The covariances before thresholds, and those of the complete data that `sample` draws.
     latent_cov: Array = field(init=False)
     cov: Array = field(init=False)
@@ -65,7 +77,7 @@ class Population:
     def __post_init__(self) -> None:
         loadings = finite_copy("loadings", self.loadings)
         loadings = loadings[:, None] if loadings.ndim == 1 else loadings
-        if loadings.ndim != 2 or not loadings.size:
+        if loadings.ndim != 2 or not len(loadings) or not (loadings.size or self._stated):
             raise InputError(
                 f"loadings must be variables x factors, not of shape {loadings.shape}."
             )
@@ -74,26 +86,93 @@ class Population:
         names = default_names(p) if self.names is None else require_names(self.names, p)
         phi = _factor_correlation(self.factor_correlation, k)
         communalities = np.einsum("pk,pk->p", loadings @ phi, loadings)
-        psi = _uniquenesses(self.uniquenesses, communalities, names)
-        latent = loadings @ phi @ loadings.T + np.diag(psi)
+        residual = _residual_covariances(self.uniquenesses, communalities, names)
+        latent, psi = loadings @ phi @ loadings.T + residual, residual.diagonal()
         require_count("model_error_seed", self.model_error_seed, least=0)
         if require_number("rmsea", self.rmsea, 0, 1):
             latent = latent + minor_covariances(latent, psi, k, self.rmsea, self.model_error_seed)
-        recipe = build_recipe(self, latent, names)
-        cov = (
-            latent
-            if recipe.cuts is None
-            else ordinal_covariances(to_correlations(latent), recipe.cuts)
-        )
+        latent.flags.writeable = False
         fields = {
             "loadings": loadings,
             "factor_correlation": phi,
             "uniquenesses": psi,
+            "means": one_or_each("means", self.means, p),
             "names": names,
+            "factor_names": factor_names(k)
+            if self.factor_names is None
+            else require_names(self.factor_names, k),
+            "latent_cov": latent,
         }
-        for name, value in (fields | {"latent_cov": latent, "cov": cov, "recipe": recipe}).items():
+        for name, value in fields.items():
             object.__setattr__(self, name, value)
-        latent.flags.writeable = cov.flags.writeable = False
+        object.__setattr__(self, "recipe", build_recipe(self, latent, names))
+        object.__setattr__(self, "cov", finite_copy("cov", self.joint_moments()[1][:p, :p]))
+
+    @classmethod
+    def from_syntax(cls, syntax: str, **options: Any) -> "Population":
+        """From lavaan syntax in which every loading, regression and covariance has a value.
+
+        Covariances and means that are left out are zero. A variance that is left out gets the
+        value that gives its variable a total variance of 1.
+        """
+        from jaxfa.sem.population import describe
+
+        described = describe(syntax)
+        if twice := described.keys() & options.keys():
+            raise InputError(f"{min(twice)} comes from the syntax, and cannot be given again.")
+        return cls(**described, **options)
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        return tuple(self.moderators or ())
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Of a sample."""
+        return self.names + self.covariates
+
+    def joint_moments(self) -> tuple[Array, Array]:
+        """Means and covariances of a sample's columns, followed by the factors.
+
+        Those between ordinal items and factors are NaN.
+        """
+        p, recipe = len(self.names), self.recipe
+        structure = self.loadings @ self.factor_correlation
+        joint = np.block([[self.latent_cov, structure], [structure.T, self.factor_correlation]])
+        nodes: Any = [(1.0, np.empty(0), np.zeros(len(joint)), joint)]
+        parts = []
+        for weight, values, mean, cov in (
+            conditionals(recipe.moderation) if recipe.moderation else nodes
+        ):
+            mean[:p] += self.means
+            if recipe.cuts is not None:
+                cuts = (recipe.cuts * recipe.scale - mean[:p]) / np.sqrt(cov.diagonal()[:p])
+                mean[:p], cov[:p, :p] = ordinal_moments(to_correlations(cov[:p, :p]), cuts)
+                cov[:p, p:] = cov[p:, :p] = np.nan
+            places = [p] * len(values)
+            cov = np.insert(np.insert(cov, places, 0, axis=0), places, 0, axis=1)
+            parts.append((weight, np.insert(mean, places, values), cov))
+        return mixture(*map(np.array, zip(*parts, strict=True)))
+
+    def template(self) -> Table:
+        """A few rows that show every category of every column, for checking a model."""
+        rows = np.random.default_rng(0).standard_normal((64, len(self.columns)))
+        recipe, numbers = self.recipe, np.arange(64)[:, None]
+        if recipe.cuts is not None:
+            rows[:, : len(self.names)] = 1 + numbers % (1 + np.isfinite(recipe.cuts).sum(axis=0))
+        if recipe.moderation is not None:
+            periods, covariates = recipe.moderation.periods, rows[:, len(self.names) :]
+            covariates[:] = np.where(periods > 0, numbers // np.maximum(periods, 1) % 2, covariates)
+        return Table(rows, self.columns)
+
+    def ideal(self, model: Any, n_obs: int, execution: Execution) -> Any:
+        """The population itself, as the data that `model` takes."""
+        return ideal_data(self, model, n_obs, execution)
+
+    def stated(self, label: str) -> float:
+        """A parameter's generating value, by a label such as `f=~x1`; NaN if none was given."""
+        left, tildes, right = label.partition("~~")
+        return self._stated.get(label, self._stated.get(right + tildes + left, np.nan))
 
     @classmethod
     def simple(
@@ -133,7 +212,14 @@ class Population:
     def is_complete_normal(self) -> bool:
         recipe = self.recipe
         return all(
-            step is None for step in (recipe.polynomials, recipe.t_df, recipe.cuts, recipe.missing)
+            step is None
+            for step in (
+                recipe.polynomials,
+                recipe.t_df,
+                recipe.cuts,
+                recipe.missing,
+                recipe.moderation,
+            )
         )
 
     def sample(self, n_obs: int, seed: int | None = None) -> "pd.DataFrame":
@@ -144,10 +230,10 @@ class Population:
         rows = Execution().once(
             lambda worker: draw_rows(worker, self.recipe, words, first, n_obs), self.cov.size
         )
-        return pd.DataFrame(rows[0], columns=list(self.names), copy=False)
+        return pd.DataFrame(rows[0], columns=list(self.columns), copy=False)
 
     def __repr__(self) -> str:
-        factors = factor_names(self.loadings.shape[1])
+        factors = self.factor_names
         columns = np.column_stack([self.loadings, self.uniquenesses])
         return as_text(
             [
@@ -169,14 +255,14 @@ def _factor_correlation(given: Any, k: int) -> Array:
         phi.diagonal(), 1, rtol=0, atol=1e-9
     ):
         raise InputError("factor_correlation must be symmetric, with ones on its diagonal.")
-    if (least := np.linalg.eigvalsh(phi)[0]) < 1e-10:
+    if (least := np.linalg.eigvalsh(phi).min(initial=1)) < 1e-10:
         raise InputError(
             f"factor_correlation is not positive definite: it has the eigenvalue {least:.3g}."
         )
     return phi
 
 
-def _uniquenesses(given: Any, communalities: Array, names: tuple[str, ...]) -> Array:
+def _residual_covariances(given: Any, communalities: Array, names: tuple[str, ...]) -> Array:
     if given is None:
         if len(over := np.flatnonzero(communalities > 1 - 1e-10)):
             raise InputError(
@@ -185,8 +271,13 @@ def _uniquenesses(given: Any, communalities: Array, names: tuple[str, ...]) -> A
                 "Lower the loadings, "
                 "or give uniquenesses."
             )
-        return 1 - communalities
+        return np.diag(1 - communalities)
+    if (matrix := finite_copy("uniquenesses", given)).shape == (len(names),) * 2:
+        values = np.linalg.eigvalsh(matrix)
+        if not np.allclose(matrix, matrix.T) or values[0] < -1e-12 * values[-1]:
+            raise InputError("The residual covariances must be symmetric and positive definite.")
+        return matrix
     psi = one_or_each("uniquenesses", given, len(names))
     if len(under := np.flatnonzero(psi <= 0)):
         raise InputError(f"The uniqueness of {quoted(names[i] for i in under)} must be positive.")
-    return psi
+    return np.diag(psi)

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxfa.arrays import Array, finite_copy, one_or_each
+from jaxfa.data.draws import Recipe
 from jaxfa.data.moments import to_correlations
 from jaxfa.errors import InputError, require_choice, require_number
 from jaxfa.simulation.margins import fleishman, intermediate_correlations
-from jaxfa.simulation.rows import Recipe
+from jaxfa.simulation.moderation import build_moderation
 
 if TYPE_CHECKING:
     from jaxfa.simulation.population import Population
@@ -32,6 +33,8 @@ def build_recipe(population: "Population", latent_cov: Array, names: tuple[str, 
         raise InputError(f"{given} each fix the variables' distribution. Give only one.")
 
     cor, polynomials = to_correlations(latent_cov), None
+    if not np.isfinite(cor).all() or np.linalg.eigvalsh(cor)[0] < 1e-10:
+        raise InputError("The population's covariances are not positive definite.")
     if np.any(moments):
         polynomials = np.array([fleishman(*pair) for pair in zip(*moments, strict=True)]).T
         cor = intermediate_correlations(cor, polynomials, names)
@@ -43,7 +46,11 @@ def build_recipe(population: "Population", latent_cov: Array, names: tuple[str, 
         else require_number("t_df", population.t_df, 2, strict=True),
         np.sqrt(latent_cov.diagonal()),
         None if population.thresholds is None else _cuts(population.thresholds, names),
+        mean=population.means if population.means.any() else None,
+        moderation=build_moderation(population),
     )
+    if recipe.cuts is not None and recipe.mean is not None:
+        raise InputError("Ordinal items have no means of their own: move their thresholds instead.")
     return _with_missing(recipe, population.missing_rate, population.missing_mechanism)
 
 

@@ -1,0 +1,62 @@
+"""Covariances of rows on the host."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxfa.arrays import Array, Arrays, diagonal, joined
+from jaxfa.data import sums
+from jaxfa.data.rows import Rows
+
+_BLOCK_CELLS = 2**16
+
+
+def pearson(rows: Rows, pairwise: bool) -> Arrays:
+    """`cov`, `mean`, `n_obs`, `complete` and `testable` of each dataset."""
+    return stack_moments(rows.values, pairwise, rows.weights)
+
+
+def stack_moments(stack: Array, pairwise: bool, weights: Array | None = None) -> Arrays:
+    """Works through `(datasets, n, p)` in blocks, so the data are never copied whole."""
+    _, n, p = stack.shape
+    group, step = max(_BLOCK_CELLS // (n * p), 1), max(_BLOCK_CELLS // p, 512)
+    stretches = [slice(row, row + step) for row in range(0, n, step)]
+    parts = []
+    with np.errstate(all="ignore"):
+        for first in range(0, len(stack), group):
+            blocks = [stack[first : first + group, stretch] for stretch in stretches]
+            centre, complete = _centre(blocks, pairwise)
+            total: Any = 0
+            for block, stretch in zip(blocks, stretches, strict=True):
+                terms = sums.row_terms(block - centre[:, None], pairwise)
+                if weights is None:
+                    total = total + terms.mT @ terms
+                else:
+                    total = total + np.array(
+                        [terms[0].T * w @ terms[0] for w in weights[:, stretch]]
+                    )
+            cov, shift, n_obs = sums.covariances(total, p)
+            # Values that differ only in their last bits, as 0.1 + 0.2 and 0.3 do, are constant.
+            constant = np.sqrt(diagonal(cov)) < 1e-15 * np.abs(centre)
+            cov = np.where(constant[..., None] | constant[..., None, :], 0, cov)
+            cov = np.where(np.isinf(centre).any(axis=1)[:, None, None], np.nan, cov)
+            complete = np.broadcast_to(complete, n_obs.shape)
+            found = {"cov": cov, "mean": centre + shift, "n_obs": np.rint(n_obs).astype(np.int64)}
+            parts.append(found | {"complete": complete, "testable": complete | (not pairwise)})
+    return joined(parts)
+
+
+def _centre(blocks: list[Array], pairwise: bool) -> tuple[Array, Array]:
+    """The means of the values used, infinite where a value is, and whether none is missing."""
+    n = sum(block.shape[1] for block in blocks)
+    means: Any = sum(np.ones(block.shape[1]) @ block for block in blocks) / np.float64(n)
+    if np.isfinite(means).all():
+        return means, np.ones(len(means), bool)
+    totals, counts = np.zeros(means.shape), np.zeros(means.shape)
+    for block in blocks:
+        observed = ~np.isnan(block)
+        used = observed & sums.used_rows(observed, pairwise)[..., None]
+        totals += np.where(used, block, 0).sum(axis=1, dtype=np.float64)
+        totals[np.isinf(block).any(axis=1)] = np.inf
+        counts += used.sum(axis=1)
+    return totals / np.maximum(counts, 1), (counts == n).all(axis=1)

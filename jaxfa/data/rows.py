@@ -1,0 +1,52 @@
+"""The raw data of a few datasets at a time, whatever their source."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxfa.arrays import Array
+
+_CELLS_AT_ONCE = 2**20
+
+
+def spans(count: int, cells_each: int, budget: int = _CELLS_AT_ONCE) -> Iterator[slice]:
+    """Datasets in groups that take a few megabytes."""
+    step = max(budget // max(cells_each, 1), 1)
+    return (slice(first, min(first + step, count)) for first in range(0, count, step))
+
+
+class Rows(NamedTuple):
+    span: slice  # the places of these datasets in their chunk
+    values: Array  # (datasets, n, p); or (1, n, p), if they differ only in their weights
+    weights: Array | None = None  # (datasets, n): how many times each row counts
+
+    @property
+    def size(self) -> int:
+        return self.span.stop - self.span.start
+
+    def each(self) -> Iterator[tuple[Array, Array]]:
+        """The rows that count in each dataset, and their weights."""
+        for i in range(self.size):
+            if self.weights is None:
+                yield self.values[i], np.ones(self.values.shape[1])
+            else:
+                kept = np.flatnonzero(self.weights[i])
+                yield self.values[0, kept], self.weights[i, kept].astype(np.float64)
+
+    def parts(self, cells_each: int, budget: int = 8 * _CELLS_AT_ONCE) -> Iterator["Rows"]:
+        """The same datasets in smaller groups, for work that holds many numbers for each."""
+        for part in spans(self.size, cells_each, budget):
+            span = slice(self.span.start + part.start, self.span.start + part.stop)
+            if self.weights is None:
+                yield Rows(span, self.values[part])
+            else:
+                yield Rows(span, self.values, self.weights[part])
+
+    def of_group(self, code: int) -> "Rows":
+        """The rows whose last column holds `code`, without that column."""
+        inside, values = self.values[..., -1] == code, self.values[..., :-1]
+        if len(values) > 1 or not inside.any():
+            return self._replace(values=np.where(inside[..., None], values, np.nan))
+        weights = None if self.weights is None else self.weights[:, inside[0]]
+        return Rows(self.span, values[:, inside[0]], weights)

@@ -1,0 +1,164 @@
+"""What each estimator minimises for one dataset, and its Fisher information.
+
+Arrays have an axis for the groups, unless there is only one. JAX differentiates the values.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxfa.data import patterns
+from jaxfa.sem import algebra
+from jaxfa.sem.algebra import Implied, Matrices, pick, times
+from jaxfa.sem.structure import Plan
+
+
+class Target(NamedTuple):
+    """What one dataset gives a discrepancy. Each estimator leaves most of it `None`."""
+
+    base: Any  # see `Structure.base`
+    shares: Any  # of the groups
+    cov: Any = None
+    mean: Any = None
+    weight: Any = None  # GLS: the inverse covariances; DWLS: the inverse variances of `statistics`
+    patterns: Any = None
+    statistics: Any = None  # DWLS: thresholds, then correlations
+
+
+def _quadratic(weight: Any, implied: Implied, target: Target) -> Any:
+    if implied.mean is None:
+        return 0.0
+    gap = target.mean - implied.mean
+    return (gap * times(weight, gap)).sum(-1)
+
+
+def maximum_likelihood(implied: Implied, target: Target) -> tuple[Any, Any]:
+    """Less log|S| + p. Each of these returns a value for each group, and the weight matrix."""
+    weight, logdet = algebra.inverse_and_logdet(implied.cov)
+    return logdet + (weight * target.cov).sum((-2, -1)) + _quadratic(
+        weight, implied, target
+    ), weight
+
+
+def casewise(implied: Implied, target: Target) -> tuple[Any, Any]:
+    one: Any = patterns.deviance if implied.cov.ndim == 2 else jax.vmap(patterns.deviance)
+    return one(implied.cov, implied.mean, target.patterns)
+
+
+def generalised(implied: Implied, target: Target) -> tuple[Any, Any]:
+    gap = target.weight @ (target.cov - implied.cov)
+    return (gap * gap.mT).sum((-2, -1)) / 2 + _quadratic(
+        target.weight, implied, target
+    ), target.weight
+
+
+def unweighted(implied: Implied, target: Target) -> tuple[Any, Any]:
+    """Each distinct variance, covariance and mean counts once, as in lavaan."""
+    xp, gap = implied.cov.__array_namespace__(), target.cov - implied.cov
+    eye = np.eye(gap.shape[-1])
+    weight = xp.broadcast_to(eye, gap.shape)
+    return (gap**2 * (1 + eye)).sum((-2, -1)) / 2 + _quadratic(weight, implied, target), weight
+
+
+def ordinal_statistics(matrices: Matrices, implied: Implied, plan: Plan) -> Any:
+    """Thresholds, then correlations, in the delta parameterisation."""
+    xp, p = implied.cov.__array_namespace__(), implied.cov.shape[-1]
+    scales, (first, second) = matrices.scales, np.triu_indices(p, 1)
+    cuts = (matrices.thresholds - pick(implied.mean, plan.cut_items)) * pick(scales, plan.cut_items)
+    cor = (implied.cov * scales[..., None] * scales[..., None, :]).reshape(
+        *scales.shape[:-1], p * p
+    )
+    return xp.concatenate([cuts, pick(cor, first * p + second)], axis=-1)
+
+
+def ordinal_slopes(matrices: Matrices, implied: Implied, plan: Plan) -> Any:
+    """`(..., statistics, moving)`: the derivatives of `ordinal_statistics`."""
+    xp, cells, items = implied.cov.__array_namespace__(), plan.cells, plan.cut_items
+    first, second = np.triu_indices(implied.cov.shape[-1], 1)
+    columns, scales = algebra.directions(implied), matrices.scales[..., None]
+    u, v = pick(columns, cells.u) * scales, pick(columns, cells.v) * scales
+    is_cut, is_scale = (
+        pick(plan.slots, place)[:, None] == xp.arange(len(cells.u))
+        for place in (plan.places.thresholds, plan.places.scales)
+    )
+    stretch = is_scale / scales
+    cuts = (
+        is_cut * pick(scales, items, -2)
+        - pick(u, items, -2) * algebra.mean_weights(implied, cells)[..., None, :]
+    )
+    pairs = (
+        pick(u, first, -2) * pick(v, second, -2) + pick(v, first, -2) * pick(u, second, -2)
+    ) * cells.weight
+    growth = xp.concatenate(
+        [pick(stretch, items, -2), pick(stretch, first, -2) + pick(stretch, second, -2)], axis=-2
+    )
+    return (
+        xp.concatenate([cuts, pairs], axis=-2)
+        + growth * ordinal_statistics(matrices, implied, plan)[..., None]
+    )
+
+
+_VALUES: dict[str, Callable[[Implied, Target], tuple[Any, Any]]] = {
+    "ml": maximum_likelihood,
+    "fiml": casewise,
+    "gls": generalised,
+    "uls": unweighted,
+}
+
+
+@dataclass(frozen=True)
+class Discrepancy:
+    kind: str  # "dwls", or one of `_VALUES`
+    depth: int | None
+
+    def matrices(self, free: Any, target: Target, plan: Plan) -> Matrices:
+        moving = (
+            free
+            if plan.basis is None
+            else times(plan.basis, free).reshape(*target.base.shape[:-1], -1)
+        )
+        padded = jnp.concatenate([moving, jnp.zeros((*moving.shape[:-1], 1))], axis=-1)
+        return algebra.matrices_from(target.base + pick(padded, plan.slots), plan.places)
+
+    def value(self, matrices: Matrices, target: Target, plan: Plan) -> tuple[Any, Any]:
+        """And what `information` reuses."""
+        implied = algebra.implied_by(matrices, self.depth)
+        if self.kind == "dwls":
+            gap = target.statistics - ordinal_statistics(matrices, implied, plan)
+            values, weight = (target.weight * gap**2).sum(-1), target.weight
+        else:
+            values, weight = _VALUES[self.kind](implied, target)
+        return (values * target.shares).sum(), (implied, weight)
+
+    def information(self, matrices: Matrices, implied: Implied, weight: Any, plan: Plan) -> Any:
+        """Half the expected Hessian by the moving cells, for each group. With FIML, of complete rows."""
+        if self.kind == "dwls":
+            slopes = ordinal_slopes(matrices, implied, plan)
+            return slopes.mT @ (slopes * weight[..., None])
+        result = algebra.information(implied, weight, plan.cells)
+        if self.kind == "uls":
+            slopes = algebra.variance_slopes(implied, plan.cells)
+            result = result + slopes.mT @ slopes / 2
+        return result
+
+    def gradient(self, free: Any, target: Target, plan: Plan) -> tuple[Any, Any, tuple[Any, ...]]:
+        """The value, its gradient by the free parameters, and the arguments of `information`."""
+        matrices = self.matrices(free, target, plan)
+        (value, reused), by_matrix = jax.value_and_grad(self.value, has_aux=True)(
+            matrices, target, plan
+        )
+        # Picking each parameter's cell is far quicker than the scatter that JAX would transpose to.
+        lead = target.base.shape[:-1]
+        parts = [
+            (part + part.mT if name in ("psi", "theta") else 2 * part).reshape(*lead, -1)
+            for name, part in by_matrix._asdict().items()
+            if part is not None
+        ]
+        gradient = pick(jnp.concatenate(parts, axis=-1), plan.sources) * plan.counts / 2
+        if plan.basis is not None:
+            gradient = gradient.ravel() @ plan.basis.reshape(-1, len(free))
+        return value, gradient, (matrices, *reused)

@@ -1,0 +1,176 @@
+"""The spread of the rows' contributions, behind sandwich errors and scaled tests.
+
+Everything is a sum over rows of products with the model's few directions, so the fourth moments
+of the data are never formed.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxfa.arrays import Array, diagonal
+from jaxfa.data.rows import spans
+from jaxfa.sem import algebra, ordinal
+from jaxfa.sem.algebra import Cells, Implied, host_inverse
+from jaxfa.sem.sample import Sample
+from jaxfa.sem.structure import Structure
+
+
+def _each(tables: Any) -> Iterator[tuple[tuple[int, int], Array, Array]]:
+    """For each group of each dataset: its index, its rows, and their weights, which sum to 1."""
+    for i, groups in enumerate(tables):
+        for g, (values, weights) in enumerate(groups):
+            used = ~np.isnan(values).all(axis=1)
+            yield (i, g), values[used], weights[used] / weights[used].sum()
+
+
+def _at(tree: Any, index: Any) -> Any:
+    return jax.tree.map(lambda part: part[index], tree)
+
+
+def _products(implied: Implied, cells: Cells, weighted: Array) -> Array:
+    """Each row's scores but for their constants, from its deviations times the inverse covariances."""
+    along = weighted @ algebra.directions(implied)
+    partner = cells.weight * along[:, cells.v]
+    return along[:, cells.u] * (
+        partner if implied.mean is None else partner + algebra.mean_weights(implied, cells)
+    )
+
+
+def score_products(structure: Structure, implied: Implied, tables: Any) -> Array:
+    """`(n, groups, moving, moving)`: mean products of the casewise ML scores, for any gaps."""
+    cells, size = structure.plan.cells, len(structure.moving)
+    result = np.zeros((*implied.cov.shape[:2], size, size))
+    for index, values, weights in _each(tables):
+        one = _at(implied, index)
+        centre = weights @ values if one.mean is None else one.mean
+        for span in spans(
+            len(values), size + (one.cov.size + 2 * size * len(centre)) * np.isnan(values).any()
+        ):
+            gaps = np.isnan(values[span])
+            kinds, kind = (
+                np.unique(gaps, axis=0, return_inverse=True) if gaps.any() else (gaps[:1], 0)
+            )
+            absent = kinds[:, None] | kinds[..., None]
+            inverses = np.where(
+                absent, 0, host_inverse(np.where(absent, np.eye(len(centre)), one.cov))
+            )
+            deviations = np.where(gaps, 0, values[span] - centre)
+            weighted = (
+                algebra.times(inverses[kind], deviations)
+                if gaps.any()
+                else deviations @ inverses[0]
+            )
+            scores = (
+                _products(one, cells, weighted)
+                - algebra.slopes(one._replace(mean=None), cells, inverses, None)[kind]
+            )
+            result[index] += scores.T * weights[span] @ scores
+    return result
+
+
+def moment_spread(
+    structure: Structure,
+    implied: Implied,
+    weight: Array,
+    sample: Sample,
+    tables: Any,
+    is_covariate: Array,
+) -> tuple[Array, Array]:
+    """D' W Gamma W D and tr(W Gamma) by group, where Gamma is that of the moments, given covariates."""
+    cells, size = structure.plan.cells, len(structure.moving)
+    meat, trace = np.zeros((*weight.shape[:2], size, size)), np.zeros(weight.shape[:2])
+    for index, values, weights in _each(tables):
+        one, inverse, cov = _at(implied, index), weight[index], sample.cov[index]
+        coefficients = np.linalg.solve(cov[np.ix_(is_covariate, is_covariate)], cov[is_covariate])
+        spread = inverse @ (cov - cov[:, is_covariate] @ coefficients)
+        expected, centre = (
+            algebra.slopes(one._replace(mean=None), cells, spread @ inverse, None),
+            weights @ values,
+        )
+        trace[index] = np.trace(spread) * (one.mean is not None) - (spread * spread.T).sum() / 2
+        for span in spans(len(values), size):
+            own = values[span] - centre
+            fitted = own[:, is_covariate] @ coefficients
+            pulled, fitted_pulled = own @ inverse, fitted @ inverse
+            scores = _products(one, cells, pulled) - expected
+            fourth = (own * pulled).sum(axis=1) ** 2
+            if is_covariate.any():
+                scores -= _products(one, cells, fitted_pulled)
+                fourth += (fitted * fitted_pulled).sum(axis=1) ** 2 - 2 * (own * fitted_pulled).sum(
+                    axis=1
+                ) ** 2
+            meat[index] += scores.T * weights[span] @ scores
+            trace[index] += weights[span] @ fourth / 2
+    return meat, trace
+
+
+def saturated_trace(sample: Sample, tables: Any, chosen: Array, with_means: bool) -> Array:
+    """tr(A^-1 B) of unrestricted moments of the `chosen` variables, which must be complete."""
+    trace, size = np.zeros(len(sample.cov)), chosen.sum()
+    for index, values, weights in _each(tables) if size else ():
+        own = values[:, chosen] - weights @ values[:, chosen]
+        distances = (own @ host_inverse(sample.cov[index][np.ix_(chosen, chosen)]) * own).sum(
+            axis=1
+        )
+        trace[index[0]] += (weights @ distances**2 - size) / 2 + size * with_means
+    return trace
+
+
+def independent_trace(cov: Array, mean: Any, tables: Any, chosen: Array, with_means: bool) -> Array:
+    """The same where the `chosen` variables are unrelated, and may have gaps."""
+    trace = np.zeros(len(cov))
+    for index, values, weights in _each(tables):
+        present = weights @ ~np.isnan(values)
+        fourth = (
+            weights
+            @ np.nan_to_num((values - mean[index]) ** 4)
+            / present
+            / diagonal(cov[index]) ** 2
+        )
+        trace[index[0]] += ((fourth - 1) / 2 + with_means)[chosen].sum()
+    return trace
+
+
+def normal_spread(implied: Implied, cells: Cells, cov: Array) -> Array:
+    """The covariances of the ULS scores for normal data with the covariances `cov`."""
+    columns, on_diagonal = (
+        cov @ algebra.directions(implied),
+        algebra.variance_slopes(implied, cells),
+    )
+    mixed = on_diagonal.mT @ (cells.weight * columns[..., cells.u] * columns[..., cells.v])
+    return (
+        algebra.information(implied, cov, cells)
+        + mixed
+        + mixed.mT
+        + on_diagonal.mT @ cov**2 @ on_diagonal / 2
+    )
+
+
+def ordinal_spread(
+    structure: Structure, slopes: Array, sample: Sample, tables: Any, shares: Array
+) -> tuple[Array, Array, Array, Array]:
+    """Bread and meat; then tr(U Gamma) and tr((U Gamma)^2) for the model, and for the baseline."""
+    count, size, first_pair = len(slopes), structure.n_free, len(structure.thresholds)
+    root = 1 / np.sqrt(sample.ordinal.variances)
+    slopes = slopes * (root * np.sqrt(shares)[..., None])[..., None]
+    bread, meat, squared = (slopes.mT @ slopes).sum(axis=1), *np.zeros((2, count, size, size))
+    traces, alone = np.zeros((2, 2, count))
+    for index, codes, weights in _each(tables):
+        gamma, details, i = np.zeros((root.shape[-1],) * 2), _at(sample.ordinal, index), index[0]
+        for span in spans(len(codes), len(gamma), 2**22):
+            rows = ordinal.row_influences(details, codes[span], structure.plan.cut_items)
+            rows *= root[index] * np.sqrt(weights[span, None])
+            gamma += rows.T @ rows
+        pulled = gamma @ slopes[index]
+        meat[i] += slopes[index].T @ pulled
+        squared[i] += pulled.T @ pulled
+        for sums, block in ((traces, gamma), (alone, gamma[first_pair:, first_pair:])):
+            sums[:, i] += block.trace(), (block**2).sum()
+    inverse = host_inverse(bread)
+    product = inverse @ meat
+    traces[0] -= diagonal(product).sum(axis=1)
+    traces[1] += (product * product.mT - 2 * inverse * squared).sum(axis=(1, 2))
+    return bread, meat, traces, alone

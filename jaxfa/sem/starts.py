@@ -1,0 +1,199 @@
+"""Start values that follow the data's signs and units, for many datasets at once.
+
+Each factor is first given loadings on its indicators and correlations with everything else, as if
+it stood alone. Regressions and covariances then follow from those correlations.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from jaxfa.arrays import Array, diagonal
+from jaxfa.sem import algebra
+from jaxfa.sem.structure import Structure
+
+FIRST, CAUTIOUS = 0, 1  # later numbers are random
+_LEAST_MARKER = 0.1
+
+
+class Starter:
+    def __init__(self, structure: Structure) -> None:
+        self.structure = structure
+        latent, p = structure.roles.latent, len(structure.names)
+        self.number = {name: i for i, name in enumerate(structure.names + latent)}
+        self.indicators: dict[int, list[tuple[int, int]]] = {p + j: [] for j in range(len(latent))}
+        self.predictors: dict[int, list[tuple[int, int]]] = {}
+        self.variances: dict[int, int] = {}
+        absent = ~structure.is_free.any(axis=0) & ~structure.offset.any(axis=0)
+        for i, row in enumerate(structure.rows):
+            left, right = self.number[row.lhs], self.number.get(row.rhs, -1)
+            if row.op == "=~" and not absent[i]:
+                self.indicators[left].append((i, right))
+            elif row.op == "~" and not absent[i]:
+                self.predictors.setdefault(left, []).append((i, right))
+            elif row.op == "~~" and left == right:
+                self.variances[left] = i
+        measured = [one for pairs in self.indicators.values() for _, one in pairs]
+        self.n_factors = np.bincount(measured, minlength=len(self.number))
+        self.order = [p + j for j in reversed(structure.order) if j < len(latent)]
+        self.order.sort(key=lambda factor: any(one >= p for _, one in self.indicators[factor]))
+
+    def __call__(
+        self, cov: Array, mean: Any, base: Array, starts: Array, cuts: Any = None
+    ) -> tuple[Array, Array]:
+        """The free parameters, and the weakest standardised loading that sets a factor's scale."""
+        structure, (count, n_groups, p, _) = self.structure, cov.shape
+        size, rng = len(self.number), _Draws(starts)
+        cor, sd = np.tile(np.eye(size), (count, n_groups, 1, 1)), np.ones((count, n_groups, size))
+        sd[..., :p] = np.sqrt(diagonal(cov))
+        cor[..., :p, :p] = cov / sd[..., :p, None] / sd[..., None, :p]
+        values, explained, weakest = base.copy(), np.zeros(sd.shape), np.ones(count)
+        bold = (starts != CAUTIOUS)[:, None]
+        for factor in self.order:
+            marker = self._place_factor(factor, cor, sd, values, explained, rng)
+            weakest = np.minimum(weakest, marker.min(axis=1))
+        for outcome, pairs in self.predictors.items():
+            rows, causes = map(list, zip(*pairs, strict=True))
+            among = cor[..., causes, :][..., causes] + 0.02 * np.eye(len(causes))
+            weights = (
+                algebra.times(algebra.host_inverse(among), cor[..., outcome, causes])
+                * bold[..., None]
+            )
+            if structure.depth is None or self.n_factors[outcome]:
+                weights = weights / 4
+            weights = np.clip(np.nan_to_num(weights), -1, 1) * rng.around_one(len(causes))
+            values[..., rows] = weights * sd[..., outcome, None] / sd[..., causes]
+            explained[..., outcome] += (weights * cor[..., outcome, causes]).sum(axis=-1)
+        shrink = np.where(starts == FIRST, 0.9, rng.uniform(1)[:, 0, 0] * 0.8)[:, None] * bold
+        caused = {*self.predictors, *np.flatnonzero(self.n_factors)}
+        for i in structure.moving:
+            row = structure.rows[i]
+            left, right = self.number[row.lhs], self.number.get(row.rhs, -1)
+            if row.op == "~~" and left == right:
+                rest = np.clip(1 - explained[..., left], 0.1, 1)
+                values[..., i] = np.where(bold, rest, 1 if left < p else rest) * sd[..., left] ** 2
+            elif row.op == "~~":
+                share = (
+                    0
+                    if {left, right} & caused
+                    else shrink * np.clip(cor[..., left, right], -0.9, 0.9)
+                )
+                values[..., i] = share * sd[..., left] * sd[..., right]
+            elif row.op in ("|", "~*~"):
+                values[..., i] = (
+                    1
+                    if row.op == "~*~"
+                    else cuts[..., structure.thresholds.index((row.lhs, row.rhs))]
+                )
+        for group, rows_of_group in enumerate(structure.table):
+            for i, row in enumerate(rows_of_group):
+                if row.start is not None:
+                    values[starts == FIRST, group, i] = row.start
+        free = (values - base)[..., structure.moving].reshape(count, -1)
+        if structure.plan.basis is not None:
+            free = free @ self._averaging()
+        if structure.has_means and cuts is None:
+            free = self._with_means(free, base, mean, sd[..., :p])
+        return np.clip(free, structure.affine.lower, structure.affine.upper), weakest
+
+    def _averaging(self) -> Array:
+        """Least squares from the table to the free parameters."""
+        if not hasattr(self, "_inverse"):
+            basis = self.structure.basis.reshape(-1, self.structure.n_free)
+            self._inverse = np.linalg.solve(basis.T @ basis, basis.T).T
+        return self._inverse
+
+    def _place_factor(
+        self, factor: int, cor: Array, sd: Array, values: Array, explained: Array, rng: "_Draws"
+    ) -> Array:
+        if not self.indicators[factor]:
+            return np.ones(sd.shape[:2])
+        structure = self.structure
+        rows, items = map(list, zip(*self.indicators[factor], strict=True))
+        loadings = _one_factor(cor[..., items, :][..., items], rng) / np.sqrt(self.n_factors[items])
+        markers = np.flatnonzero(
+            (~structure.is_free & (structure.offset != 0))[:, rows].all(axis=0)
+        )
+        first = markers[0] if len(markers) else 0
+        fixed = structure.offset[:, rows[first]] if len(markers) else np.ones(structure.n_groups)
+        loadings = loadings * np.where(loadings[..., first] * fixed < 0, -1, 1)[..., None]
+        marker = np.abs(loadings[..., first])
+        with_others = (loadings[..., None] * cor[..., items, :]).sum(axis=-2)
+        with_others /= (loadings**2).sum(axis=-1, keepdims=True) + 1e-3
+        # A weak marker may belong on the other side of the remaining indicators.
+        flip = np.where(rng.uniform(1) * rng.random < 0.6, 1, -1)
+        loadings, with_others = loadings * flip, with_others * flip
+        loadings[..., first] = np.maximum(marker, _LEAST_MARKER) * np.sign(fixed)
+        with_others[..., items], with_others[..., factor] = loadings, 1
+        cor[..., factor, :] = cor[..., factor] = np.clip(with_others, -1, 1)
+        variance = self.variances[factor]
+        if len(markers):
+            sd[..., factor] = loadings[..., first] * sd[..., items[first]] / fixed
+        elif not structure.is_free[0, variance] and structure.offset[0, variance] > 0:
+            sd[..., factor] = np.sqrt(structure.offset[0, variance])
+        else:  # a constraint such as a mean loading of 1 sets the scale
+            sd[..., factor] = np.abs(loadings * sd[..., items]).mean(axis=-1)
+        values[..., rows] = loadings * sd[..., items] / sd[..., factor, None]
+        explained[..., items] += loadings**2
+        return marker
+
+    def _with_means(self, free: Array, base: Array, mean: Array, sd: Array) -> Array:
+        """The means are linear in their own parameters, so least squares finds those."""
+        structure = self.structure
+        is_mean = np.array([row.op == "~1" for row in structure.rows])[structure.moving]
+        own = np.flatnonzero(structure.basis[:, is_mean].any(axis=(0, 1)))
+        with np.errstate(all="ignore"):
+            implied, cells = structure.implied(structure.values(base, free)), structure.plan.cells
+            slopes = algebra.directions(implied)[..., cells.u[is_mean]] / sd[..., None]
+            slopes = (slopes @ structure.basis[:, is_mean][..., own]).reshape(
+                len(free), sd[0].size, len(own)
+            )
+            gaps = ((mean - implied.mean) / sd).reshape(len(free), -1)
+            normal = slopes.mT @ slopes * (1 + 1e-12 * np.eye(len(own))) + 1e-200 * np.eye(len(own))
+            free[:, own] += algebra.times(
+                algebra.host_inverse(normal), algebra.times(slopes.mT, gaps)
+            )
+        return free
+
+
+class _Draws:
+    """Uniform numbers that depend on the start's number alone; the first two starts use none."""
+
+    def __init__(self, starts: Array) -> None:
+        self.starts, self.calls = starts, 0
+        self.random = (starts > CAUTIOUS)[:, None, None]
+
+    def uniform(self, size: int) -> Array:
+        self.calls += 1
+        if not self.random.any():
+            return np.full((len(self.starts), 1, size), 0.5)
+        return np.random.default_rng(self.calls).random((self.starts.max() + 1, 1, size))[
+            self.starts
+        ]
+
+    def around_one(self, size: int) -> Array:
+        return np.where(self.random, 2 * self.uniform(size) - 0.5, 1)
+
+
+def _one_factor(cor: Array, rng: _Draws) -> Array:
+    """A few rounds of principal factors; a random start stays near a random indicator."""
+    size = cor.shape[-1]
+    if size == 1:
+        return np.full(cor.shape[:-1], 0.9)
+    off = cor * (1 - np.eye(size))
+    strengths = (off**2).sum(axis=-1)
+    anchor = np.where(rng.random, rng.uniform(size), strengths).argmax(axis=-1)
+    communalities = np.abs(off).max(axis=-1) + 1e-3
+    loadings = np.take_along_axis(
+        off + communalities[..., None] * np.eye(size), anchor[..., None, None], -2
+    )[..., 0, :]
+    near = (
+        loadings
+        / np.sqrt(np.take_along_axis(communalities, anchor[..., None], -1))
+        * (0.4 + rng.uniform(size))
+    )
+    for _ in range(5):
+        image = algebra.times(off, loadings) + communalities * loadings
+        loadings = image / np.sqrt(np.abs(image * loadings).sum(axis=-1, keepdims=True) + 1e-12)
+        communalities = np.minimum(loadings**2, 0.9)
+    return np.clip(np.where(rng.random, near, loadings), -0.95, 0.95)

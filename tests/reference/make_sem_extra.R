@@ -1,0 +1,84 @@
+# Writes sem_extra.json: lavaan's answers for syntax and options that sem.json leaves out.
+# Run it from this folder: Rscript make_sem_extra.R
+suppressMessages(library(lavaan))
+read <- function(name) {
+  read.csv(if (name == "hs1939") "../../jaxfa/datasets/hs1939.csv" else sprintf("data/%s.csv", name))
+}
+wanted <- paste0("^(npar|chisq|df|pvalue|cfi|tli|rmsea|srmr|logl|aic|bic|chisq.scaling.factor)",
+                 "(.ci.lower|.ci.upper)?(.scaled|.robust)?$")
+
+run <- function(data, model, options, ...) {
+  names(options) <- gsub("_", ".", names(options))
+  settings <- list(model = model, data = read(data), bad.marker.crit = 0, ...,
+                   em.h1.args = list(tol = 1e-10, max_iter = 1e4), control = list(rel.tol = 1e-13),
+                   check.gradient = FALSE, optim.force.converged = TRUE, optim.attempts = 1)
+  suppressWarnings(do.call(sem, c(settings, options)))
+}
+
+case <- function(id, data, model, ..., indices = FALSE, restricted = NULL) {
+  options <- list(...)
+  fit <- run(data, model, options)
+  rows <- as.data.frame(parameterEstimates(fit, standardized = TRUE))
+  if (is.null(rows$group)) rows$group <- ifelse(rows$op == ":=", 0, 1)
+  measures <- unclass(suppressWarnings(fitMeasures(fit)))
+  measures <- measures[grepl(wanted, names(measures)) & !is.na(measures)]
+  if (!is.null(options$missing) || !is.null(options$ordered)) {
+    measures <- measures[!grepl("robust", names(measures))]
+  }
+  expected <- list(parameters = with(rows, data.frame(lhs, op, rhs, group, est, se, std_all = std.all)),
+                   fit = as.list(setNames(measures, gsub(".", "_", names(measures), fixed = TRUE))))
+  if (indices) {
+    found <- as.data.frame(suppressWarnings(modindices(fit)))
+    if (is.null(found$group)) found$group <- 1
+    found <- found[which(found$mi > 2 & found$op != "~*~"), c("lhs", "op", "rhs", "group", "mi", "epc")]
+    expected$modification_indices <- `rownames<-`(found, NULL)
+  }
+  if (!is.null(restricted)) {
+    test <- lavTestLRT(fit, run(data, paste(model, restricted, sep = "\n"), options))
+    expected$comparison <- list(restriction = restricted, chi_square = test[2, "Chisq diff"], df = test[2, "Df diff"])
+  }
+  for (name in intersect(names(options), c("group_equal", "group_partial", "ordered"))) {
+    options[[name]] <- I(options[[name]])
+  }
+  list(id = id, data = paste0(data, ".csv"), kind = "raw", columns = c(lavNames(fit), options$group),
+       n_obs = nobs(fit), options = c(list(model = model), options), expected = expected, tol = 2e-3)
+}
+
+two <- "visual =~ x1 + x2 + x3; textual =~ x4 + x5 + x6"
+mimic <- paste(two, "; visual + textual ~ x7 + x8")
+items <- paste0("N", 1:5)
+ordinal <- "n =~ N1 + N2 + N3 + N4 + N5"
+zero <- "visual ~~ 0*textual"
+cases <- list(
+  case("effects-coding", "hs1939", "f =~ NA*x4 + a*x4 + b*x5 + c*x6 + x1; a + b + c == 3; r := (a/b)^2 - sqrt(c)"),
+  case("bound", "hs1939", "f =~ x1 + a*x2 + x3 + x9; x1 ~~ v*x1; v > 1; a < 5"),
+  case("labelled-marker", "hs1939", "f =~ a*x4 + a*x5 + x6 + start(0.4)*x1"),
+  case("single-indicator", "hs1939", "f =~ x4 + x5 + x6; s =~ x1; x9 ~ f + s; x8 ~ f; x4 ~~ x8", indices = TRUE),
+  case("random-covariate", "hs1939", "x9 ~ x1 + x7 + x4; x1 ~~ x7; x9 ~ 1"),
+  case("loop", "hs1939", "x1 ~ x9 + x2 + x3; x9 ~ x1 + x7 + x8; x1 ~~ x9"),
+  case("indicator-as-predictor", "hs1939", paste(two, "; x9 ~ x1 + textual; x2 ~ sex"), meanstructure = TRUE),
+  case("mimic-mlm", "hs1939", mimic, estimator = "MLM", meanstructure = TRUE, restricted = zero),
+  case("mimic-mlr", "hs1939", mimic, estimator = "MLR", restricted = zero, indices = TRUE),
+  case("mimic-gls", "hs1939", mimic, estimator = "GLS", meanstructure = TRUE),
+  case("mimic-uls", "hs1939", mimic, estimator = "ULS"),
+  case("mimic-fiml", "hs1939_missing", mimic, missing = "fiml", estimator = "MLR"),
+  case("fiml-indices", "hs1939_missing", two, missing = "fiml", indices = TRUE, restricted = zero),
+  case("gls-indices", "hs1939", two, estimator = "GLS", indices = TRUE),
+  case("uls-indices", "hs1939", two, estimator = "ULS", indices = TRUE),
+  case("groups-labels", "hs1939", "f =~ x4 + c(a, b)*x5 + d*x6 + c(0.4, NA)*x1; gap := a - b", group = "school"),
+  case("groups-std-lv", "hs1939", two, group = "school", std_lv = TRUE, indices = TRUE,
+       group_equal = c("loadings", "intercepts", "residuals"), group_partial = "x3 ~ 1"),
+  case("groups-mlm", "hs1939", two, group = "school", estimator = "MLM", group_equal = c("loadings", "intercepts")),
+  case("groups-mlr", "hs1939", mimic, group = "school", estimator = "MLR", group_equal = c("regressions", "lv.covariances")),
+  case("groups-gls", "hs1939", two, group = "school", estimator = "GLS", group_equal = c("loadings", "intercepts")),
+  case("groups-uls", "hs1939", two, group = "school", estimator = "ULS", group_equal = c("loadings", "intercepts")),
+  case("groups-fiml", "bfi", ordinal, group = "gender", missing = "fiml", estimator = "MLR", group_equal = "loadings"),
+  case("ordinal-pairwise", "bfi", paste(ordinal, "; N1 ~~ N2; N4 ~~ a*N5"), ordered = items, missing = "pairwise",
+       indices = TRUE, restricted = "a == 0"),
+  case("ordinal-outcome", "bfi", "n =~ N1 + N2 + N3; c =~ C1 + C2 + C3; E2 ~ n + c",
+       ordered = c("N1", "N2", "N3", "C1", "C2", "C3", "E2")),
+  case("ordinal-groups", "bfi", ordinal, ordered = items, group = "gender"),
+  case("ordinal-thresholds", "bfi", ordinal, ordered = items, group = "gender", group_equal = "thresholds"),
+  case("ordinal-invariance", "bfi", ordinal, ordered = items, group = "gender", group_equal = c("loadings", "thresholds")),
+  case("ordinal-scalar", "bfi", ordinal, ordered = items, group = "gender", group_equal = c("loadings", "thresholds", "intercepts")))
+writeLines(jsonlite::toJSON(cases, auto_unbox = TRUE, digits = 6, na = "null"), "sem_extra.json")
