@@ -93,6 +93,14 @@ sem_batch <- function() {
   }, job$count))
 }
 
+sem_minima <- function() {
+  table <- tables()
+  quietly(loop(function(i) {
+    fit <- lavaan_fit(table(i), se = "none", test = "none", baseline = FALSE)
+    if (lavaan::lavInspect(fit, "converged")) 2 * lavaan::lavInspect(fit, "optim")$fx else NA
+  }, job$count))
+}
+
 sem_bootstrap <- function() {
   fit <- quietly(lavaan_fit(tables()(1)))
   set.seed(1)
@@ -142,4 +150,4 @@ mnlfa <- function() {
   list(seconds = clock() - start, answers = fit$output$minimum)
 }
 
-cat(jsonlite::toJSON(get(job$task)(), auto_unbox = TRUE, digits = 8, na = "null"))
+cat(jsonlite::toJSON(get(job$task)(), auto_unbox = TRUE, digits = 10, na = "null"))

@@ -58,27 +58,43 @@ def bootstrap(syntax: str, table: pd.DataFrame, count: int, **options: Any) -> l
         return [seconds / count, compiling]
     stack, resamples = table.to_numpy(float)[None], max(count // 20, 20)
     peer = lavaan("sem_bootstrap", syntax, stack, table.columns, options, resamples=resamples)
-    return [seconds / count, compiling, peer["seconds"], f"{np.median(peer['answers'] / se.estimates):.2f}"]
+    return [
+        seconds / count,
+        compiling,
+        peer["seconds"],
+        f"{np.median(peer['answers'] / se.estimates):.2f}",
+    ]
 
 
 def jobs() -> dict[str, Any]:
     school = jaxfa.datasets.holzinger_swineford()
     hs, gaps = school.loc[:, "x1":], pd.read_csv(DATA / "hs1939_missing.csv").loc[:, "x1":]
-    democracy, bfi = pd.read_csv(DATA / "political_democracy.csv"), pd.read_csv(DATA / "bfi.csv").loc[:, :"O5"]
+    democracy, bfi = (
+        pd.read_csv(DATA / "political_democracy.csv"),
+        pd.read_csv(DATA / "bfi.csv").loc[:, :"O5"],
+    )
     long = jaxfa.Population.simple(6, 10, factor_correlation=0.3).sample(1000, 1)
-    three, five, few = cfa(hs.columns, 3), cfa(bfi.columns, 5), bfi.filter(regex="[AN][2-5]").dropna()
+    three, five, few = (
+        cfa(hs.columns, 3),
+        cfa(bfi.columns, 5),
+        bfi.filter(regex="[AN][2-5]").dropna(),
+    )
     return {
         "9-item CFA": lambda: batch(three, hs, 4000),
         "political democracy": lambda: batch(DEMOCRACY, democracy, 2000),
         "60-item CFA": lambda: batch(cfa(long.columns, 6), long, 100),
         "9-item CFA, MLR": lambda: batch(three, hs, 500, estimator="mlr"),
-        "9-item CFA, two groups": lambda: batch(three, school.drop(columns="school"), 500, group="sex", group_equal=["loadings"]),
+        "9-item CFA, two groups": lambda: batch(
+            three, school.drop(columns="school"), 500, group="sex", group_equal=["loadings"]
+        ),
         "bootstrap, 9-item CFA": lambda: bootstrap(three, hs, 4000),
         "bootstrap, political democracy": lambda: bootstrap(DEMOCRACY, democracy, 2000),
         "bootstrap, 60-item CFA": lambda: bootstrap(cfa(long.columns, 6), long, 400),
         "bootstrap, FIML, 9 items": lambda: bootstrap(three, gaps, 1000, missing="fiml"),
         "bootstrap, FIML, bfi": lambda: bootstrap(five, bfi, 200, missing="fiml"),
-        "bootstrap, WLSMV, 8 items": lambda: bootstrap(cfa(few.columns, 2), few, 1000, ordered=True),
+        "bootstrap, WLSMV, 8 items": lambda: bootstrap(
+            cfa(few.columns, 2), few, 1000, ordered=True
+        ),
         "bootstrap, WLSMV, bfi": lambda: bootstrap(five, bfi.dropna(), 200, ordered=True),
     }
 
@@ -94,7 +110,9 @@ def main() -> None:
     for name, job in jobs().items():
         if any(part in name for part in only):
             ours, compiling, *peer = job()
-            beside = [f"{1e3 * peer[0]:,.1f}", f"{peer[0] / ours:,.0f}x", peer[1]] if peer else [""] * 3
+            beside = (
+                [f"{1e3 * peer[0]:,.1f}", f"{peer[0] / ours:,.0f}x", peer[1]] if peer else [""] * 3
+            )
             rows.append([name, f"{1e3 * ours:,.3f}", f"{compiling:.1f}", *beside])
     print_table(["", "jaxfa, ms", "s to compile", "lavaan, ms", "ratio", "agree"], rows)
 

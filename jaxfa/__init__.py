@@ -20,10 +20,14 @@ if TYPE_CHECKING:
     from jaxfa.explore.reliability import reliability as reliability
     from jaxfa.explore.retention import Retention as Retention
     from jaxfa.explore.retention import choose_factors as choose_factors
+    from jaxfa.mnlfa.model import MNLFA as MNLFA
+    from jaxfa.mnlfa.screen import DIFScreen as DIFScreen
+    from jaxfa.mnlfa.screen import dif_screen as dif_screen
     from jaxfa.report.page import write_report as write_report
     from jaxfa.resampling.bootstrap import bootstrap as bootstrap
     from jaxfa.rotation.options import Rotation as Rotation
     from jaxfa.rotation.rotate import rotate as rotate
+    from jaxfa.score_regression import ScoreRegression as ScoreRegression
     from jaxfa.scoring.scorer import Scorer as Scorer
     from jaxfa.sem.compare import compare as compare
     from jaxfa.sem.fit import SEMFit as SEMFit
@@ -34,10 +38,12 @@ if TYPE_CHECKING:
 
 # Each name loads on first use, so a program pays only for the libraries that it needs.
 _HOMES = {
+    "DIFScreen": "mnlfa.screen",
     "EFA": "efa.model",
     "EFAFit": "efa.fit",
     "FitWarning": "errors",
     "InputError": "errors",
+    "MNLFA": "mnlfa.model",
     "Moments": "data.moments",
     "Population": "simulation.population",
     "Reliability": "explore.reliability",
@@ -45,12 +51,14 @@ _HOMES = {
     "Rotation": "rotation.options",
     "SEM": "sem.model",
     "SEMFit": "sem.fit",
+    "ScoreRegression": "score_regression",
     "Scorer": "scoring.scorer",
     "Status": "engine.status",
     "Study": "study.study",
     "bootstrap": "resampling.bootstrap",
     "choose_factors": "explore.retention",
     "compare": "sem.compare",
+    "dif_screen": "mnlfa.screen",
     "monte_carlo": "simulation.monte_carlo",
     "read_matrix": "data.files.matrix",
     "read_table": "data.files.read",

@@ -14,6 +14,7 @@ from jaxfa.cli.common import notice
 from jaxfa.cli.factors import factors
 from jaxfa.cli.fit import fit
 from jaxfa.cli.score import score
+from jaxfa.cli.sem import sem
 from jaxfa.cli.study import study
 from jaxfa.errors import FitWarning, InputError
 from jaxfa.version import __version__
@@ -24,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (factors, fit, score, study):
+for command in (factors, fit, score, sem, study):
     app.command()(command)
 
 

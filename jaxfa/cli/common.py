@@ -19,7 +19,10 @@ DataFile = Annotated[Path, typer.Argument(help="Rows of data, or a matrix with -
 Columns = Annotated[
     str | None, typer.Option(help="a,b,c or first:last. Default: all numeric ones but identifiers.")
 ]
-Missing = Annotated[str | None, typer.Option(help="listwise (the default) or pairwise.")]
+Missing = Annotated[str | None, typer.Option(help="listwise (the default), pairwise or fiml.")]
+Correlation = Annotated[
+    str | None, typer.Option(help="pearson (the default), spearman or polychoric.")
+]
 Matrix = Annotated[
     bool, typer.Option("--matrix", help="The file holds correlations or covariances.")
 ]

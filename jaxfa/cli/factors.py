@@ -24,6 +24,7 @@ def factors(
     draws: Annotated[int, Option(help="How many such datasets.")] = 1000,
     seed: Annotated[int, Option(help="Of those datasets.")] = 0,
     missing: common.Missing = None,
+    correlation: common.Correlation = None,
     matrix: common.Matrix = False,
     n_obs: common.NObs = None,
     report: common.Report = None,
@@ -38,7 +39,7 @@ def factors(
     as_json: common.Json = False,
 ) -> None:
     """Suggest how many factors one file holds."""
-    common.require_only_with("rows of data", not matrix, missing=missing)
+    common.require_only_with("rows of data", not matrix, missing=missing, correlation=correlation)
     common.require_outputs(file, report=report)
     model = Retention(
         max_factors,
@@ -49,6 +50,7 @@ def factors(
         null=null,
         n_draws=draws,
         missing=missing or "listwise",
+        correlation=correlation or "pearson",
     )
     reading = common.read_options(na, separator, decimal, encoding, header_row, sheet)
     data, _ = common.read_data(file, matrix, n_obs, common.split_names(columns), [], reading)

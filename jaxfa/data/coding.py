@@ -47,6 +47,15 @@ class Columns:
         dtype = self.series[name].dtype
         return not (dtype.is_numeric() or dtype.is_boolean() or dtype.is_temporal())
 
+    def categories(self, name: str) -> tuple[Any, ...]:
+        """The labels that occur, in a categorical's own order, or else sorted."""
+        import narwhals as nw
+
+        series, found = self.series[name], self.labels(name, None)[1]
+        if isinstance(series.dtype, nw.Enum | nw.Categorical):
+            return tuple(label for label in series.cat.get_categories().to_list() if label in found)
+        return tuple(sorted(found, key=str))
+
     def select(self, names: tuple[str, ...]) -> Table:
         if self.table is not None and names == self.names:
             return self.table

@@ -3,7 +3,6 @@
 The E-step comes from the gradient of the likelihood (Fisher's identity), which JAX supplies.
 """
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,9 +23,7 @@ Point = tuple[jax.Array, jax.Array]
 
 def _slope(point: Point, patterns: Patterns) -> descent.Slope:
     cov = point[0]
-    (value, _), (by_cov, by_mean) = jax.value_and_grad(standardised_deviance, (0, 1), has_aux=True)(
-        *point, patterns
-    )
+    value, (by_cov, by_mean) = jax.value_and_grad(standardised_deviance, (0, 1))(*point, patterns)
     by_cov = (by_cov + by_cov.T) / 2
     change = -cov @ by_cov @ cov
     direction = (change + change.T) / 2, -cov @ by_mean / 2
@@ -66,7 +63,7 @@ class _Solver:
 
 
 def worker_for(worker: Worker, patterns: Patterns) -> Worker:
-    return worker.for_steps(math.prod(patterns.sums.shape[1:]), batch_last=False)
+    return worker.for_steps(patterns.cells, batch_last=False)
 
 
 def em_moments(worker: Worker, rows: Rows) -> tuple[Arrays, Patterns]:

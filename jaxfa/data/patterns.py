@@ -1,7 +1,7 @@
 """The casewise normal likelihood of incomplete rows, grouped by their pattern of missing values.
 
 With W the inverse covariances and m a pattern's missing variables, the inverse of its observed
-block is W - W[:, m] W[m, m]^-1 W[m, :]. Few variables are missing, so each pattern is cheap.
+block is W - W[:, m] W[m, m]^-1 W[m, :]. Most patterns lack few variables, and so are cheap.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,143 +14,187 @@ import numpy as np
 from jaxfa.arrays import Array, diagonal
 from jaxfa.data.rows import Rows, spans
 from jaxfa.errors import InputError
-from jaxfa.numerics.small import inverse_and_logdet, quadratic_form
+from jaxfa.numerics.small import inverse_and_logdet, inverses_and_logdets, product
 
 MAX_PATTERN_CELLS = 2**27
 
 
-class Patterns(NamedTuple):
-    """Of one dataset, or with leading axes of many. Unused places hold zeros."""
+class Tier(NamedTuple):
+    """Patterns along the last axis. Unused places hold zeros."""
 
-    missing: Any  # (patterns, most missing): variables' numbers, padded with p
-    sums: Any  # (patterns, 1 + p, 1 + p): of u u' / N, where u = [1, z] and z is 0 if missing
+    missing: Any  # (most missing, patterns): variables' numbers, padded with p
+    sums: Any  # (1 + p, 1 + p, patterns): of u u' / N, where u = [1, z] and z is 0 if missing
+
+
+class Patterns(NamedTuple):
+    """Of one dataset, or with leading axes of many."""
+
+    # Those with few gaps, and those with many, so that the first are not padded to the longest.
+    tiers: tuple[Tier, Tier]
+    total: Any  # (1 + p, 1 + p): the sums over all patterns
+    present: Any  # (p,): the share of the rows that have each variable
     centre: Any  # (p,): z is the data less this,
     scale: Any  # (p,): and divided by this
+
+    def take(self, index: Any) -> "Patterns":
+        return jax.tree.map(lambda part: part[index], self)
+
+    @property
+    def cells(self) -> int:
+        """For each dataset along the first axis."""
+        return sum(int(np.prod(tier.sums.shape[1:])) for tier in self.tiers)
 
 
 def _rounded_up(count: int) -> int:
     """To 1, 2, 3, 4, 6, 8, 12, ..., so that similar data share compiled code."""
-    step = 1 << max((count - 1).bit_length() - 2, 0)
-    return max(-(-count // step) * step, 1)
+    step = 1 << max((int(count) - 1).bit_length() - 2, 0)
+    return max(-(-int(count) // step) * step, 1)
 
 
 def in_parts(rows: Rows) -> Iterator[Rows]:
     """Groups of datasets whose patterns fit in memory together."""
     p, gaps = rows.values.shape[-1], np.isnan(rows.values)
     incomplete = int((gaps.any(axis=2) & ~gaps.all(axis=2)).sum(axis=1).max())
-    return rows.parts(min(incomplete + 1, 2 ** min(p, 30)) * (p + 1) ** 2)
+    return rows.parts(min(incomplete + 8, 2 ** min(p, 30)) * (p + 1) ** 2)
+
+
+def _layout(rows: Rows, used: Array) -> tuple[list[Array], Array]:
+    """Each tier's `missing` for each table, and the place of each used row among all patterns."""
+    tables, n, p = rows.values.shape
+    gaps = np.isnan(rows.values).reshape(-1, p)[used]
+    keys = np.hstack(
+        [(used // n).astype(">u4").view(np.uint8).reshape(-1, 4), np.packbits(gaps, axis=1)]
+    )
+    keys = np.ascontiguousarray(keys).view(f"V{keys.shape[1]}").ravel()
+    _, firsts, pattern = np.unique(keys, return_index=True, return_inverse=True)
+    owner, kinds = used[firsts] // n, gaps[firsts]
+    counts = kinds.sum(axis=1)
+    most = min(_rounded_up(counts.max(initial=0)), p)
+    few = min(_rounded_up(np.quantile(counts, 0.8) if len(counts) else 0), most)
+    missing, place, first = [], np.zeros(len(owner), int), 0
+    for own, length in ((counts <= few, few), (counts > few, most)):
+        numbers = np.arange(own.sum()) - np.searchsorted(owner[own], owner[own])
+        size = 8 * _rounded_up(numbers.max(initial=0) // 8 + 1)
+        missing.append(np.full((tables, length, size), p, np.int32))
+        missing[-1][owner[own], :, numbers] = np.sort(np.where(kinds[own], np.arange(p), p))[
+            :, :length
+        ]
+        place[own], first = first + numbers, first + size
+    if first * (p + 1) ** 2 > MAX_PATTERN_CELLS:
+        raise InputError(
+            f"There are about {first:,} patterns of missing values; with {p} variables the limit "
+            "is "
+            f"{MAX_PATTERN_CELLS // (p + 1) ** 2:,}. Use pairwise deletion."
+        )
+    return missing, place[pattern]
 
 
 def group_by_pattern(rows: Rows, centre: Array, scale: Array) -> Patterns:
     """`centre` and `scale` `(datasets, p)` need only be roughly the means and deviations."""
     from scipy.sparse import csc_array
 
-    tables, n, p = rows.values.shape
+    _, n, p = rows.values.shape
     if rows.weights is not None:  # one table serves every dataset, so its units must too
         centre, scale = (
             np.broadcast_to(np.median(part, axis=0), part.shape) for part in (centre, scale)
         )
-    gaps = np.isnan(rows.values).reshape(-1, p)
-    table = np.repeat(np.arange(tables, dtype=">u4"), n)
-    keys = np.hstack([table.view(np.uint8).reshape(-1, 4), np.packbits(gaps, axis=1)])
-    keys = np.ascontiguousarray(keys).view(f"V{keys.shape[1]}").ravel()
-    used = np.flatnonzero(~gaps.all(axis=1))
-    _, firsts, pattern = np.unique(keys[used], return_index=True, return_inverse=True)
-    owner, kinds = table[used[firsts]].astype(int), gaps[used[firsts]]
-    place = np.arange(len(owner)) - np.searchsorted(owner, owner)
-    n_patterns = _rounded_up(int(place.max(initial=0)) + 1)
-    if n_patterns * (p + 1) ** 2 > MAX_PATTERN_CELLS:
-        raise InputError(
-            f"There are {place.max() + 1:,} patterns of missing values; with {p} variables the "
-            f"limit is about {MAX_PATTERN_CELLS // (p + 1) ** 2:,}. Use pairwise deletion."
-        )
-    most = min(_rounded_up(int(kinds.sum(axis=1).max(initial=0))), p)
-    missing = np.full((tables, n_patterns, most), p, np.int32)
-    missing[owner, place] = np.sort(np.where(kinds, np.arange(p), p), axis=1)[:, :most]
-
-    sums = np.zeros((rows.size * n_patterns, (p + 1) ** 2))
-    for span in spans(len(used), (p + 1) ** 2 + rows.size * (rows.weights is not None)):
-        some, own = used[span], table[used[span]].astype(int)
-        z = np.nan_to_num(
-            (rows.values.reshape(-1, p)[some] - centre[own]) / scale[own], posinf=0, neginf=0
-        )
+    flat = rows.values.reshape(-1, p)
+    used = np.flatnonzero(~np.isnan(flat).all(axis=1))
+    missing, places = _layout(rows, used)
+    n_light, size = missing[0].shape[-1], sum(part.shape[-1] for part in missing)
+    sums = np.zeros((rows.size * size, (p + 1) ** 2))
+    for span in spans(len(used), (p + 1) ** 2 + rows.size * (rows.weights is not None), 2**22):
+        some, own = used[span], used[span] // n
+        z = np.nan_to_num((flat[some] - centre[own]) / scale[own], posinf=0, neginf=0)
         terms = np.hstack([np.ones((len(some), 1)), z])
         weights = np.ones((len(some), 1)) if rows.weights is None else rows.weights[:, some].T
-        targets = (own[:, None] + np.arange(weights.shape[1])) * n_patterns + place[
-            pattern[span], None
-        ]
+        targets = (own[:, None] + np.arange(weights.shape[1])) * size + places[span, None]
         starts = np.arange(len(some) + 1) * weights.shape[1]
         adding = csc_array(
             (weights.ravel().astype(float), targets.ravel(), starts), (len(sums), len(some))
         )
         sums += adding @ (terms[:, :, None] * terms[:, None]).reshape(len(some), -1)
-    sums = sums.reshape(rows.size, n_patterns, p + 1, p + 1)
+    sums = sums.reshape(rows.size, size, p + 1, p + 1)
     sums /= np.maximum(sums[:, :, :1, :1].sum(axis=1, keepdims=True), 1e-300)
-    return Patterns(np.broadcast_to(missing, (rows.size, n_patterns, most)), sums, centre, scale)
+    light, heavy = (
+        Tier(np.broadcast_to(own, (rows.size, *own.shape[1:])), np.moveaxis(part, 1, -1))
+        for own, part in zip(missing, np.split(sums, [n_light], axis=1), strict=True)
+    )
+    present = sum(
+        np.einsum("nk,nkp->np", tier.sums[:, 0, 0], observed_masks(tier)) for tier in (light, heavy)
+    )
+    return Patterns((light, heavy), sums.sum(axis=1), present, centre, scale)
 
 
 def stacked(groups: Sequence[Patterns]) -> Patterns:
     """Patterns of several groups along a second axis, padded to one size."""
-    p = groups[0].centre.shape[-1]
-    count, most = np.max([group.missing.shape[1:] for group in groups], axis=0)
 
-    def widened(group: Patterns) -> Patterns:
-        more = (0, count - group.missing.shape[1])
-        missing = np.pad(
-            group.missing, ((0, 0), more, (0, most - group.missing.shape[2])), constant_values=p
+    def stack(*parts: Array) -> Array:
+        shape, filler = np.max([part.shape for part in parts], axis=0), groups[0].centre.shape[-1]
+        whole = np.full(
+            (shape[0], len(parts), *shape[1:]),
+            filler * (parts[0].dtype.kind == "i"),
+            parts[0].dtype,
         )
-        return group._replace(
-            missing=missing, sums=np.pad(group.sums, ((0, 0), more, (0, 0), (0, 0)))
-        )
+        for g, part in enumerate(parts):
+            whole[:, g][tuple(map(slice, part.shape))] = part
+        return whole
 
-    return Patterns(*(np.stack(parts, axis=1) for parts in zip(*map(widened, groups), strict=True)))
+    return jax.tree.map(stack if len(groups) > 1 else lambda part: part[:, None], *groups)
 
 
-def observed_masks(patterns: Patterns) -> Array:
+def observed_masks(tier: Tier) -> Array:
     """`(..., patterns, p)`."""
-    return ~(patterns.missing[..., None] == np.arange(patterns.centre.shape[-1])).any(axis=-2)
+    return ~(tier.missing[..., None] == np.arange(tier.sums.shape[-2] - 1)).any(axis=-3)
 
 
-def univariate(patterns: Patterns) -> tuple[Array, Array, Array]:
-    """The mean and ML variance of each z by itself, and the share of the rows that have it."""
-    present = np.einsum("...k,...kp->...p", patterns.sums[..., 0, 0], observed_masks(patterns))
-    total = patterns.sums.sum(axis=-3)
-    mean = total[..., 0, 1:] / present
-    return mean, diagonal(total)[..., 1:] / present - mean**2, present
+def univariate(patterns: Patterns) -> tuple[Array, Array]:
+    """The mean and ML variance of each z by itself."""
+    mean = patterns.total[..., 0, 1:] / patterns.present
+    return mean, diagonal(patterns.total)[..., 1:] / patterns.present - mean**2
 
 
-def standardised_deviance(
-    cov: jax.Array, mean: jax.Array, patterns: Patterns
-) -> tuple[jax.Array, jax.Array]:
-    """-2 log L / N of z, without its constant; and the inverse of `cov`."""
-    p = len(mean)
-    inverse, logdet = inverse_and_logdet(cov)
-    weighted = jnp.concatenate(
-        [-(inverse @ mean)[:, None], inverse], axis=1
-    )  # takes u to W (z - mean)
-    total = patterns.sums.sum(0)
-    fit = ((weighted @ total) * jnp.concatenate([-mean[:, None], np.eye(p)], axis=1)).sum()
-    chosen = (patterns.missing[..., None] == np.arange(p)).astype(float)
-
-    def correction(chosen: jax.Array, lacking: jax.Array, sums: jax.Array) -> jax.Array:
-        block = lacking[:, 1:] @ chosen.T + np.eye(len(chosen)) * (1 - chosen.sum(1))
-        inner, inner_logdet = inverse_and_logdet(block)
-        return sums[0, 0] * inner_logdet - (inner * quadratic_form(lacking, sums)).sum()
-
-    return logdet + fit + jax.vmap(correction)(
-        chosen, chosen @ weighted, patterns.sums
-    ).sum(), inverse
+@jax.custom_jvp
+def _quadratic_forms(rows: jax.Array, sums: jax.Array) -> jax.Array:
+    return product(product(rows, sums), rows.swapaxes(0, 1))
 
 
-def deviance(cov: jax.Array, mean: jax.Array, patterns: Patterns) -> tuple[jax.Array, jax.Array]:
-    """As `standardised_deviance`, from and to the data's own units."""
-    units = jnp.outer(patterns.scale, patterns.scale)
-    value, inverse = standardised_deviance(
-        cov / units, (mean - patterns.centre) / patterns.scale, patterns
+@_quadratic_forms.defjvp
+def _quadratic_forms_jvp(primals: Any, tangents: Any) -> Any:
+    """The sums are data, so they have no derivative; the large product is formed once."""
+    pulled = product(*primals).swapaxes(0, 1)
+    half = product(tangents[0], pulled)
+    return product(primals[0], pulled), half + half.swapaxes(0, 1)
+
+
+def _correction(weighted: jax.Array, tier: Tier) -> jax.Array:
+    """What the missing variables take away. `weighted` takes u to W (z - mean)."""
+    chosen = (tier.missing[:, None] == np.arange(len(weighted))[:, None]).astype(float)
+    lacking = weighted.T @ chosen
+    unused = np.eye(len(chosen))[..., None] * (1 - chosen.sum(1))
+    inverses, logdets = inverses_and_logdets(
+        product(lacking[:, 1:], chosen.swapaxes(0, 1)) + unused
     )
-    return value, inverse / units
+    return tier.sums[0, 0] @ logdets - (inverses * _quadratic_forms(lacking, tier.sums)).sum()
+
+
+def standardised_deviance(cov: jax.Array, mean: jax.Array, patterns: Patterns) -> jax.Array:
+    """-2 log L / N of z, without its constant."""
+    inverse, logdet = inverse_and_logdet(cov)
+    to_deviations = jnp.concatenate([-mean[:, None], np.eye(len(mean))], axis=1)
+    weighted = inverse @ to_deviations
+    complete = logdet + (weighted @ patterns.total * to_deviations).sum()
+    return complete + sum(_correction(weighted, tier) for tier in patterns.tiers)
+
+
+def deviance(cov: jax.Array, mean: jax.Array, patterns: Patterns) -> jax.Array:
+    """As `standardised_deviance`, for moments in the data's own units."""
+    scale = patterns.scale
+    return standardised_deviance(
+        cov / scale / scale[:, None], (mean - patterns.centre) / scale, patterns
+    )
 
 
 def deviance_constant(patterns: Patterns) -> Array:
     """What `deviance` lacks of -2 log L / N."""
-    return (univariate(patterns)[2] * np.log(2 * np.pi * patterns.scale**2)).sum(axis=-1)
+    return (patterns.present * np.log(2 * np.pi * patterns.scale**2)).sum(axis=-1)

@@ -34,9 +34,7 @@ def casewise_test(
     for rows in (part for some in chunk.rows() for part in in_parts(some)):
         inside = np.flatnonzero((wanted & ~chunk.testable)[rows.span])
         ids = rows.span.start + inside
-        patterns = Patterns(
-            *(part[inside] for part in group_by_pattern(rows, centre[rows.span], sd[rows.span]))
-        )
+        patterns = group_by_pattern(rows, centre[rows.span], sd[rows.span]).take(inside)
         units = patterns.scale[:, None] * patterns.scale[..., None]
         start = cov[ids] / units, (mean[ids] - patterns.centre) / patterns.scale
         saturated = worker_for(worker, patterns).map_host(em_step, (start, patterns))["deviance"]
@@ -46,8 +44,7 @@ def casewise_test(
 
 
 def _independent(patterns: Patterns) -> Array:
-    _, variances, shares = univariate(patterns)
-    return (shares * (np.log(variances) + 1)).sum(axis=1)
+    return (patterns.present * (np.log(univariate(patterns)[1]) + 1)).sum(axis=1)
 
 
 def _least_deviance(
@@ -66,7 +63,7 @@ def _least_deviance(
         implied = points[:, :-1].mT @ points[:, :-1] + points[:, -1:] * np.eye(cov.shape[-1])
         data = (
             (implied * sd[:, None] * sd[..., None], mean),
-            Patterns(*(part[active] for part in patterns)),
+            patterns.take(active),
         )
         step = worker_for(worker, patterns).map_host(em_step, data)
         moving = deviance[active] - step["deviance"] > _SETTLED

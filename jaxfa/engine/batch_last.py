@@ -5,6 +5,7 @@ loops of three or four numbers. Mapping one primitive at a time keeps it last, s
 units run across datasets. That makes a solver step on 9 to 20 variables two to three times faster.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ _ELEMENTWISE = frozenset(
     "abs add add_any and convert_element_type div eq exp ge gt integer_pow is_finite le log lt "
     "max min mul ne neg not or rsqrt select_n sqrt square stop_gradient sub".split()
 )
+_MOST_FUSED = 2**16  # multiplications in a product
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
 
 
@@ -82,7 +84,7 @@ def _apply(equation: Any, operands: list[_Value]) -> list[_Value]:
     elif primitive.name in ("concatenate", "stack"):
         shapes = (var.aval.shape for var in equation.invars)
         results = bind(*(_spread(*pair, lanes) for pair in zip(operands, shapes, strict=True)))
-    elif primitive.name == "dot_general" and len(params["dimension_numbers"][0][0]) == 1:
+    elif primitive.name == "dot_general" and _is_small_product(equation, operands):
         results = [_product(equation, operands, lanes)]
     elif primitive.name == "gather" and not operands[1].batched:
         results = [_gather(equation, arrays[0], arrays[1])]
@@ -111,19 +113,28 @@ def _gather(equation: Any, operand: jax.Array, indices: jax.Array) -> jax.Array:
     )
 
 
+def _is_small_product(equation: Any, operands: list[_Value]) -> bool:
+    """The others are left to the library: those with a shared matrix, and large ones."""
+    (contracted, _), (stacked, _) = equation.params["dimension_numbers"]
+    shape, result = equation.invars[0].aval.shape, equation.outvars[0].aval.shape
+    work = math.prod(shape[axis] for axis in contracted) * math.prod(result[len(stacked) :])
+    return work <= _MOST_FUSED and all(batched for _, batched in operands)
+
+
 def _product(equation: Any, operands: list[_Value], lanes: int) -> jax.Array:
     """A matrix product as a multiplication and a sum, which XLA fuses into one loop."""
     result = equation.outvars[0].aval
     contracted, stacked = equation.params["dimension_numbers"]
-    factors, placed = [], 1 + len(stacked[0])
-    for var, operand, (axis,), common in zip(
+    depth = len(contracted[0])
+    factors, placed = [], depth + len(stacked[0])
+    for var, operand, summed, common in zip(
         equation.invars, operands, contracted, stacked, strict=True
     ):
-        shape, leading = var.aval.shape, (axis, *common)
+        shape, leading = var.aval.shape, (*summed, *common)
         array = jnp.moveaxis(_spread(operand, shape, lanes), leading, tuple(range(len(leading))))
         own = len(shape) - len(leading)
-        axes = (*range(len(leading)), *range(placed, placed + own), result.ndim + 1)
-        full = (shape[axis], *result.shape, lanes)
+        axes = (*range(len(leading)), *range(placed, placed + own), result.ndim + depth)
+        full = (*array.shape[:depth], *result.shape, lanes)
         factors.append(lax.broadcast_in_dim(array.astype(result.dtype), full, axes))
         placed += own
-    return lax.reduce_sum(lax.mul(*factors), (0,))
+    return lax.reduce_sum(lax.mul(*factors), tuple(range(depth)))

@@ -27,6 +27,7 @@ class Layout(NamedTuple):
     batch_last: bool
     platform: str
     iterative: bool = True
+    fused: bool = False  # leave small products and sums in XLA's own loops, as `batch_last` does
 
 
 # XLA drops options between versions, and refuses names that it does not know.
@@ -47,7 +48,7 @@ def _options(layout: Layout) -> dict[str, Any]:
         skipped.append("small-while-loop-hoisting")
         if jax.__version_info__ < (0, 11):
             wanted["xla_cpu_use_fusion_emitters"] = False  # compiles 40% sooner
-    if layout.batch_last:
+    if layout.batch_last or layout.fused:
         # Library calls and two-stage sums would break up the fused loops.
         wanted["xla_cpu_experimental_ynn_fusion_type"] = ""
         skipped.append("tree_reduction_rewriter")

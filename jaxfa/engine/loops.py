@@ -7,7 +7,7 @@ no arithmetic. `vmap` covers a smaller number of lanes, which fit the cache.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +31,15 @@ class Solver(Protocol):
         """The next state. It must set `done` within a bounded number of steps."""
 
     def finish(self, state: Any, constants: Any, shared: Any) -> dict[str, jax.Array]: ...
+
+
+@runtime_checkable
+class RoundSolver(Solver, Protocol):
+    """Runs in rounds: one costly renewal, then a fixed number of cheap steps."""
+
+    round_length: int
+
+    def renew(self, state: Any, constants: Any, shared: Any) -> Any: ...
 
 
 @jax.tree_util.register_dataclass
@@ -103,9 +112,22 @@ def solve_chunk(
     slow dataset so holds up one lane and not the chunk.
     """
     lanes, capacity, axis = layout.lanes, len(tasks), -1 if layout.batch_last else 0
+    refill_cost = 1 / lanes if isinstance(solver, RoundSolver) else _REFILL_COST
     init = jax.jit(jax.vmap(solver.init, (0, 0, None)))
-    step = batch_last(solver.step) if layout.batch_last else jax.vmap(solver.step, (0, 0, None))
     finish = jax.jit(jax.vmap(lambda *one: Packed.of(solver.finish(*one)), (0, 0, None)))
+
+    def unless_done(function: Callable[..., Any], state: Any, constants: Any) -> Any:
+        mapped = batch_last(function) if layout.batch_last else jax.vmap(function, (0, 0, None))
+        return _choose(state.done, state, mapped(state, constants, shared), axis)
+
+    def iterate(state: Any, constants: Any) -> Any:
+        if not isinstance(solver, RoundSolver):
+            return unless_done(solver.step, state, constants)
+        return lax.while_loop(
+            lambda carry: (carry[1] < solver.round_length) & ~carry[0].done.all(),
+            lambda carry: (unless_done(solver.step, carry[0], constants), carry[1] + 1),
+            (unless_done(solver.renew, state, constants), 0),
+        )[0]
 
     def gather(slots: jax.Array) -> tuple[Any, jax.Array]:
         rows, starts = tasks.at[slots].get(mode="clip").T
@@ -120,11 +142,11 @@ def solve_chunk(
         constants, fresh = init(*gather(slots), shared)
         state = _choose(free, _move(fresh._replace(done=slots >= count), 0, axis), state, axis)
         in_lanes = _move(constants, 0, axis)
-        patience = jnp.where(queued < count, _REFILL_COST * lanes, jnp.inf)
+        patience = jnp.where(queued < count, refill_cost * lanes, jnp.inf)
 
         def advance(carry: Any) -> Any:
             state, idle, _ = carry
-            state = _choose(state.done, state, step(state, in_lanes, shared), axis)
+            state = iterate(state, in_lanes)
             finished = state.done.sum()
             return state, idle + finished, (finished < lanes) & (idle + finished < patience)
 

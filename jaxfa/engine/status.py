@@ -24,6 +24,7 @@ class Status(enum.IntEnum):
     TOO_FEW_ROWS = 13
     NOT_POSITIVE_DEFINITE = 14
     NO_SOLUTION = 15
+    UNUSABLE_MODERATOR = 16
 
     @property
     def message(self) -> str:
@@ -44,6 +45,7 @@ _MESSAGES = {
     Status.TOO_FEW_ROWS: "there are no more rows than variables",
     Status.NOT_POSITIVE_DEFINITE: "the correlation matrix is singular or indefinite",
     Status.NO_SOLUTION: "no real one-factor solution fits the signs of these correlations",
+    Status.UNUSABLE_MODERATOR: "a moderator is missing, constant or collinear",
 }
 
 

@@ -16,6 +16,8 @@ from jaxfa.arrays import Array, Arrays, joined, padded
 from jaxfa.engine import loops
 from jaxfa.engine.compiler import Layout, float64, run_compiled
 
+MOST_IN_LANES = 2**14  # cells of a dataset; past this, library matrix products win
+
 _compiled: set[Hashable] = set()
 
 
@@ -51,7 +53,7 @@ class Worker:
         self._check()
         # Groups must tile the chunk.
         lanes = math.gcd(1 << (lanes or self.layout.lanes).bit_length() - 1, self.capacity)
-        layout = Layout(lanes, False, self.layout.platform, iterative=False)
+        layout = self.layout._replace(lanes=lanes, batch_last=False, iterative=False)
         return run_compiled(loops.map_chunk, function, layout, data, shared, count)
 
     def map_host(self, function: Callable[[Any, Any], Any], data: Any, shared: Any = ()) -> Any:
@@ -91,7 +93,15 @@ class Worker:
         if self.layout.platform == "cpu":
             lanes = 16 if batch_last else min(lanes, 16)
             narrow = replace(narrow, capacity=lanes * min(max(2**22 // (cells * lanes), 1), 64))
-        return replace(narrow, layout=narrow.layout._replace(lanes=lanes, batch_last=batch_last))
+        return replace(
+            narrow, layout=narrow.layout._replace(lanes=lanes, batch_last=batch_last, fused=True)
+        )
+
+    def one_lane(self, capacity: int) -> "Worker":
+        """On a CPU, for kernels whose own arrays are long enough to fill the vector units."""
+        if self.layout.platform != "cpu":
+            return self
+        return replace(self, capacity=capacity, layout=self.layout._replace(lanes=1))
 
     def for_user_code(self) -> "Worker":
         """One dataset at a time on a CPU, where batched LAPACK calls could deadlock."""

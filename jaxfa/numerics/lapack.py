@@ -58,7 +58,8 @@ def _inverse_jvp(primals: Any, tangents: Any) -> Any:
 
 
 @_one_at_a_time_on_cpu
-def solve(symmetric: jax.Array, right: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The solution for a vector or a matrix, and the pivots; NaN unless positive definite."""
+def inverse_and_pivots(symmetric: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """NaN unless the matrix is positive definite."""
     root = lax.linalg.cholesky(symmetric.T, symmetrize_input=False)
-    return jax.scipy.linalg.cho_solve((root, True), right), jnp.diagonal(root) ** 2
+    half = lax.linalg.triangular_solve(root, jnp.eye(len(root)), left_side=True, lower=True)
+    return half.T @ half, jnp.diagonal(root) ** 2

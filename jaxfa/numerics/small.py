@@ -51,24 +51,17 @@ def _sweep(matrices: jax.Array) -> tuple[jax.Array, jax.Array]:
     return -swept, pivots
 
 
-def _invert(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+def inverse_and_pivots(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Of a positive definite matrix."""
     if len(matrix) <= MOST_SWEPT:
         return _sweep(matrix)
-    return lapack.solve(matrix, jnp.eye(len(matrix)))
-
-
-def solve(symmetric: jax.Array, vector: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The solution of a positive definite system, and its pivots."""
-    if len(symmetric) > MOST_SWEPT:
-        return lapack.solve(symmetric, vector)
-    inverse, pivots = _sweep(symmetric)
-    return inverse @ vector, pivots
+    return lapack.inverse_and_pivots(matrix)
 
 
 @jax.custom_jvp
 def inverse_and_logdet(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Of a symmetric matrix. The log-determinant is NaN unless that is positive definite."""
-    inverse, pivots = _invert(matrix)
+    inverse, pivots = inverse_and_pivots(matrix)
     return inverse, jnp.log(pivots).sum()
 
 
@@ -77,6 +70,28 @@ def _inverse_and_logdet_jvp(primals: Any, tangents: Any) -> Any:
     inverse, logdet = inverse_and_logdet(*primals)
     (change,) = tangents
     return (inverse, logdet), (-inverse @ change @ inverse, (inverse * change).sum())
+
+
+def product(left: jax.Array, right: jax.Array) -> jax.Array:
+    """Of matrices with any further axes last, along which vector units can run."""
+    return (left[:, :, None] * right).sum(1)
+
+
+@jax.custom_jvp
+def inverses_and_logdets(matrices: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """As `inverse_and_logdet`, of `(k, k, ...)`."""
+    inverses, pivots = _sweep(matrices)
+    return inverses, jnp.log(pivots).sum(0)
+
+
+@inverses_and_logdets.defjvp
+def _inverses_and_logdets_jvp(primals: Any, tangents: Any) -> Any:
+    inverses, logdets = inverses_and_logdets(*primals)
+    (change,) = tangents
+    return (inverses, logdets), (
+        -product(product(inverses, change), inverses),
+        (inverses * change).sum((0, 1)),
+    )
 
 
 @jax.custom_jvp

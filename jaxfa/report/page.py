@@ -64,6 +64,8 @@ def _fit_plots(fit: Any, result: Any, data: Any, interval: dict[str, Any]) -> _P
         if len(fit.names) + len(fit.factor_names) <= MOST_NODES:
             figures["Path diagram"] = lambda: plots.path_diagram(fit)
         figures["Residual correlations"] = lambda: plots.residuals(fit)
+    if any(one.moderator for one in getattr(fit, "free_parameters", ())):
+        figures["Moderated parameters"] = lambda: plots.moderation(fit)
     if isinstance(fit, EFAFit | FactorChoice):
         figures["Correlations"] = lambda: plots.correlations(fit.moments)
     if isinstance(fit, EFAFit) and data is not None:

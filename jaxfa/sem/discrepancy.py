@@ -36,32 +36,26 @@ def _quadratic(weight: Any, implied: Implied, target: Target) -> Any:
     return (gap * times(weight, gap)).sum(-1)
 
 
-def maximum_likelihood(implied: Implied, target: Target) -> tuple[Any, Any]:
-    """Less log|S| + p. Each of these returns a value for each group, and the weight matrix."""
+def maximum_likelihood(implied: Implied, target: Target) -> Any:
+    """Less log|S| + p. Each of these returns a value for each group."""
     weight, logdet = algebra.inverse_and_logdet(implied.cov)
-    return logdet + (weight * target.cov).sum((-2, -1)) + _quadratic(
-        weight, implied, target
-    ), weight
+    return logdet + (weight * target.cov).sum((-2, -1)) + _quadratic(weight, implied, target)
 
 
-def casewise(implied: Implied, target: Target) -> tuple[Any, Any]:
+def casewise(implied: Implied, target: Target) -> Any:
     one: Any = patterns.deviance if implied.cov.ndim == 2 else jax.vmap(patterns.deviance)
     return one(implied.cov, implied.mean, target.patterns)
 
 
-def generalised(implied: Implied, target: Target) -> tuple[Any, Any]:
+def generalised(implied: Implied, target: Target) -> Any:
     gap = target.weight @ (target.cov - implied.cov)
-    return (gap * gap.mT).sum((-2, -1)) / 2 + _quadratic(
-        target.weight, implied, target
-    ), target.weight
+    return (gap * gap.mT).sum((-2, -1)) / 2 + _quadratic(target.weight, implied, target)
 
 
-def unweighted(implied: Implied, target: Target) -> tuple[Any, Any]:
+def unweighted(implied: Implied, target: Target) -> Any:
     """Each distinct variance, covariance and mean counts once, as in lavaan."""
-    xp, gap = implied.cov.__array_namespace__(), target.cov - implied.cov
-    eye = np.eye(gap.shape[-1])
-    weight = xp.broadcast_to(eye, gap.shape)
-    return (gap**2 * (1 + eye)).sum((-2, -1)) / 2 + _quadratic(weight, implied, target), weight
+    gap, eye = target.cov - implied.cov, np.eye(implied.cov.shape[-1])
+    return (gap**2 * (1 + eye)).sum((-2, -1)) / 2 + _quadratic(eye, implied, target)
 
 
 def ordinal_statistics(matrices: Matrices, implied: Implied, plan: Plan) -> Any:
@@ -102,7 +96,7 @@ def ordinal_slopes(matrices: Matrices, implied: Implied, plan: Plan) -> Any:
     )
 
 
-_VALUES: dict[str, Callable[[Implied, Target], tuple[Any, Any]]] = {
+_VALUES: dict[str, Callable[[Implied, Target], Any]] = {
     "ml": maximum_likelihood,
     "fiml": casewise,
     "gls": generalised,
@@ -124,15 +118,20 @@ class Discrepancy:
         padded = jnp.concatenate([moving, jnp.zeros((*moving.shape[:-1], 1))], axis=-1)
         return algebra.matrices_from(target.base + pick(padded, plan.slots), plan.places)
 
-    def value(self, matrices: Matrices, target: Target, plan: Plan) -> tuple[Any, Any]:
-        """And what `information` reuses."""
+    def value(self, matrices: Matrices, target: Target, plan: Plan) -> Any:
         implied = algebra.implied_by(matrices, self.depth)
         if self.kind == "dwls":
             gap = target.statistics - ordinal_statistics(matrices, implied, plan)
-            values, weight = (target.weight * gap**2).sum(-1), target.weight
-        else:
-            values, weight = _VALUES[self.kind](implied, target)
-        return (values * target.shares).sum(), (implied, weight)
+            return ((target.weight * gap**2).sum(-1) * target.shares).sum()
+        return (_VALUES[self.kind](implied, target) * target.shares).sum()
+
+    def weight(self, matrices: Matrices, target: Target) -> tuple[Implied, Any]:
+        """The arguments of `information` that follow from the matrices."""
+        implied = algebra.implied_by(matrices, self.depth)
+        if self.kind in ("ml", "fiml"):
+            return implied, algebra.inverse_and_logdet(implied.cov)[0]
+        eye = jnp.broadcast_to(np.eye(implied.cov.shape[-1]), implied.cov.shape)
+        return implied, eye if self.kind == "uls" else target.weight
 
     def information(self, matrices: Matrices, implied: Implied, weight: Any, plan: Plan) -> Any:
         """Half the expected Hessian by the moving cells, for each group. With FIML, of complete rows."""
@@ -145,11 +144,10 @@ class Discrepancy:
             result = result + slopes.mT @ slopes / 2
         return result
 
-    def gradient(self, free: Any, target: Target, plan: Plan) -> tuple[Any, Any, tuple[Any, ...]]:
-        """The value, its gradient by the free parameters, and the arguments of `information`."""
-        matrices = self.matrices(free, target, plan)
-        (value, reused), by_matrix = jax.value_and_grad(self.value, has_aux=True)(
-            matrices, target, plan
+    def gradient(self, free: Any, target: Target, plan: Plan) -> tuple[Any, Any]:
+        """The value, and its gradient by the free parameters."""
+        value, by_matrix = jax.value_and_grad(self.value)(
+            self.matrices(free, target, plan), target, plan
         )
         # Picking each parameter's cell is far quicker than the scatter that JAX would transpose to.
         lead = target.base.shape[:-1]
@@ -161,4 +159,4 @@ class Discrepancy:
         gradient = pick(jnp.concatenate(parts, axis=-1), plan.sources) * plan.counts / 2
         if plan.basis is not None:
             gradient = gradient.ravel() @ plan.basis.reshape(-1, len(free))
-        return value, gradient, (matrices, *reused)
+        return value, gradient

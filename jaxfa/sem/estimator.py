@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from jaxfa.sem.model import SEM
 
 # bench/sem_optima.py measures what these rules miss.
-_CLEAR_MARKER = 0.25  # a standardised loading
 _POOR_FIT = 0.2  # the share of the independence model's misfit that remains
+_MAX_STEPS, _SCOUT_STEPS = 500, 70
 _BUDGET = 8, 8, 64  # starts: at least, more for each inferior optimum, at most
 
 
@@ -42,9 +42,9 @@ class SEMEstimator:
         grouped = self.model.group is not None
         return samples_of(worker, chunk, self.structure, self.kind, grouped, with_rows)
 
-    def estimate(self, worker: Worker, chunk: Chunk) -> Arrays:
+    def estimate(self, worker: Worker, chunk: Chunk, infer: bool = True) -> Arrays:
         """Resamples get their errors and tests only if those are asked for."""
-        infer, parts = not self.guide.resampled, []
+        infer, parts = infer and not self.guide.resampled, []
         for sample, rows in self.samples(worker, chunk, infer and self.model.is_robust):
             good = sample.status == Status.CONVERGED
             found = spread_rows(self._solution(worker, sample.take(good)), good)
@@ -80,7 +80,9 @@ class SEMEstimator:
             best = job.solve(rows, search.GUESS, search.TOLERANCE, guess)
         values = solution.completed(structure, structure.values(target.base, best["point"]))
         trusted = (
-            (marker > _CLEAR_MARKER) & np.isfinite(best["value"]) & (best["least_pivot"] > SINGULAR)
+            (marker > starts.WEAK_MARKER)
+            & np.isfinite(best["value"])
+            & (best["least_pivot"] > SINGULAR)
         )
         trusted &= ~solution.improper_parts(structure, values).any(axis=(1, 2))
         if self.guide.resampled:
@@ -134,7 +136,14 @@ class _Job:
         self, rows: Array, numbers: Array | int, tolerance: float, guess: Array | None
     ) -> Arrays:
         points = self.start(rows, np.asarray(numbers))[0] if guess is None else guess[rows]
-        settings, worker = Settings(self.estimator.structure.plan, tolerance), self.worker
+        settings, worker = (
+            Settings(
+                self.estimator.structure.plan,
+                tolerance,
+                _SCOUT_STEPS if guess is None else _MAX_STEPS,
+            ),
+            self.worker,
+        )
         target, parts = without_group_axis(self.target), []
         for first in range(0, max(len(rows), 1), worker.capacity):
             span = slice(first, first + worker.capacity)

@@ -169,9 +169,9 @@ class _Job:
 
     def _observed(self, structure: Structure, values: Array, sample: Sample) -> Array:
         target = without_group_axis(sample.target(structure, self.kind))
-        cells = sample.cov[0].size if sample.patterns is None else sample.patterns.sums[0].size
+        cells = sample.cov[0].size if sample.patterns is None else sample.patterns.cells
         columns = int(np.clip(2**19 // cells, 1, min(structure.n_free, 32)))
-        worker = self.worker.for_cells(4 * cells * columns)
+        worker = self.worker.for_steps(cells * columns, batch_last=False)
         kernel = Hessian(Discrepancy(self.kind, structure.depth), columns)
         return worker.map_host(kernel, (target, structure.free_of(values)), structure.plan)
 
@@ -180,7 +180,7 @@ class _Job:
         sample, x = self.sample, self.is_covariate
         variances, mean = diagonal(sample.cov), sample.mean
         if sample.patterns is not None:
-            shift, spread, _ = patterns.univariate(sample.patterns)
+            shift, spread = patterns.univariate(sample.patterns)
             variances, mean = (
                 spread * sample.patterns.scale**2,
                 sample.patterns.centre + shift * sample.patterns.scale,
@@ -194,7 +194,7 @@ class _Job:
         if sample.patterns is None:
             least = least + (np.log(diagonal(cov)[..., ~x]) + 1).sum(axis=-1)
         else:
-            _, spread, present = patterns.univariate(sample.patterns)
+            spread, present = patterns.univariate(sample.patterns)[1], sample.patterns.present
             least = least + (present * (np.log(spread) + 1))[..., ~x].sum(axis=-1)
             least -= 2 * np.log(sample.patterns.scale[..., x]).sum(axis=-1)
         return ((least - sample.saturated) * sample.sizes).sum(axis=1)
@@ -291,7 +291,7 @@ class _Job:
             * algebra.times(scaled_inverse(self._expected(structure, implied, weight)), slopes)
         ).sum(axis=1)
         return self.total * np.maximum(
-            (generalised(implied, target)[0] * self.shares).sum(axis=1) - gain, 0
+            (generalised(implied, target) * self.shares).sum(axis=1) - gain, 0
         )
 
     def _baseline_residual_test(self) -> Test:

@@ -71,7 +71,7 @@ class SEM(Model):
         n_starts: Starts = "auto",
     ) -> None:
         terms = parse(syntax).terms
-        items = ordered_items(ordered, Roles.of(terms).observed)
+        items = chosen_items("ordered", ordered, Roles.of(terms).observed)
         name = estimator.lower() if isinstance(estimator, str) else estimator
         require_choice("estimator", name, ESTIMATORS)
         require_choice("missing", missing, MISSING_POLICIES)
@@ -263,13 +263,14 @@ def diagnose_rows(table: Table, reduction: Reduction) -> str:
     ) * bool(singular)
 
 
-def ordered_items(ordered: Any, items: tuple[str, ...]) -> tuple[str, ...]:
-    if isinstance(ordered, bool) or ordered is None:
-        return items if ordered else ()
-    named = name_list("ordered", ordered)
+def chosen_items(option: str, chosen: Any, items: tuple[str, ...]) -> tuple[str, ...]:
+    """Some of the model's items by name, or all for `True`, in the model's order."""
+    if isinstance(chosen, bool) or chosen is None:
+        return items if chosen else ()
+    named = name_list(option, chosen)
     if unknown := [name for name in named if name not in items]:
         raise InputError(
-            f"ordered names {quoted(unknown)}, which is no item of the "
+            f"{option} names {quoted(unknown)}, which is no item of the "
             f"model.{suggestion(unknown[0], items)}"
         )
     return tuple(name for name in items if name in named)

@@ -72,7 +72,11 @@ def _local(
 def _casewise(implied: algebra.Implied, patterns: Any, cells: Cells) -> tuple[Array, Array]:
     slopes, information = np.zeros(len(cells.u)), np.zeros((len(cells.u),) * 2)
     to_deviations = np.column_stack([patterns.centre - implied.mean, np.diag(patterns.scale)])
-    for observed, sums in zip(observed_masks(patterns), patterns.sums, strict=True):
+    each = (
+        zip(observed_masks(tier), np.moveaxis(tier.sums, -1, 0), strict=True)
+        for tier in patterns.tiers
+    )
+    for observed, sums in itertools.chain(*each):
         if sums[0, 0]:
             weight, block = np.zeros_like(implied.cov), np.ix_(observed, observed)
             weight[block] = host_inverse(implied.cov[block])

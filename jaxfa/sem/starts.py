@@ -13,7 +13,7 @@ from jaxfa.sem import algebra
 from jaxfa.sem.structure import Structure
 
 FIRST, CAUTIOUS = 0, 1  # later numbers are random
-_LEAST_MARKER = 0.1
+_LEAST_MARKER, WEAK_MARKER = 0.1, 0.3
 
 
 class Starter:
@@ -110,20 +110,27 @@ class Starter:
             return np.ones(sd.shape[:2])
         structure = self.structure
         rows, items = map(list, zip(*self.indicators[factor], strict=True))
-        loadings = _one_factor(cor[..., items, :][..., items], rng) / np.sqrt(self.n_factors[items])
+        among, size = cor[..., items, :][..., items], len(items)
+        fitted = near = one_factor(among)
+        if rng.random.any():
+            near = np.clip(_near(among, rng.uniform(size)) * (0.4 + rng.uniform(size)), -0.95, 0.95)
+        loadings = np.where(rng.random, near, fitted) / np.sqrt(self.n_factors[items])
         markers = np.flatnonzero(
             (~structure.is_free & (structure.offset != 0))[:, rows].all(axis=0)
         )
         first = markers[0] if len(markers) else 0
         fixed = structure.offset[:, rows[first]] if len(markers) else np.ones(structure.n_groups)
         loadings = loadings * np.where(loadings[..., first] * fixed < 0, -1, 1)[..., None]
-        marker = np.abs(loadings[..., first])
+        marker = np.abs(fitted[..., first])
         with_others = (loadings[..., None] * cor[..., items, :]).sum(axis=-2)
         with_others /= (loadings**2).sum(axis=-1, keepdims=True) + 1e-3
         # A weak marker may belong on the other side of the remaining indicators.
-        flip = np.where(rng.uniform(1) * rng.random < 0.6, 1, -1)
+        weak = (marker < WEAK_MARKER)[..., None] & (len(markers) > 0)
+        flip = np.where(weak & rng.random & (rng.uniform(1) < 0.4), -1, 1)
         loadings, with_others = loadings * flip, with_others * flip
-        loadings[..., first] = np.maximum(marker, _LEAST_MARKER) * np.sign(fixed)
+        loadings[..., first] = np.maximum(np.abs(loadings[..., first]), _LEAST_MARKER) * np.sign(
+            fixed
+        )
         with_others[..., items], with_others[..., factor] = loadings, 1
         cor[..., factor, :] = cor[..., factor] = np.clip(with_others, -1, 1)
         variance = self.variances[factor]
@@ -135,7 +142,7 @@ class Starter:
             sd[..., factor] = np.abs(loadings * sd[..., items]).mean(axis=-1)
         values[..., rows] = loadings * sd[..., items] / sd[..., factor, None]
         explained[..., items] += loadings**2
-        return marker
+        return marker if len(markers) else np.maximum(marker, 1)
 
     def _with_means(self, free: Array, base: Array, mean: Array, sd: Array) -> Array:
         """The means are linear in their own parameters, so least squares finds those."""
@@ -175,25 +182,22 @@ class _Draws:
         return np.where(self.random, 2 * self.uniform(size) - 0.5, 1)
 
 
-def _one_factor(cor: Array, rng: _Draws) -> Array:
-    """A few rounds of principal factors; a random start stays near a random indicator."""
+def _near(cor: Array, preference: Array | None) -> Array:
+    """Loadings on a factor through the most preferred variable; by default, the most central."""
     size = cor.shape[-1]
-    if size == 1:
-        return np.full(cor.shape[:-1], 0.9)
     off = cor * (1 - np.eye(size))
-    strengths = (off**2).sum(axis=-1)
-    anchor = np.where(rng.random, rng.uniform(size), strengths).argmax(axis=-1)
-    communalities = np.abs(off).max(axis=-1) + 1e-3
-    loadings = np.take_along_axis(
-        off + communalities[..., None] * np.eye(size), anchor[..., None, None], -2
-    )[..., 0, :]
-    near = (
-        loadings
-        / np.sqrt(np.take_along_axis(communalities, anchor[..., None], -1))
-        * (0.4 + rng.uniform(size))
-    )
+    anchor = np.broadcast_to(
+        (off**2).sum(axis=-1) if preference is None else preference, cor.shape[:-1]
+    ).argmax(axis=-1)
+    communalities = np.abs(off).max(axis=-1) + 1e-3 if size > 1 else np.full(cor.shape[:-1], 0.8)
+    rows = (off + communalities[..., None] * np.eye(size)) / np.sqrt(communalities[..., None])
+    return np.take_along_axis(rows, anchor[..., None, None], -2)[..., 0, :]
+
+
+def one_factor(cor: Array) -> Array:
+    """Rough loadings, from a few rounds of principal factors."""
+    off, loadings = cor * (1 - np.eye(cor.shape[-1])), _near(cor, None)
     for _ in range(5):
-        image = algebra.times(off, loadings) + communalities * loadings
+        image = algebra.times(off, loadings) + np.minimum(loadings**2, 0.9) * loadings
         loadings = image / np.sqrt(np.abs(image * loadings).sum(axis=-1, keepdims=True) + 1e-12)
-        communalities = np.minimum(loadings**2, 0.9)
-    return np.clip(np.where(rng.random, near, loadings), -0.95, 0.95)
+    return np.clip(loadings, -0.95, 0.95)

@@ -38,7 +38,9 @@ class Structure:
         self.roles, self.table, self.syntax, self.rows = roles, table, syntax, table[0]
         self.names, self.n_groups = roles.observed, len(table)
         require_size(len(self.names), len(roles.latent))
-        self.nodes = roles.latent + self._stand_ins() or ("",)  # a nameless one avoids empty matrices
+        self.nodes = roles.latent + self._stand_ins() or (
+            "",
+        )  # a nameless one avoids empty matrices
         self.has_means = any(row.op == "~1" for row in self.rows)
         self.conditioned = {row.lhs for row in self.rows if row.given} & set(roles.covariates)
         self.thresholds = [(row.lhs, row.rhs) for row in self.rows if row.op == "|"]

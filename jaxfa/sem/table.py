@@ -147,7 +147,11 @@ def _default_rows(roles: Roles, terms: list[Term], options: Options) -> Iterator
     if options.means:
         for name in roles.observed:
             yield Row(
-                name, "~1", "", fixed=0.0 if name in ordinal else None, given=options.fixed_x and name in covariates
+                name,
+                "~1",
+                "",
+                fixed=0.0 if name in ordinal else None,
+                given=options.fixed_x and name in covariates,
             )
         yield from (Row(name, "~1", "", fixed=0.0) for name in roles.latent)
 
@@ -194,7 +198,9 @@ def build_table(terms: list[Term], roles: Roles, options: Options) -> list[list[
             _require_possible(row, defaults, options)
             fixed, by_default = row.fixed, key not in stated or row.fixed is None
             is_marker = row.op == "=~" and markers[row.lhs] == key
-            if by_default and (_kind(row, roles) == "lv.variances" if options.std_lv else is_marker):
+            if by_default and (
+                _kind(row, roles) == "lv.variances" if options.std_lv else is_marker
+            ):
                 fixed = 1.0
             if by_default and group and _freed_by_equalities(row, roles, options):
                 fixed = None

@@ -1,5 +1,6 @@
 """`Population`: the factor model that simulated data come from."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from jaxfa.arrays import Array, finite_copy, one_or_each
 from jaxfa.data.draws import Recipe, draw_rows
 from jaxfa.data.moments import to_correlations
-from jaxfa.data.table import Table, default_names, require_names
+from jaxfa.data.table import Table, default_names, positions_of, require_names
 from jaxfa.display import Grid, as_text
 from jaxfa.engine.execution import Execution
 from jaxfa.errors import InputError, quoted, require_count, require_number, require_seed
@@ -168,6 +169,23 @@ class Population:
     def ideal(self, model: Any, n_obs: int, execution: Execution) -> Any:
         """The population itself, as the data that `model` takes."""
         return ideal_data(self, model, n_obs, execution)
+
+    def factor_of(self, items: Sequence[str]) -> int:
+        """The factor that these items load on most."""
+        rows = positions_of(items, self.names)
+        return int(np.argmax((self.loadings[rows] ** 2).T @ (1 / self.latent_cov.diagonal()[rows])))
+
+    @property
+    def biased_items(self) -> list[str]:
+        effects = self.recipe.moderation
+        slopes = (
+            []
+            if effects is None
+            else [effects.intercept, effects.loading, effects.log_residual_variance]
+        )
+        return [
+            name for j, name in enumerate(self.names) if any(part[:, j].any() for part in slopes)
+        ]
 
     def stated(self, label: str) -> float:
         """A parameter's generating value, by a label such as `f=~x1`; NaN if none was given."""

@@ -1,9 +1,9 @@
 """One condition of a study, and the task that runs some of its replications anywhere."""
 
 import contextlib
-import dataclasses
 import functools
 import hashlib
+import inspect
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,12 +11,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+import jaxfa
 from jaxfa.arrays import Arrays
-from jaxfa.efa.model import EFA
 from jaxfa.engine.execution import Execution
 from jaxfa.errors import InputError, require_choice
-from jaxfa.explore.reliability import Reliability
-from jaxfa.explore.retention import Retention
 from jaxfa.model import Model
 from jaxfa.rotation.options import Rotation
 from jaxfa.simulation.experiment import Condition, Experiment
@@ -25,7 +23,15 @@ from jaxfa.simulation.population import Population
 from jaxfa.simulation.summary import CHECK_EVERY, Tally
 
 _FITS_A_TASK = 20_000
-_KINDS: dict[str, Any] = {"efa": EFA, "choose_factors": Retention, "reliability": Reliability}
+_KINDS = {
+    "efa": "EFA",
+    "sem": "SEM",
+    "mnlfa": "MNLFA",
+    "choose_factors": "Retention",
+    "reliability": "Reliability",
+    "dif_screen": "MNLFA",
+    "score_regression": "ScoreRegression",
+}
 
 
 def _text(settings: Any) -> str:
@@ -44,20 +50,18 @@ class Cell:
     # Columns of the output, which a column of the design must not be named.
     RESERVED: ClassVar = frozenset(
         "condition parameter measure value mcse n true generating mean bias relative_bias sd rmse "
-        "mean_se coverage power replication status heywood rejection congruence correct".split()
+        "mean_se coverage power replication status heywood rejection congruence correct inadmissible".split()
     )
 
     @functools.cached_property
     def key(self) -> str:
         return _digest(self.settings)
 
-    @property
+    @functools.cached_property
     def task_size(self) -> int:
         """Replications in a task. It divides `CHECK_EVERY`, and keeps tasks to a few seconds."""
-        analysis = self.settings.get("analysis", {})
-        fits = analysis.get("bootstrap", 1) * (
-            1000 if analysis.get("kind") == "choose_factors" else 1
-        )
+        condition = self.condition(0, 0.95)
+        fits = (condition.bootstrap or 1) * min(condition.model.effort, 200)
         return next(
             size
             for size in (CHECK_EVERY, 100, 20, 5, 1)
@@ -98,8 +102,16 @@ class Cell:
 @functools.lru_cache(maxsize=256)
 def _population(text: str) -> Population:
     settings = json.loads(text)
+    if "syntax" in settings:
+        if (
+            foreign := settings.keys()
+            - inspect.signature(Population).parameters.keys()
+            - {"syntax"}
+        ):
+            raise InputError(f"{min(foreign)} does not apply with syntax.")
+        return Population.from_syntax(**settings)
     if ("communality" in settings) == ("loadings" in settings):
-        raise InputError("Give either loadings or communality.")
+        raise InputError("Give either loadings or communality, or else syntax.")
     short = settings.keys() & {
         "n_factors",
         "items_per_factor",
@@ -120,19 +132,36 @@ def _population(text: str) -> Population:
 
 
 def _model(settings: dict[str, Any], true_factors: int) -> Model:
-    kind = settings.pop("kind", "efa")
+    implied = "mnlfa" if "moderators" in settings else "sem" if "syntax" in settings else "efa"
+    kind = settings.pop("kind", implied)
     require_choice("kind", kind, list(_KINDS))
-    if kind != "choose_factors":
+    if kind in ("efa", "reliability"):
         if {"n_factors", "extra_factors"} <= settings.keys():
             raise InputError("Give either n_factors or extra_factors.")
         settings.setdefault("n_factors", true_factors + settings.pop("extra_factors", 0))
-    if foreign := settings.keys() - {field.name for field in dataclasses.fields(_KINDS[kind])}:
+    screening = {
+        key: settings.pop(key)
+        for key in ("anchors", "correction")
+        if kind == "dif_screen" and key in settings
+    }
+    # By their public names, so that a study imports only the model that it runs.
+    build = getattr(jaxfa, _KINDS[kind])
+    known = inspect.signature(build).parameters
+    if foreign := settings.keys() - known.keys():
         raise InputError(f"{min(foreign)} does not apply where kind is {kind!r}.")
+    if lacking := [
+        key for key, one in known.items() if one.default is one.empty and key not in settings
+    ]:
+        raise InputError(f"{lacking[0]} is required where kind is {kind!r}.")
     if isinstance(rotation := settings.get("rotation"), dict):
         settings["rotation"] = Rotation(**rotation)
     elif rotation == "none":
         settings["rotation"] = None
-    return _KINDS[kind](**settings)
+    return (
+        jaxfa.DIFScreen(build(**settings), **screening)
+        if kind == "dif_screen"
+        else build(**settings)
+    )
 
 
 class Task(NamedTuple):
@@ -150,7 +179,7 @@ class Finished(NamedTuple):
 
 
 @functools.lru_cache(maxsize=64)
-def _experiment(cell: Cell, seed: int, level: float) -> Experiment:
+def experiment_of(cell: Cell, seed: int, level: float) -> Experiment:
     condition = cell.condition(seed, level)
     with cell.naming(""):
         return Experiment(condition, Execution())
@@ -158,7 +187,7 @@ def _experiment(cell: Cell, seed: int, level: float) -> Experiment:
 
 def run_task(task: Task, execution: Execution) -> Finished:
     """Needs nothing but its arguments, so it runs in any process or on any machine."""
-    experiment = _experiment(task.cell, task.seed, task.level)
+    experiment = experiment_of(task.cell, task.seed, task.level)
     ids = np.arange(task.first, task.stop)
     found = replicate(experiment, ids, execution)
     outcomes = experiment.outcomes(found, ids)

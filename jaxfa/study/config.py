@@ -45,6 +45,11 @@ class _Population(_Table):
     rmsea: float = 0
     model_error_seed: int = 0
     names: list[str] | None = None
+    factor_names: list[str] | None = None
+    syntax: str | None = None
+    means: _Numbers = 0
+    moderators: dict[str, str] | None = None
+    moderation: dict[str, dict[str, dict[str, float]]] | None = None
 
 
 class _Rotation(_Table):
@@ -61,7 +66,7 @@ class _Rotation(_Table):
 
 
 class _Analysis(_Table):
-    kind: str = "efa"
+    kind: str | None = None
     n_factors: int | None = None
     extra_factors: int = 0
     method: str | None = None
@@ -78,6 +83,25 @@ class _Analysis(_Table):
     null: str | None = None
     n_draws: int = 1000
     percentile: float = 95
+    correlation: str = "pearson"
+    smooth: bool = False
+    syntax: str | None = None
+    estimator: str = "ml"
+    std_lv: bool = False
+    meanstructure: bool | None = None
+    group: str | None = None
+    group_equal: list[str] = []
+    group_partial: list[str] = []
+    ordered: list[str] | bool = False
+    moderators: list[str] | None = None
+    dif: list[str] | str = []
+    impact: bool = True
+    moderation: dict[str, dict[str, list[str]]] | None = None
+    n_nodes: int | None = None
+    anchors: list[str] = []
+    correction: str = "holm"
+    scores: str = "regression"
+    croon: bool = False
 
 
 class _Condition(_Table):
@@ -92,6 +116,7 @@ class _Run(_Table):
     target_mcse: float | None = Field(None, gt=0)
     level: float = Field(0.95, gt=0, lt=1)
     save_replicates: bool = False
+    focus: list[str] = []
     vary: dict[str, Any] = {}
 
 
@@ -107,6 +132,7 @@ class Config:
     target_mcse: float | None
     level: float
     save_replicates: bool
+    focus: list[str]
     cells: list[Cell]
 
 
@@ -151,6 +177,7 @@ def parse(given: dict[str, Any]) -> Config:
         run.target_mcse,
         run.level,
         run.save_replicates,
+        run.focus,
         list(cells.values()),
     )
 

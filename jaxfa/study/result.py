@@ -15,14 +15,34 @@ from jaxfa.simulation.summary import Tally
 from jaxfa.study.cell import Cell
 from jaxfa.study.folder import Folder
 
-_RATES = ("correct", "not_converged", "heywood", "local_optima", "rejection")
-_PLOTTED = ("loading_rmse", "correct", "congruence", "coverage", "heywood", "rejection")
+_RATES = (
+    "correct",
+    "not_converged",
+    "heywood",
+    "inadmissible",
+    "smoothed",
+    "local_optima",
+    "rejection",
+)
+_PLOTTED = (
+    "loading_rmse",
+    "bias",
+    "power",
+    "correct",
+    "congruence",
+    "coverage",
+    "heywood",
+    "inadmissible",
+    "rejection",
+)
+_FEW = 2  # so few parameters are all in focus
 _MOST_REPORTED_ROWS = 20_000
 _LEGEND = {
     "loading_rmse": "|bias| and rmse average over the loadings.",
     "correct": "Under each rule: the share of replications with the true number of factors.",
     "not_converged": "failed: the share that did not converge.",
     "heywood": "heywood: a uniqueness at its bound.",
+    "inadmissible": "inadmissible: a negative variance or an impossible correlation.",
     "local_optima": "optima: starts reached several optima.",
     "rejection": "reject: the test of fit rejected.",
 }
@@ -41,6 +61,7 @@ class StudyResult(Result):
     seed: int
     _tallies: dict[Cell, Tally]
     n_run: int  # replications that this run added
+    focus: list[str]  # parameters that get columns of their own in `conditions()`
 
     @property
     def design_columns(self) -> list[str]:
@@ -142,21 +163,33 @@ class StudyResult(Result):
 
     @cached_property
     def _conditions(self) -> pd.DataFrame:
-        return self._by_condition(_overview)
+        return self._by_condition(lambda tally: _overview(tally, self.focus))
 
 
 def _kind(measure: Any) -> str:
     return measure.partition("[")[0]
 
 
-def _overview(tally: Tally) -> pd.DataFrame:
+def _overview(tally: Tally, focus: list[str]) -> pd.DataFrame:
     summary, rates = tally.summary(), tally.rates().set_index("measure")["value"]
     row: dict[Any, Any] = {"n_replications": tally.count}
     if len(loadings := summary[summary["parameter"].str.startswith("loadings[")]):
         row["loading_abs_bias"] = loadings["bias"].abs().mean()
         row["loading_rmse"] = np.sqrt((loadings["rmse"] ** 2).mean())
         row["congruence"] = rates[rates.index.str.startswith("congruence")].mean()
-    if "coverage" in summary:
+    by_label = summary.set_index("parameter")
+    shown = [label for label in focus if label in by_label.index] or list(
+        by_label.index[: _FEW * (len(by_label) <= _FEW)]
+    )
+    for label in shown:
+        row |= {
+            f"{name}[{label}]": by_label.loc[label, name]
+            for name in ("true", "bias", "rmse", "coverage", "power")
+            if name in by_label
+        }
+    if flags := [label for label in by_label.index if _kind(label) == "flagged"]:
+        row |= {label: by_label.loc[label, "mean"] for label in flags}
+    if "coverage" in summary and not shown:
         row["coverage"] = summary["coverage"].mean()
     shares = {name: rates[name] for kind in _RATES for name in rates.index if _kind(name) == kind}
     return pd.DataFrame([row | shares])

@@ -6,7 +6,8 @@ from concurrent.futures import Executor, ProcessPoolExecutor
 from typing import Any, Unpack
 
 from jaxfa.engine.execution import Execution, ExecutionOptions
-from jaxfa.errors import InputError, require_extra
+from jaxfa.errors import InputError, require_extra, suggestion
+from jaxfa.study.cell import experiment_of
 from jaxfa.study.config import parse, read_toml
 from jaxfa.study.folder import Folder
 from jaxfa.study.result import StudyResult
@@ -48,6 +49,7 @@ class Study:
         if out is None and self.config.save_replicates:
             raise InputError("save_replicates needs a folder to save them in: run(out=...).")
         _require_safe(executor)
+        self._require_focus()
         with contextlib.ExitStack() as stack:
             folder = None if out is None else stack.enter_context(Folder.opened(out, self.config))
             schedule = Schedule(self.config, folder)
@@ -63,10 +65,22 @@ class Study:
                 self.config.seed,
                 {cell: schedule.tallies[cell] for cell in self.config.cells},
                 n_run,
+                self.config.focus,
             )
             if folder is not None:
                 result.write(folder)
         return result
+
+    def _require_focus(self) -> None:
+        config, known = self.config, set[str]()
+        for cell in config.cells:
+            if known >= set(config.focus):
+                return
+            known |= set(experiment_of(cell, config.seed, config.level).truth.labels)
+        if unknown := [label for label in config.focus if label not in known]:
+            raise InputError(
+                f"focus: there is no parameter {unknown[0]!r}.{suggestion(unknown[0], known)}"
+            )
 
     def __repr__(self) -> str:
         return (

@@ -165,6 +165,35 @@ def read_items(
         )
 
 
+def column_names(path: Any, options: ReadOptions) -> list[str]:
+    with reading(path) as file:
+        return list(open_sheet(file, options).names)
+
+
+def read_frame(
+    path: Any,
+    items: Sequence[str],
+    covariates: Sequence[str],
+    labels: Sequence[str],
+    options: ReadOptions,
+) -> tuple["pd.DataFrame", dict[str, Any]]:
+    """`items`, which must be numbers, and `covariates`, which may be text; and `labels` apart."""
+    import pandas as pd
+
+    with reading(path) as file:
+        sheet = open_sheet(file, options)
+        places = {name: sheet.find(name) for name in (*items, *covariates, *labels)}
+        whole, columns = _whole_columns(sheet, sorted(set(places.values()))), {}
+        for name in (*items, *covariates):
+            values = _numbers_or_text(
+                sheet, places[name], whole[places[name]], insist=name in items
+            )
+            columns[name] = _label_values(sheet, whole[places[name]]) if values is None else values
+        return pd.DataFrame(columns), {
+            name: _label_values(sheet, whole[places[name]]) for name in labels
+        }
+
+
 def _label_values(sheet: Sheet, column: Any) -> Any:
     values, strays = sheet.notation.numbers(column)
     present = ~np.isnan(values)

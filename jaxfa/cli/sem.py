@@ -1,0 +1,215 @@
+"""`jaxfa sem`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from jaxfa.cli import common, uncertainty
+from jaxfa.display import Grid
+from jaxfa.errors import InputError
+
+_Names = str | None
+
+
+def sem(
+    file: common.DataFile,
+    model: Annotated[Path, Option(help="A text file in lavaan's syntax.")],
+    estimator: Annotated[
+        str | None, Option(help="ml (the default), mlm, mlr, gls, uls or wlsmv.")
+    ] = None,
+    missing: Annotated[
+        str | None, Option(help="listwise (the default), fiml, or pairwise.")
+    ] = None,
+    std_lv: Annotated[
+        bool | None, Option("--std-lv", help="Fix factor variances, and not first loadings.")
+    ] = None,
+    meanstructure: Annotated[
+        bool | None, Option("--meanstructure", help="Model the means.")
+    ] = None,
+    group: Annotated[str | None, Option(help="The column that labels the groups.")] = None,
+    group_equal: Annotated[_Names, Option(help="Such as loadings,intercepts.")] = None,
+    group_partial: Annotated[
+        _Names, Option(help="Exceptions to that, such as 'x3~1,f=~x2'.")
+    ] = None,
+    ordered: Annotated[_Names, Option(help="The ordinal items: a,b,c or all.")] = None,
+    moderators: Annotated[
+        _Names, Option(help="Fit an MNLFA, moderated by these: age,age^2,sex.")
+    ] = None,
+    dif: Annotated[_Names, Option(help="Its moderated items: a,b,c or all.")] = None,
+    impact: Annotated[
+        bool | None, Option("--impact/--no-impact", help="Moderate factor means and variances.")
+    ] = None,
+    screen: Annotated[
+        bool | None, Option("--screen", help="Test every item for bias, in place of a fit.")
+    ] = None,
+    anchors: Annotated[_Names, Option(help="Items that the screen takes as unbiased.")] = None,
+    modifications: Annotated[
+        int | None, Option(min=1, help="Show this many modification indices.")
+    ] = None,
+    matrix: common.Matrix = False,
+    n_obs: common.NObs = None,
+    resamples: uncertainty.Resamples = None,
+    kind: uncertainty.Kind = None,
+    cluster: uncertainty.Cluster = None,
+    strata: uncertainty.Strata = None,
+    interval: uncertainty.Interval = None,
+    level: uncertainty.Level = None,
+    seed: uncertainty.Seed = None,
+    save: Annotated[Path | None, Option(help="Write the scorer here, for `jaxfa score`.")] = None,
+    scores_out: Annotated[
+        Path | None, Option(help="Write each row's factor scores to this CSV file.")
+    ] = None,
+    report: common.Report = None,
+    na: common.Na = None,
+    separator: common.Separator = None,
+    decimal: common.Decimal = None,
+    encoding: common.Encoding = None,
+    header_row: common.HeaderRow = None,
+    sheet: common.SheetName = None,
+    threads: common.Threads = None,
+    device: common.Device = None,
+    progress: common.Progress = None,
+    as_json: common.Json = False,
+) -> None:
+    """Fit a confirmatory factor model, an SEM or an MNLFA to one file."""
+    errors = uncertainty.Uncertainty(
+        resamples,
+        interval,
+        level,
+        {"kind": kind, "cluster": cluster, "strata": strata, "seed": seed},
+    )
+    of_sem = {
+        "estimator": estimator,
+        "missing": missing,
+        "std_lv": std_lv,
+        "meanstructure": meanstructure,
+        "group": group,
+    }
+    of_sem |= {
+        "group_equal": common.split_names(group_equal),
+        "group_partial": common.split_names(group_partial),
+    }  # type: ignore[dict-item]
+    common.require_only_with("--bootstrap", resamples is not None, level=level)
+    common.require_only_with("an SEM, not with --moderators", moderators is None, **of_sem)
+    common.require_only_with("an SEM of one group", moderators is None and group is None, save=save)
+    common.require_only_with(
+        "--moderators", moderators is not None, dif=dif, impact=impact, screen=screen
+    )
+    common.require_only_with("--screen", bool(screen), anchors=anchors)
+    common.require_only_with(
+        "a fit, not with --screen",
+        not screen,
+        modifications=modifications,
+        scores_out=scores_out,
+        bootstrap=resamples,
+    )
+    common.require_only_with(
+        "rows of data", not matrix, scores_out=scores_out, cluster=cluster, strata=strata
+    )
+    common.require_only_with("the printed fit", not as_json, modifications=modifications)
+    common.require_outputs(file, model, save=save, scores_out=scores_out, report=report)
+
+    syntax, items = _read_syntax(model), _names_or_all(ordered)
+    if moderators is None:
+        from jaxfa.sem.model import SEM
+
+        analysis: Any = SEM(
+            syntax,
+            ordered=items,
+            **{name: value for name, value in of_sem.items() if value is not None},
+        )  # type: ignore[arg-type]
+        covariates = [] if group is None else [group]
+    else:
+        from jaxfa.mnlfa.model import MNLFA
+        from jaxfa.mnlfa.screen import DIFScreen
+
+        analysis = MNLFA(
+            syntax,
+            moderators=common.split_names(moderators),
+            dif=_names_or_all(dif),
+            impact=impact is not False,
+            ordered=items,
+        )
+        covariates = list(analysis.covariates)
+        analysis = DIFScreen(analysis, anchors=common.split_names(anchors)) if screen else analysis
+    reading = common.read_options(na, separator, decimal, encoding, header_row, sheet)
+    data, labels = _read(file, syntax, matrix, n_obs, covariates, errors.labels, reading)
+    fit, boot = errors.fit(
+        analysis, data, labels, {"n_threads": threads, "device": device, "progress": progress}
+    )
+    common.notice_data(fit)
+    errors.show(fit, boot, as_json)
+    if modifications:
+        print(f"\n{_modifications(fit, modifications)}")
+    if save is not None:
+        fit.scorer().save(save)
+        common.notice(f"Saved the scorer to {save}.")
+    if scores_out is not None:
+        from jaxfa.data.files.writing import write_text
+
+        write_text(scores_out, fit.scores(data).to_csv(index=False, lineterminator="\n"))
+        common.notice(f"Wrote a row of scores for each row of the data to {scores_out}.")
+    common.write_report(boot or fit, report, file, **(errors.shown if boot else {}))
+
+
+def _names_or_all(text: str | None) -> Any:
+    return True if text == "all" else common.split_names(text) or ()
+
+
+def _read_syntax(path: Path) -> str:
+    from jaxfa.sem.syntax import MAX_CHARACTERS
+
+    try:
+        with path.expanduser().open(encoding="utf-8-sig") as file:
+            return file.read(MAX_CHARACTERS + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read the model {path}: {error.strerror}.") from None
+    except UnicodeError:
+        raise InputError(
+            f"The model {path} is not text in UTF-8. Save it in that encoding."
+        ) from None
+
+
+def _read(
+    file: Path,
+    syntax: str,
+    matrix: bool,
+    n_obs: int | None,
+    covariates: list[str],
+    labels: list[str],
+    options: Any,
+) -> tuple[Any, dict[str, Any]]:
+    """The model's own columns, under the model's own names."""
+    import dataclasses
+
+    from jaxfa.data.files.read import column_names, read_frame
+    from jaxfa.sem.syntax import parse, require_variables
+    from jaxfa.sem.table import Roles
+
+    terms = parse(syntax).terms
+    roles = Roles.of(terms)
+    whole = common.read_data(file, matrix, n_obs, None, [], options)[0] if matrix or n_obs else None
+    present = column_names(file, options) if whole is None else whole.names
+    spelling = {name.casefold(): name for name in roles.observed if name not in present}
+    present = [
+        name if name in roles.observed else spelling.get(name.casefold(), name) for name in present
+    ]
+    # A column that shares a factor's name is not read, so it does no harm.
+    require_variables(terms, [name for name in present if name not in roles.latent], roles.latent)
+    if whole is not None:
+        return dataclasses.replace(whole, names=present), {}
+    return read_frame(file, roles.observed, covariates, labels, options)
+
+
+def _modifications(fit: Any, count: int) -> Grid:
+    table = fit.modification_indices().head(count)
+    labels = [
+        f"{row.type}[{row.name}]:{row.moderator}"
+        if "moderator" in table
+        else f"{row.lhs} {row.op} {row.rhs}" + f" (group {row.group})" * bool(fit.group_labels)
+        for row in table.itertuples()
+    ]
+    return Grid(
+        "Modification indices", labels, {name: table[name].to_numpy() for name in ("mi", "epc")}
+    )

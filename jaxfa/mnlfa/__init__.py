@@ -1,0 +1,1 @@
+"""Moderated nonlinear factor analysis: parameters that are functions of covariates."""

@@ -1,0 +1,162 @@
+"""The whole analysis of one chunk: standardise, solve, choose signs, and find the errors."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from jaxfa.arrays import Array, Arrays, joined, spread_rows, with_batch_shape
+from jaxfa.data.source import Chunk, Source
+from jaxfa.engine.status import Status
+from jaxfa.engine.worker import Worker
+from jaxfa.mnlfa import sample as samples
+from jaxfa.mnlfa.fit import MNLFAFit
+from jaxfa.mnlfa.layout import Layout
+from jaxfa.mnlfa.likelihood import Dataset
+from jaxfa.mnlfa.sample import Refusal, Sample
+from jaxfa.mnlfa.solver import LBFGS, Curvature
+from jaxfa.mnlfa.units import Units, natural, reflected
+from jaxfa.model import Guide
+
+if TYPE_CHECKING:
+    from jaxfa.mnlfa.model import MNLFA
+
+SINGULAR = 1e-8  # an eigenvalue of the information, scaled to a unit diagonal
+_STEP = 1e-30
+
+
+def stack(trees: Sequence[Any]) -> Any:
+    return jax.tree.map(lambda *parts: np.stack(parts), *trees)
+
+
+class MNLFAEstimator:
+    def __init__(self, model: "MNLFA", layout: Layout, guide: Guide) -> None:
+        self.model, self.layout, self.guide = model, layout, guide
+
+    def sized(self, worker: Worker, data: Dataset) -> Worker:
+        """One dataset's people fill a CPU's vector units, so there a kernel takes one at a time."""
+        cells = sum(part.size for part in data.blocks)
+        worker = worker.for_steps(cells * max(self.layout.shape.n_nodes, 1), batch_last=False)
+        return worker.one_lane(max(min(2**21 // cells, 8), 1))
+
+    def samples(self, chunk: Chunk) -> Iterator[list[Sample | Refusal]]:
+        assert chunk.rows is not None
+        for some in chunk.rows():
+            capacity = samples.capacity_for(self.layout, some.values.shape[1])
+            cells = (
+                capacity
+                * samples.block_length(self.layout)
+                * (2 * some.values.shape[2] + len(self.layout.terms))
+            )
+            for rows in some.parts(cells + len(self.layout.mask) ** 2, 2**22):
+                yield [
+                    samples.prepare(self.layout, *table, self.model.covariates, capacity)
+                    for table in rows.each()
+                ]
+
+    def solve(self, worker: Worker, datasets: Sequence[Dataset], points: Sequence[Array]) -> Arrays:
+        worker, parts = self.sized(worker, datasets[0]), []
+        for first in range(0, len(datasets), worker.capacity):
+            tasks = list(zip(datasets, points, strict=True))[first : first + worker.capacity]
+            parts.append(
+                worker.solve_each(LBFGS(self.layout.shape), stack(tasks), np.arange(len(tasks)), ())
+            )
+        return joined(parts)
+
+    def estimate(self, worker: Worker, chunk: Chunk, infer: bool = True) -> Arrays:
+        """Resamples get their errors only if those are asked for."""
+        parts = []
+        for prepared in self.samples(chunk):
+            good = [sample for sample in prepared if isinstance(sample, Sample)]
+            found = self._solutions(worker, good) if good else self._nothing()
+            if infer and not self.guide.resampled:
+                found |= self.errors(worker, good, found["point"], found["status"])
+            usable = np.array([isinstance(sample, Sample) for sample in prepared])
+            found = spread_rows(found, usable)
+            found["status"][~usable] = [
+                sample.status for sample in prepared if isinstance(sample, Refusal)
+            ]
+            parts.append(found)
+        return joined(parts)
+
+    def _nothing(self) -> Arrays:
+        p, terms = len(self.layout.items), len(self.layout.terms)
+        shapes = dict(zip(Units._fields, [(p,), (p,), (terms,), (terms,)], strict=True))
+        shapes |= {"point": (len(self.layout.mask),), "minus2ll": (), "fingerprint": ()}  # type: ignore[dict-item]
+        counts = {"n_obs": np.empty(0, np.int64), "status": np.empty(0, np.int8)}
+        return {name: np.empty((0, *shape)) for name, shape in shapes.items()} | counts
+
+    def _solutions(self, worker: Worker, good: list[Sample]) -> Arrays:
+        layout, reference = self.layout, self.guide.reference
+        starts = [
+            reference.stored["point"] if self.guide.resampled else samples.start_of(layout, one)
+            for one in good
+        ]
+        found = self.solve(worker, [sample.data for sample in good], starts)
+        units, n_obs, constant = stack([sample[1:] for sample in good])
+        loadings = layout.shape.split(layout.shape.unpack(found["point"])[0], -2).loading[..., 0]
+        wanted = (
+            np.ones(1)
+            if reference is None
+            else layout.shape.split(layout.shape.unpack(reference.stored["point"])[0]).loading[:, 0]
+        )
+        agreement = loadings * wanted @ np.eye(len(layout.factors))[layout.shape.factor_of]
+        return units._asdict() | {
+            "point": reflected(layout, found["point"], np.where(agreement < 0, -1, 1)),
+            "minus2ll": n_obs * (found["value"] + constant),
+            "fingerprint": np.array(
+                [
+                    one.n_obs
+                    * (1 + (one.data.blocks.items.sum(1) ** 2 * one.data.blocks.weights).sum())
+                    for one in good
+                ]
+            ),
+            "n_obs": np.rint(n_obs).astype(np.int64),
+            "status": np.where(found["converged"], Status.CONVERGED, Status.NOT_CONVERGED).astype(
+                np.int8
+            ),
+        }
+
+    def curvature(
+        self, worker: Worker, data: Dataset, point: Array, places: Array
+    ) -> tuple[Array, Array]:
+        """Half the gradient of the mean deviance by these places, and half its Hessian."""
+        padded = np.zeros(len(point), np.int32)
+        padded[: len(places)] = places
+        task = stack([(data, point, padded, np.int32(len(places)))])
+        gradient, rows = (
+            self.sized(worker, data).one_lane(1).map_host(Curvature(self.layout.shape), task)
+        )
+        return gradient[0, places] / 2, rows[0, : len(places)][:, places] / 2
+
+    def errors(self, worker: Worker, good: list[Sample], points: Array, status: Array) -> Arrays:
+        """From the observed information, by the delta method. Also says what is unidentified."""
+        free, status = self.layout.free, status.copy()
+        se, loose = np.full((len(good), len(free)), np.nan), np.zeros((len(good), len(free)), bool)
+        for i in np.flatnonzero(status == Status.CONVERGED):
+            sample, information = good[i], self.curvature(worker, good[i].data, points[i], free)[1]
+            # A residual variance that has gone to zero is held there.
+            active = np.flatnonzero(information.diagonal() > 1e-6)
+            scale = 1 / np.sqrt(information.diagonal()[active])
+            sizes, vectors = np.linalg.eigh(
+                information[np.ix_(active, active)] * np.outer(scale, scale)
+            )
+            if sizes[0] < SINGULAR:
+                status[i], loose[i, active] = (
+                    Status.NOT_IDENTIFIED,
+                    np.linalg.norm(vectors[:, sizes < SINGULAR], axis=1) > 0.01,
+                )
+                continue
+            stepped = points[i] + 1j * _STEP * np.eye(len(points[i]))[free[active]]
+            with np.errstate(all="ignore"):
+                slopes = natural(self.layout, stepped, sample.units).imag[:, free] / _STEP
+            se[i, active] = np.linalg.norm(
+                (vectors.T * scale) @ slopes / np.sqrt(sizes * sample.n_obs)[:, None], axis=0
+            )[active]
+        return {"se": se, "loose": loose, "status": status}
+
+    def assemble(self, stored: Arrays, source: Source, ids: Array) -> MNLFAFit:
+        return MNLFAFit(
+            self.model, with_batch_shape(stored, ids.shape), source, ids, dict(self.guide.levels)
+        )

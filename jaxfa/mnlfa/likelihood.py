@@ -1,0 +1,193 @@
+"""The likelihood of one dataset: exact for continuous items, and by quadrature for ordinal ones.
+
+People run along the last axis of every array. Items and terms are standardised, and the factors
+have mean 0 and variance 1 at the terms' means; `units.py` returns to the user's scales.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxfa.mnlfa.layout import Parts, Shape
+from jaxfa.numerics.small import inverses_and_logdets, product
+
+GRID_EDGE = 6.0
+_FAR = 40.0
+
+
+class Block(NamedTuple):
+    """Some people of one dataset. Padding has the weight 0."""
+
+    items: Any  # (p, n): 0 where missing; a category's code if ordinal
+    observed: Any  # (p, n)
+    design: Any  # (1 + terms, n)
+    weights: Any  # (n,): they sum to 1 over all blocks
+
+
+class Dataset(NamedTuple):
+    blocks: Block  # with an axis for the blocks in front
+    n_blocks: Any  # that hold anyone
+    origin: Any  # (terms,): the standardised terms of a person whose own are all zero
+    mask: Any  # of the free places
+    unmatched: Any  # (p, 1 + terms): terms that an item's intercept does not depend on
+
+
+def correlation_root(partial: Any, k: int) -> Any:
+    """`(k, k, ...)` Cholesky factors from Fisher's z of partial correlations, valid for any values."""
+    xp, root, pair = partial.__array_namespace__(), [], {}
+    pair.update(zip(zip(*np.triu_indices(k, 1), strict=True), partial, strict=True))
+    zero = xp.zeros(partial.shape[1:])
+    for i in range(k):
+        row, rest = [], zero + 1
+        for j in range(i):
+            row.append(xp.tanh(pair[j, i]) * rest)
+            rest = rest / xp.cosh(pair[j, i])
+        root.append(xp.stack([*row, rest] + [zero] * (k - 1 - i)))
+    return xp.stack(root)
+
+
+def person_values(
+    shape: Shape, point: jax.Array, design: jax.Array, data: Dataset
+) -> tuple[Parts, jax.Array]:
+    """Each person's parameters, and the thresholds."""
+    coefficients, steps = shape.unpack(point)
+    parts = shape.split(coefficients)
+    # Centring the factors moves part of a loading's effect into the intercept. Where the
+    # intercept has no such term, that part is added here, so the model stays the user's.
+    centre = -parts.factor_mean[:, 1:] @ data.origin
+    moved = np.eye(shape.n_items)[shape.item_of].T @ (parts.loading * centre[shape.factor_of, None])
+    coefficients = jnp.concatenate([parts.intercept + data.unmatched * moved, *parts[1:]])
+    return shape.split(product(coefficients, design)), thresholds_from(steps)
+
+
+def thresholds_from(steps: Any) -> Any:
+    """The first threshold, and the logs of the gaps after it."""
+    xp = steps.__array_namespace__()
+    return xp.cumsum(xp.concatenate([steps[..., :1], xp.exp(steps[..., 1:])], axis=-1), axis=-1)
+
+
+def _loading_matrix(shape: Shape, loadings: jax.Array) -> jax.Array:
+    """`(k, p, n)`."""
+    rows = dict(zip(shape.loadings, loadings, strict=True))
+    zero = jnp.zeros(loadings.shape[1:])
+    return jnp.stack(
+        [
+            jnp.stack([rows.get((i, f), zero) for i in range(shape.n_items)])
+            for f in range(shape.n_factors)
+        ]
+    )
+
+
+def _by_factor(shape: Shape, loadings: jax.Array) -> jax.Array:
+    if tuple(shape.item_of) != tuple(range(shape.n_items)):
+        return _loading_matrix(shape, loadings)
+    return loadings * np.eye(shape.n_factors)[:, shape.factor_of, None]
+
+
+def _continuous(shape: Shape, own: Parts, block: Block) -> tuple[jax.Array, jax.Array]:
+    """Woodbury's identity, with a precision of zero for what is missing."""
+    k, loadings = shape.n_factors, _by_factor(shape, own.loading)
+    gaps = block.items - own.intercept - (loadings * own.factor_mean[:, None]).sum(0)
+    precision = block.observed * jnp.exp(-own.log_residual_variance)
+    root = jnp.exp(own.factor_log_variance / 2)[:, None] * correlation_root(
+        own.factor_correlation, k
+    )
+    weighted = loadings * precision
+    inner = product(root.swapaxes(0, 1), product(product(weighted, loadings.swapaxes(0, 1)), root))
+    pull = (root * (weighted * gaps).sum(1)[:, None]).sum(0)
+    inner = inner + np.eye(k)[..., None]
+    inverse, logdet = (1 / inner, jnp.log(inner[0, 0])) if k == 1 else inverses_and_logdets(inner)
+    standard = (inverse * pull).sum(1)
+    alone = (block.observed * own.log_residual_variance + precision * gaps**2).sum(0)
+    return alone + logdet - (pull * standard).sum(0), own.factor_mean + (root * standard).sum(1)
+
+
+def _upper_tail(x: jax.Array) -> jax.Array:
+    return lax.erfc(x / np.sqrt(2)) / 2
+
+
+def _item_logs(
+    shape: Shape, own: Parts, cuts: jax.Array, block: Block, factors: jax.Array
+) -> jax.Array:
+    """`(p, nodes, n)`: the log chance or density of each answer at each node of its factor."""
+    expected = own.intercept[:, None] + own.loading[:, None] * factors[shape.factor_of]
+    scale, categories = jnp.exp(-own.log_residual_variance / 2)[:, None], np.array(shape.categories)
+    numbers = np.arange(shape.n_cuts)[:, None, None]
+    below, above = (
+        (jnp.where(block.items == numbers + shift, cuts.T[..., None], 0).sum(0)[:, None] - expected)
+        * scale
+        for shift in (1, 0)
+    )
+    below = jnp.where((block.items <= 0)[:, None], -_FAR, below)
+    above = jnp.where((block.items >= categories[:, None] - 1)[:, None], _FAR, above)
+    # Reflected into the upper tail, where the difference keeps its digits.
+    flip = below + above < 0
+    logs = jnp.log(
+        _upper_tail(jnp.where(flip, -above, below))
+        - _upper_tail(jnp.where(flip, -below, above))
+        + 1e-150
+    )
+    if not categories.all():
+        normal = jnp.log(scale) - ((block.items[:, None] - expected) * scale) ** 2 / 2
+        logs = jnp.where(categories[:, None, None] > 0, logs, normal)
+    return logs * block.observed[:, None]
+
+
+def _by_quadrature(
+    shape: Shape, own: Parts, cuts: jax.Array, block: Block
+) -> tuple[jax.Array, jax.Array]:
+    """An even grid on each standardised factor. An item depends on one, so only the weights are 2-D."""
+    grid = np.linspace(-GRID_EDGE, GRID_EDGE, shape.n_nodes)[:, None]
+    sd = jnp.exp(own.factor_log_variance / 2)
+    logs = _item_logs(shape, own, cuts, block, own.factor_mean[:, None] + sd[:, None] * grid)
+    logs = jnp.stack(
+        [logs[np.flatnonzero(shape.factor_of == f)].sum(0) for f in range(shape.n_factors)]
+    )
+    peaks = lax.stop_gradient(logs.max(1))
+    chances = jnp.exp(logs - peaks[:, None])
+    if shape.n_factors == 1:
+        prior = np.exp(-(grid**2) / 2)
+        margins = chances * prior / prior.sum()
+    else:
+        (z,) = own.factor_correlation
+        apart = (grid[:, None] * jnp.cosh(z) - grid * jnp.sinh(z)) ** 2
+        prior = jnp.exp(-(apart + grid**2) / 2)
+        joint = chances[0][:, None] * chances[1] * prior / prior.sum((0, 1))
+        margins = jnp.stack([joint.sum(1), joint.sum(0)])
+    total = margins[0].sum(0) + 1e-300
+    return -2 * (jnp.log(total) + peaks.sum(0)), own.factor_mean + sd * (margins * grid).sum(
+        1
+    ) / total
+
+
+def each_person(
+    shape: Shape, point: jax.Array, block: Block, data: Dataset
+) -> tuple[jax.Array, jax.Array]:
+    """-2 log L without its constants, and the expected factors `(k, n)` given the answers."""
+    own, cuts = person_values(shape, point, block.design, data)
+    return (
+        _by_quadrature(shape, own, cuts, block) if shape.n_cuts else _continuous(shape, own, block)
+    )
+
+
+def block_deviance(shape: Shape, point: jax.Array, block: Block, data: Dataset) -> jax.Array:
+    return (each_person(shape, point, block, data)[0] * block.weights).sum()
+
+
+def over_blocks(function: Callable[[Block], Any], data: Dataset) -> Any:
+    """The sum over the blocks that hold anyone, so that padding costs nothing."""
+
+    def of(i: Any) -> Any:
+        return function(jax.tree.map(lambda part: part[i], data.blocks))
+
+    if len(data.blocks.weights) == 1:
+        return of(0)
+    compiled = jax.jit(of)
+    zeros = jax.tree.map(jnp.zeros_like, compiled.eval_shape(0))
+    return lax.fori_loop(
+        0, data.n_blocks, lambda i, total: jax.tree.map(jnp.add, total, compiled(i)), zeros
+    )

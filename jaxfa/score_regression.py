@@ -1,0 +1,361 @@
+"""`ScoreRegression`: score the factors, then regress, with or without Croon's correction."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxfa.arrays import Array, Arrays, diagonal, joined, with_batch_shape
+from jaxfa.data.coding import Columns
+from jaxfa.data.moments import Moments
+from jaxfa.data.pearson import stack_moments
+from jaxfa.data.reduction import Reduction
+from jaxfa.data.screen import screen
+from jaxfa.data.source import Chunk, Source
+from jaxfa.data.table import Levels, Table, positions_of
+from jaxfa.display import Blocks
+from jaxfa.engine.execution import Execution
+from jaxfa.engine.status import Status, describe_problems, is_converged
+from jaxfa.engine.worker import Worker, fetch
+from jaxfa.errors import InputError, quoted, require_choice, require_flag
+from jaxfa.fit import Fit
+from jaxfa.mnlfa.model import MNLFA
+from jaxfa.model import Data, Guide, Model
+from jaxfa.parameters import Cells, Listing, WaldErrors, parameter_frame, parameter_grid
+from jaxfa.results import plain
+from jaxfa.sem.algebra import host_inverse, matrices_from, times
+from jaxfa.sem.model import SEM
+from jaxfa.sem.syntax import parse, require_variables
+from jaxfa.sem.table import Roles
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SCORES = ("regression", "bartlett", "sum", "mnlfa")
+
+
+@dataclass(frozen=True)
+class ScoreRegression(Model):
+    """The `~` lines of the syntax, by least squares on scores of the `=~` factors.
+
+    Slopes are for standardised factors, and for observed variables in their own units.
+
+    Args:
+        scores: `"regression"` or `"bartlett"`, from a separate fit of each factor; standardised
+            `"sum"` scores; or `"mnlfa"`, which takes `moderators`, `dif` and `ordered`.
+        croon: Correct the scores' covariances for their unreliability.
+    """
+
+    syntax: str
+    _: KW_ONLY
+    scores: str = "regression"
+    croon: bool = False
+    moderators: Any = ()
+    dif: Any = ()
+    ordered: Any = ()
+
+    missing = "listwise"
+
+    def __post_init__(self) -> None:
+        require_choice("scores", self.scores, SCORES)
+        syntax, roles = parse(self.syntax), self.roles
+        for term in syntax.terms:
+            nested = term.op == "=~" and term.rhs in roles.latent
+            if term.op not in ("=~", "~") or term.modifiers or nested or term.lhs == term.rhs:
+                raise term.line.error(
+                    "a regression on scores takes only plain factors and regressions."
+                )
+        for equation in syntax.definitions + syntax.constraints:
+            raise equation.line.error(
+                "a regression on scores has no defined parameters or constraints."
+            )
+        if not (roles.latent and roles.outcomes):
+            raise InputError("The syntax needs a factor (=~) and a regression (~).")
+        uses = [item for items in self.blocks.values() for item in items] + list(self.others)
+        if twice := [item for item in roles.indicators if uses.count(item) > 1]:
+            raise InputError(
+                f"Each item must serve one factor and no regression; {quoted(twice)} does not."
+            )
+        if self.scores != "mnlfa" and (self.moderators or self.dif or self.ordered):
+            raise InputError("moderators, dif and ordered apply only with scores='mnlfa'.")
+        if require_flag("croon", self.croon) and self.scores == "mnlfa":
+            raise InputError("Croon's correction is for linear scores, not those of MNLFA.")
+        _ = self.measurement
+
+    @functools.cached_property
+    def roles(self) -> Roles:
+        return Roles.of(parse(self.syntax).terms)
+
+    def _right_sides(self, op: str) -> dict[str, tuple[str, ...]]:
+        terms = [term for term in parse(self.syntax).terms if term.op == op]
+        return {
+            lhs: tuple(dict.fromkeys(t.rhs for t in terms if t.lhs == lhs))
+            for lhs in dict.fromkeys(t.lhs for t in terms)
+        }
+
+    @functools.cached_property
+    def blocks(self) -> dict[str, tuple[str, ...]]:
+        return self._right_sides("=~")
+
+    @functools.cached_property
+    def regressions(self) -> dict[str, tuple[str, ...]]:
+        return self._right_sides("~")
+
+    @property
+    def others(self) -> tuple[str, ...]:
+        """The observed variables of the regressions."""
+        roles = self.roles
+        return tuple(
+            name
+            for name in dict.fromkeys(roles.outcomes + roles.predictors)
+            if name not in roles.latent
+        )
+
+    @functools.cached_property
+    def measurement(self) -> Any:
+        """Unrelated factors are estimated as if each were fitted alone."""
+        lines, factors = (
+            [f"{name} =~ {' + '.join(items)}" for name, items in self.blocks.items()],
+            list(self.blocks),
+        )
+        if self.scores == "mnlfa":
+            return MNLFA(
+                "\n".join(lines), moderators=self.moderators, dif=self.dif, ordered=self.ordered
+            )
+        lines += [f"{a} ~~ 0*{b}" for i, a in enumerate(factors) for b in factors[:i]]
+        return SEM("\n".join(lines), std_lv=True)
+
+    @property
+    def reduction(self) -> Reduction | None:
+        return self.measurement.reduction
+
+    @property
+    def effort(self) -> int:
+        return self.measurement.effort
+
+    def table(self, data: Any, without: Sequence[str] = (), levels: Levels | None = None) -> Table:
+        """The measurement model's columns, then those of the regressions."""
+        columns = Columns(data)
+        require_variables(parse(self.syntax).terms, columns.names, self.roles.latent)
+        own = self.measurement.table(data, without, levels)
+        values = np.concatenate(
+            [own.values, *(columns.numbers(name)[..., None] for name in self.others)], axis=-1
+        )
+        return Table(values, own.names + self.others, own.levels)
+
+    def moments(self, given: Moments) -> Moments:
+        return given.select(self.measurement.moments(given).names + self.others)
+
+    def used_rows(self, table: Table) -> Array:
+        return (self.measurement if self.scores == "mnlfa" else super()).used_rows(table)
+
+    def explain(self, status: Status, data: Data) -> str:
+        if data.table is None or data.moments is not None:
+            return super().explain(status, data)
+        own = Table(
+            data.table.values[:, : len(data.names) - len(self.others)], data.names, data.levels
+        )
+        return self.measurement.explain(status, Data(own, None))
+
+    def estimator(self, names: tuple[str, ...], guide: Guide) -> "_Estimator":
+        return _Estimator(self, guide)
+
+    def with_errors(self, kind: str, n_variables: int) -> "ScoreRegression":
+        if self.croon or kind != "information":
+            raise InputError(
+                "Only uncorrected scores have errors, the usual ones of least squares "
+                "(se='information'). Use bootstrap=."
+            )
+        return self
+
+    def regress(self, cov: Array, n_obs: Array) -> Arrays:
+        """From the covariances `(n, ...)` of the factors, followed by the other variables."""
+        names, slopes, errors = self.roles.latent + self.others, [], []
+        for outcome, predictors in self.regressions.items():
+            (y,), x = positions_of([outcome], names), positions_of(predictors, names)
+            inverse = host_inverse(cov[:, x][..., x])
+            slopes.append(times(inverse, cov[:, y, x]))
+            rest = cov[:, y, y] - (slopes[-1] * cov[:, y, x]).sum(axis=1)
+            errors.append(np.sqrt(diagonal(inverse) * (rest / (n_obs - len(x) - 1))[:, None]))
+        return {
+            "estimates": np.hstack(slopes),
+            "se": np.hstack(errors) * (np.nan if self.croon else 1),
+        }
+
+    def truth(self, population: Any, data: Data, execution: Execution) -> tuple[Any, Arrays]:
+        """The same regressions on the population's own factors, so that bias counts from those."""
+        factors = [population.factor_of(items) for items in self.blocks.values()]
+        signs = [
+            np.sign(population.loadings[positions_of(items, population.names), j].sum())
+            for j, items in zip(factors, self.blocks.values(), strict=True)
+        ]
+        order = [len(population.columns) + j for j in factors] + positions_of(
+            self.others, population.columns
+        )
+        cov = population.joint_moments()[1][np.ix_(order, order)]
+        scale = np.append(
+            signs / np.sqrt(cov.diagonal()[: len(factors)]), np.ones(len(self.others))
+        )
+        slopes = self.regress((cov * np.outer(scale, scale))[None], np.array([np.inf]))[
+            "estimates"
+        ][0]
+        if np.isnan(slopes).any():
+            raise InputError("These regressions have no true slopes in this population.")
+        stored = {
+            "estimates": slopes,
+            "se": slopes * np.nan,
+            "status": np.zeros((), np.int8),
+            "n_obs": np.array(np.nan),
+        }
+        return RegressionFit(self, stored, self._source(data), np.zeros((), int)), {
+            "estimates": slopes
+        }
+
+
+class _Estimator:
+    def __init__(self, model: ScoreRegression, guide: Guide) -> None:
+        self.model, self.inner = model, model.measurement.estimator((), Guide(levels=guide.levels))
+
+    def estimate(self, worker: Worker, chunk: Chunk) -> Arrays:
+        with np.errstate(all="ignore"):
+            found = (
+                self._moderated(worker, chunk)
+                if self.model.scores == "mnlfa"
+                else self._linear(worker, chunk)
+            )
+            found |= self.model.regress(found.pop("cov"), found["n_obs"])
+        undefined = is_converged(found["status"]) & ~np.isfinite(found["estimates"]).all(axis=1)
+        return found | {
+            "status": np.where(undefined, Status.NOT_IDENTIFIED, found["status"]).astype(np.int8)
+        }
+
+    def _linear(self, worker: Worker, chunk: Chunk) -> Arrays:
+        model, structure, count = self.model, self.inner.structure, len(chunk.n_obs)
+        p, k, cov = len(structure.names), len(model.blocks), fetch(chunk.cov, count)
+        found = self.inner.estimate(
+            worker, Chunk(cov[:, :p, :p], chunk.n_obs, chunk.testable), infer=False
+        )
+        matrices = matrices_from(found["values"][:, 0], structure.places)
+        loadings = matrices.loadings * np.where(
+            matrices.loadings.sum(axis=1, keepdims=True) < 0, -1, 1
+        )
+        cov, residual = (
+            cov * (1 - 1 / chunk.n_obs)[:, None, None],
+            diagonal(matrices.theta)[..., None],
+        )
+        if model.scores == "sum":
+            members = 1.0 * (structure.places.loadings < len(structure.rows))
+            weights = members / np.sqrt(diagonal(members.T @ cov[:, :p, :p] @ members))[:, None]
+        else:
+            weights = loadings / residual
+            weights /= (weights * loadings).sum(axis=1, keepdims=True) + (
+                model.scores == "regression"
+            )
+        if model.croon:  # so that each score's slope on its factor is 1
+            weights = weights / (weights * loadings).sum(axis=1, keepdims=True)
+        mixing = np.tile(np.eye(cov.shape[-1], k + len(model.others), k - p), (count, 1, 1))
+        mixing[:, :p], mixing[:, :p, :k] = 0, weights
+        cov = mixing.mT @ cov @ mixing
+        if model.croon:
+            cov[:, range(k), range(k)] -= (weights**2 * residual).sum(axis=1)
+        refused = screen(worker, chunk).status
+        own = found["status"] if model.croon or model.scores != "sum" else 0
+        return {
+            "cov": cov + np.where(refused, np.nan, 0)[:, None, None],
+            "n_obs": chunk.n_obs,
+            "status": np.where(refused, refused, own),
+        }
+
+    def _moderated(self, worker: Worker, chunk: Chunk) -> Arrays:
+        assert chunk.rows is not None
+        inner, parts = self.model.measurement, []
+        p, width = len(inner.items), len(inner.items) + len(inner.covariates)
+        for rows in chunk.rows():
+            own = rows._replace(values=rows.values[..., :width])
+            stored = self.inner.estimate(
+                worker, chunk._replace(rows=functools.partial(iter, [own])), infer=False
+            )
+            fits = self.inner.assemble(stored, None, np.arange(rows.size))
+            for i, (values, weights) in enumerate(rows.each()):
+                scores, fit = np.full((len(values), len(inner.factors)), np.nan), fits.subset(i)
+                if fit.converged:
+                    used = ~np.isnan(values[:, :p]).all(axis=1)
+                    people, shares = (
+                        fit.values_for(values[used, p:width]),
+                        weights[used] / weights[used].sum(),
+                    )
+                    second = (np.exp(people.factor_log_variance) + people.factor_mean**2) @ shares
+                    scores = fit.scorer().of_rows(worker, values[:, :width]) / np.sqrt(
+                        second - (people.factor_mean @ shares) ** 2
+                    )
+                moments = stack_moments(
+                    np.hstack([scores, values[:, width:]])[None], False, weights[None]
+                )
+                parts.append(
+                    {
+                        "cov": moments["cov"],
+                        "n_obs": moments["n_obs"],
+                        "status": stored["status"][i : i + 1],
+                    }
+                )
+        return joined(parts)
+
+    def assemble(self, stored: Arrays, source: Source, ids: Array) -> "RegressionFit":
+        return RegressionFit(self.model, with_batch_shape(stored, ids.shape), source, ids)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class RegressionFit(Fit):
+    """`se` are the errors that least squares reports. They take the scores for data, so are wrong."""
+
+    model: ScoreRegression
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.model.roles.observed
+
+    @property
+    def labels(self) -> list[str]:
+        return [f"{y}~{x}" for y, predictors in self.model.regressions.items() for x in predictors]
+
+    @property
+    def estimates(self) -> Array:
+        return self.stored["estimates"]
+
+    @property
+    def se(self) -> Array:
+        return self.stored["se"]
+
+    def errors_from(self, kind: str, rows: Array | None, execution: Execution) -> WaldErrors:
+        return WaldErrors({"estimates": self.se}, self)
+
+    @property
+    def listing(self) -> Listing:
+        return Listing(estimates=Cells.of(self.labels))
+
+    def parameter_fields(self) -> Arrays:
+        return {"estimates": self.estimates}
+
+    def heading(self) -> str:
+        correction = ", with Croon's correction" * self.model.croon
+        return f"Regression on {self.model.scores} scores{correction}\n{self.describe_data()}"
+
+    def _columns(self) -> Arrays:
+        return {"estimate": self.estimates} | ({} if self.model.croon else {"naive_se": self.se})
+
+    def to_frame(self) -> "pd.DataFrame":
+        return parameter_frame(self.listing, self._columns())
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain(
+            {name: getattr(self, name) for name in ("labels", "estimates", "se", "n_obs", "status")}
+        )
+
+    def blocks(self) -> Blocks:
+        return [
+            self.heading(),
+            parameter_grid(self.listing, self._columns()),
+            *describe_problems(np.asarray(self.status)),
+        ]
