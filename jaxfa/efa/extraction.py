@@ -21,7 +21,6 @@ _STRONG, _CLEAR = 1.0, 0.5  # the weakest factor, in multiples of what sampling 
 _PLAUSIBLE_FIT = 3.5  # standard deviations of chi-square above its mean
 _FEW_STARTS, _MANY_STARTS, _STARTS_PER_RIVAL = 8, 15, 10
 _THOROUGH_STARTS = 64
-_SAFE_MARGIN = 5.0  # standard errors of the gap between two optima
 
 _SAFE_FLOOR = 1e-3  # below this, the low-rank discrepancy loses too many digits on arbitrary axes
 _EXACT = 1e-6  # a discrepancy that invites a try with fewer factors
@@ -209,8 +208,4 @@ def pilot_from(stored: Arrays, point: Array) -> Pilot:
     plausible = _is_plausible(
         indices.bartlett(n_obs, p, k) * misfit, max(indices.degrees_of_freedom(p, k), 1)
     )
-    # Resampling moves the gap between two optima by about sqrt(4 (F1 + F2) / N).
-    unrivalled = np.isinf(margin) or margin > _SAFE_MARGIN * np.sqrt(
-        4 * (2 * misfit + margin) / n_obs
-    )
-    return Pilot(point, bool(plausible), bool(unrivalled))
+    return Pilot(point, bool(plausible), search.is_unrivalled(misfit, margin, n_obs))

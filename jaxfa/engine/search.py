@@ -20,6 +20,7 @@ TOLERANCE = 1e-7
 _SCOUT_TOLERANCE = 1e-4  # enough to rank optima; the winner is then finished
 _SAME_OPTIMUM = 1e-6
 _BETTER = 1e-9
+_SAFE_MARGIN = 5.0  # standard errors of the gap between two optima
 
 # (rows, start numbers, tolerance, points for GUESS by row) -> point, value, converged, ...
 Solve = Callable[[Array, Array | int, float, Array | None], Arrays]
@@ -54,6 +55,14 @@ class Budget:
 def _rank(results: Arrays) -> Array:
     """Values to compare runs by. A solver marks an unusable end with an infinite value."""
     return np.where(np.isnan(results["value"]), np.inf, results["value"])
+
+
+def is_unrivalled(misfit: Array, margin: Array, n_obs: Array) -> bool:
+    """Whether no resample is likely to prefer the next optimum that a search has met."""
+    # Resampling moves the gap between two optima by about sqrt(4 (F1 + F2) / N).
+    return bool(
+        np.isinf(margin) or margin > _SAFE_MARGIN * np.sqrt(4 * (2 * misfit + margin) / n_obs)
+    )
 
 
 def no_search(count: int) -> Arrays:

@@ -15,7 +15,7 @@ from jaxfa.numerics import small
 
 Bounds = tuple[Any, Any] | None
 
-_RIDGE = 1e-11  # relative; keeps the steps finite where the curvature is singular
+_RIDGE = 1e-13  # relative; keeps the steps finite where the curvature is singular
 _NEAR = 0.02  # from this length on, what the steps have learned beats a renewed curvature
 _LONGEST, _SHRINK, _LEAST_RATE = 1.0, 0.3, 1e-9
 

@@ -106,7 +106,7 @@ class SEMFit(CovarianceFit):
         if self.status != Status.NOT_IDENTIFIED:
             return []
         return identification.involved(
-            self.structure, self.stored["values"], 100 * identification.SINGULAR
+            self.structure, self.stored["values"], 1000 * identification.SINGULAR
         )
 
     @property

@@ -8,7 +8,7 @@ from jaxfa.sem.algebra import host_inverse, implied_by, matrices_from
 from jaxfa.sem.discrepancy import Discrepancy
 from jaxfa.sem.structure import Structure
 
-SINGULAR = 1e-9  # a pivot or eigenvalue of the information, scaled to a unit diagonal
+SINGULAR = 1e-11  # a pivot or eigenvalue of the information, scaled to a unit diagonal
 
 
 def involved(structure: Structure, values: Array, singular: float) -> list[str]:

@@ -14,6 +14,7 @@ from jaxfa.engine.worker import Worker
 from jaxfa.sem import algebra, robust
 from jaxfa.sem.algebra import Implied, host_inverse
 from jaxfa.sem.discrepancy import Discrepancy, generalised, ordinal_slopes
+from jaxfa.sem.identification import SINGULAR
 from jaxfa.sem.sample import Sample
 from jaxfa.sem.solver import Hessian, without_group_axis
 from jaxfa.sem.structure import Structure, plain_structure
@@ -87,12 +88,18 @@ class Inference:
                 "logl": (),
             }
             shapes |= {"vcov": (structure.n_free,) * 2} if keep_vcov else {}
-            return {name: np.full((count, *shape), np.nan) for name, shape in shapes.items()}
+            return {name: np.full((count, *shape), np.nan) for name, shape in shapes.items()} | {
+                "status": found["status"]
+            }
         tables = list(itertools.compress(zip(*(group.each() for group in rows), strict=True), good))
         sample, values = sample.take(good), found["values"][good]
         with np.errstate(all="ignore"):
             job = _Job(self, worker, sample, tables, values, found["discrepancy"][good])
             vcov, test, baseline = getattr(job, self.estimator)()
+            status, singular = found["status"].copy(), np.isnan(vcov).any(axis=(1, 2))
+            status[good] = np.where(
+                singular & (status[good] == Status.CONVERGED), Status.NOT_IDENTIFIED, status[good]
+            )
             invalid = ~found["testable"][good]
             vcov[invalid | (found["status"][good] != Status.CONVERGED)] = np.nan
             tests = np.stack(
@@ -104,7 +111,9 @@ class Inference:
                 "logl": job.logl(),
             }
         result["tests"][invalid] = result["logl"][invalid] = np.nan
-        return spread_rows(result | ({"vcov": vcov} if keep_vcov else {}), good)
+        return spread_rows(result | ({"vcov": vcov} if keep_vcov else {}), good) | {
+            "status": status
+        }
 
     def _errors(self, values: Array, vcov: Array) -> Arrays:
         structure = self.structure
@@ -159,6 +168,8 @@ class _Job:
             crossed = held[:, None] | held[..., None]
             bread = np.where(crossed, np.eye(held.shape[1]), bread)
         inverse = scaled_inverse(bread)
+        inflation = diagonal(bread) * diagonal(inverse)
+        inverse[~((inflation > 0.5) & (inflation < 1 / SINGULAR)).all(axis=1)] = np.nan
         inverse = np.where(crossed, 0, inverse) if held.any() else inverse
         return (inverse if meat is None else inverse @ meat @ inverse) / self.total[:, None, None]
 

@@ -71,10 +71,22 @@ def _is_indefinite(matrices: Array) -> Array:
     return indefinite | (diagonal(matrices) < 0).any(axis=-1)
 
 
-def improper_parts(structure: Structure, values: Array) -> Array:
-    """`(n, groups, 2)`: whether the latent, and the residual, covariances are impossible."""
+def improper_parts(structure: Structure, values: Array, slack: float = 0) -> Array:
+    """`(n, groups, 2)`: whether the latent, and the residual, covariances are impossible.
+
+    `slack` is a share of each variable's total variance that is added to its own first.
+    """
     matrices = matrices_from(values, structure.places)
-    return np.stack([_is_indefinite(matrices.psi), _is_indefinite(matrices.theta)], axis=-1)
+    parts = [matrices.psi, matrices.theta]
+    if slack:
+        with np.errstate(all="ignore"):
+            implied = structure.implied(values)
+        totals = implied.latent_cov, implied.cov
+        parts = [
+            part + slack * total * np.eye(total.shape[-1])
+            for part, total in zip(parts, totals, strict=True)
+        ]
+    return np.stack([_is_indefinite(part) for part in parts], axis=-1)
 
 
 def objections(structure: Structure, values: Array) -> list[str]:

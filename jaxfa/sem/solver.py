@@ -13,7 +13,7 @@ from jaxfa.numerics.quasi_newton import State
 from jaxfa.sem.discrepancy import Discrepancy, Target
 from jaxfa.sem.structure import Plan, Structure
 
-_RUNAWAY = 1e-10  # a pivot this small, well into a run, means that estimates are going to infinity
+_RUNAWAY = 2e-12  # a pivot this small, well into a run, means that estimates are going to infinity
 
 
 class Settings(NamedTuple):

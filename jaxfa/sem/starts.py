@@ -13,6 +13,7 @@ from jaxfa.sem import algebra
 from jaxfa.sem.structure import Structure
 
 FIRST, CAUTIOUS = 0, 1  # later numbers are random
+_MOST_FOR_NEGATIVE = 4  # indicators; more cannot all correlate negatively
 _LEAST_MARKER, WEAK_MARKER = 0.1, 0.3
 
 
@@ -85,6 +86,7 @@ class Starter:
                     if row.op == "~*~"
                     else cuts[..., structure.thresholds.index((row.lhs, row.rhs))]
                 )
+        self._turn_negative(values, rng)
         for group, rows_of_group in enumerate(structure.table):
             for i, row in enumerate(rows_of_group):
                 if row.start is not None:
@@ -95,6 +97,21 @@ class Starter:
         if structure.has_means and cuts is None:
             free = self._with_means(free, base, mean, sd[..., :p])
         return np.clip(free, structure.affine.lower, structure.affine.upper), weakest
+
+    def _turn_negative(self, values: Array, rng: "_Draws") -> None:
+        """No path leads from a positive factor variance to a negative one, so some starts begin there."""
+        structure = self.structure
+        for factor, pairs in self.indicators.items() if rng.random.any() else ():
+            rows, variance = (
+                [i for i, _ in pairs if structure.is_free[:, i].all()],
+                self.variances[factor],
+            )
+            if (
+                structure.is_free[:, variance].all()
+                and len(rows) < len(pairs) <= _MOST_FOR_NEGATIVE
+            ):
+                chosen = rng.random & (rng.uniform(1) < 0.7 / len(self.indicators))
+                values[..., [*rows, variance]] *= np.where(chosen, [-0.7] * len(rows) + [-0.2], 1)
 
     def _averaging(self) -> Array:
         """Least squares from the table to the free parameters."""

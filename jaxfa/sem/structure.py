@@ -186,7 +186,7 @@ class Structure:
         return values
 
     def free_of(self, values: Array) -> Array:
-        return values.reshape(len(values), -1)[:, self.affine.owners]
+        return values.reshape(len(values), self.offset.size)[:, self.affine.owners]
 
     def to_free(self, by_cell: Array) -> Array:
         """From `(n, groups, ..., moving)` derivatives to those by the free parameters, by group."""

@@ -1,0 +1,99 @@
+"""Runs the solver on the datasets of one chunk, from whichever starts the search asks for."""
+
+import functools
+import operator
+
+import jax
+import numpy as np
+
+from jaxfa.arrays import Array, Arrays, diagonal, joined
+from jaxfa.engine import search
+from jaxfa.engine.worker import Worker
+from jaxfa.sem.discrepancy import Discrepancy
+from jaxfa.sem.markers import twin_of
+from jaxfa.sem.sample import Sample
+from jaxfa.sem.solver import FisherScoring, Settings, sized, without_group_axis
+from jaxfa.sem.starts import Starter
+from jaxfa.sem.structure import Structure
+
+_SCOUT_STEPS, _MAX_STEPS, _SLOW_STEPS = 70, 150, 2000
+
+_starter = functools.lru_cache(maxsize=64)(Starter)
+
+
+class Job:
+    """Results have `point`, `converged`, `reached` (the value there) and `value`, which ranks them."""
+
+    def __init__(self, structure: Structure, kind: str, worker: Worker, sample: Sample) -> None:
+        self.structure, self.kind, self.sample = structure, kind, sample
+        self.target, count = sample.target(structure, kind), len(sample.cov)
+        self.worker = sized(worker, structure, self.target)
+        self.least = (sample.saturated * self.target.shares).sum(axis=1)
+        # ULS has the units of the data; this gives its tolerances the same meaning as the others'.
+        self.unit = np.exp(2 * np.log(diagonal(sample.cov)).mean(axis=(1, 2)) * (kind == "uls"))
+        # The lowest point that a run reached without converging.
+        self._slow_value, self._slow_point = (
+            np.full(count, np.inf),
+            np.zeros((count, structure.n_free)),
+        )
+
+    def start(self, rows: Array, numbers: Array) -> tuple[Array, Array]:
+        """See `Starter`."""
+        sample = self.sample
+        if not len(rows):
+            return np.zeros((0, self.structure.n_free)), np.ones(0)
+        cuts = sample.ordinal and sample.ordinal.statistics[rows]
+        mean = None if sample.mean is None else sample.mean[rows]
+        return _starter(self.structure)(
+            sample.cov[rows], mean, self.target.base[rows], numbers, cuts
+        )
+
+    def _run(self, rows: Array, points: Array, tolerance: float, max_steps: int) -> Arrays:
+        structure, base, twin = self.structure, self.target.base[rows], twin_of(self.structure)
+        if twin is not None:
+            values, structure = twin.entered(structure.values(base, points)), twin.structure
+            points, base = structure.free_of(values), np.where(structure.is_free, structure.offset, values)
+        solver = FisherScoring(Discrepancy(self.kind, structure.depth))
+        settings, worker = Settings(structure.plan, tolerance, max_steps), self.worker
+        target, parts = self.target._replace(shares=self.target.shares / self.unit[:, None]), []
+        for first in range(0, max(len(rows), 1), worker.capacity):
+            span = slice(first, first + worker.capacity)
+            own = jax.tree.map(operator.itemgetter(rows[span]), target)._replace(base=base[span])
+            data = worker.place((without_group_axis(own), points[span]))
+            parts.append(worker.solve(solver, data, np.arange(len(own.base)), 0, settings))
+        found = joined(parts)
+        if twin is not None:
+            values = twin.left(structure.values(base, found["point"]), self.structure)
+            found["point"] = self.structure.free_of(values)
+        return found | {"value": np.where(found["converged"], found["reached"], np.inf)}
+
+    def solve(
+        self, rows: Array, numbers: Array | int, tolerance: float, guess: Array | None
+    ) -> Arrays:
+        if guess is None:
+            found = self._run(rows, self.start(rows, np.asarray(numbers))[0], tolerance, _SCOUT_STEPS)
+        else:
+            found = self._run(rows, guess[rows], tolerance, _MAX_STEPS)
+        slow = np.flatnonzero(~found["converged"] & (found["reached"] < self._slow_value[rows]))
+        slow = slow[
+            np.argsort(-found["reached"][slow])
+        ]  # so that each row's lowest is written last
+        self._slow_value[rows[slow]], self._slow_point[rows[slow]] = (
+            found["reached"][slow],
+            found["point"][slow],
+        )
+        return found
+
+    def finish_the_slow(self, best: Arrays) -> None:
+        """A run in a long valley may lead to the best optimum, or to infinity. Only time tells."""
+        if len(rows := np.flatnonzero(self._slow_value < best["value"] - 1e-7)):
+            found = self._run(rows, self._slow_point[rows], search.TOLERANCE, _SLOW_STEPS)
+            taken = found["converged"] | ~best["converged"][rows]
+            for name, column in found.items():
+                best[name][rows[taken]] = column[taken]
+
+    def discrepancy(self, found: Arrays) -> Array:
+        return np.maximum(found["reached"] * self.unit - self.least, 0)
+
+    def values(self, found: Arrays) -> Array:
+        return self.structure.values(self.target.base, found["point"])
