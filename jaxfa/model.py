@@ -30,6 +30,7 @@ class Guide:
     resampled: bool = False  # the datasets are resamples of the reference's, and may start from it
     procrustes: bool = False  # rotate to the reference, instead of by the model's criterion
     thorough: bool = False  # this fit will be a reference, so search even if one start seems enough
+    infer: bool = True  # find errors and tests now, and not only if they are asked for
     levels: Levels = field(default_factory=dict)  # see `Table.levels`
 
 
@@ -89,7 +90,7 @@ class Model(abc.ABC):
 
     def truth(self, population: Any, data: Data, execution: Execution) -> tuple[Any, Arrays]:
         """What the model estimates in a population, as a fit to `data`; and generating values."""
-        fit = self.fit_data(data, execution, Guide(thorough=True))
+        fit = self.fit_data(data, execution, Guide(thorough=True, infer=False))
         if not fit.converged:
             raise InputError(
                 f"The model has no solution in this population: {Status(fit.status).message}."

@@ -216,7 +216,10 @@ class ScoreRegression(Model):
 
 class _Estimator:
     def __init__(self, model: ScoreRegression, guide: Guide) -> None:
-        self.model, self.inner = model, model.measurement.estimator((), Guide(levels=guide.levels))
+        self.model, self.inner = (
+            model,
+            model.measurement.estimator((), Guide(infer=False, levels=guide.levels)),
+        )
 
     def estimate(self, worker: Worker, chunk: Chunk) -> Arrays:
         with np.errstate(all="ignore"):
@@ -234,9 +237,7 @@ class _Estimator:
     def _linear(self, worker: Worker, chunk: Chunk) -> Arrays:
         model, structure, count = self.model, self.inner.structure, len(chunk.n_obs)
         p, k, cov = len(structure.names), len(model.blocks), fetch(chunk.cov, count)
-        found = self.inner.estimate(
-            worker, Chunk(cov[:, :p, :p], chunk.n_obs, chunk.testable), infer=False
-        )
+        found = self.inner.estimate(worker, Chunk(cov[:, :p, :p], chunk.n_obs, chunk.testable))
         matrices = matrices_from(found["values"][:, 0], structure.places)
         loadings = matrices.loadings * np.where(
             matrices.loadings.sum(axis=1, keepdims=True) < 0, -1, 1
@@ -275,7 +276,7 @@ class _Estimator:
         for rows in chunk.rows():
             own = rows._replace(values=rows.values[..., :width])
             stored = self.inner.estimate(
-                worker, chunk._replace(rows=functools.partial(iter, [own])), infer=False
+                worker, chunk._replace(rows=functools.partial(iter, [own]))
             )
             fits = self.inner.assemble(stored, None, np.arange(rows.size))
             for i, (values, weights) in enumerate(rows.each()):

@@ -20,8 +20,12 @@ ROTATION_OPTIONS = ("oblique", "normalize", "kappa", "gamma", "delta", "power", 
 
 
 def data_file(name):
-    """Data that may not be redistributed lie in the folder that JAXFA_TEST_DATA names."""
-    for folder in (DATA, ROOT / "jaxfa" / "datasets", os.environ.get("JAXFA_TEST_DATA")):
+    """Data that may not be redistributed lie in the folders that JAXFA_TEST_DATA lists."""
+    for folder in (
+        DATA,
+        ROOT / "jaxfa" / "datasets",
+        *os.environ.get("JAXFA_TEST_DATA", "").split(os.pathsep),
+    ):
         if folder and (Path(folder) / name).exists():
             return Path(folder) / name
     pytest.skip(f"{name} is not in JAXFA_TEST_DATA")

@@ -61,7 +61,7 @@ class EFAEstimator:
         solution |= {name: extracted[name] for name in _KEPT}
         solved = ~is_refused(status)
         if self.model.missing == "fiml":
-            casewise = self.model.method == "ml" and not self.guide.resampled
+            casewise = self.model.method == "ml" and self.guide.infer
             extra |= casewise_test(
                 worker, chunk, self.extract, extracted["point"], solved & casewise
             )

@@ -61,13 +61,15 @@ class Reliability(Model):
 class _Estimator:
     def __init__(self, model: Reliability, names: tuple[str, ...], guide: Guide) -> None:
         self.model, self.reference, k = model, guide.reference, model.n_factors
-        inner = dataclasses.replace(guide, reference=self.reference and self.reference.first_order)
+        inner = dataclasses.replace(
+            guide, infer=False, reference=self.reference and self.reference.first_order
+        )
         self.first = model.first_order.estimator(names, inner)
         second = EFA(1, method=model.method, rotation=None)
         self.second = second.estimator(factor_names(k), Guide()) if k > 2 else None
 
     def estimate(self, worker: Worker, chunk: Chunk) -> Arrays:
-        found = self.first.estimate(worker, chunk._replace(rows=None))  # no test of fit is shown
+        found = self.first.estimate(worker, chunk)
         general, specific, status = self._second_order(worker, found["factor_correlation"])
         loadings = (found["loadings"] @ general[..., None])[..., 0]
         wanted = 1 if self.reference is None else self.reference.schmid_leiman[:, 0]

@@ -15,14 +15,14 @@ from jaxfa.mnlfa.fit import MNLFAFit
 from jaxfa.mnlfa.layout import Layout
 from jaxfa.mnlfa.likelihood import Dataset
 from jaxfa.mnlfa.sample import Refusal, Sample
-from jaxfa.mnlfa.solver import LBFGS, Curvature
+from jaxfa.mnlfa.solver import LBFGS, MAX_STEPS, NUDGE
 from jaxfa.mnlfa.units import Units, natural, reflected
 from jaxfa.model import Guide
 
 if TYPE_CHECKING:
     from jaxfa.mnlfa.model import MNLFA
 
-SINGULAR = 1e-8  # an eigenvalue of the information, scaled to a unit diagonal
+SINGULAR = 1e-6  # an eigenvalue of the information, scaled to a unit diagonal
 _STEP = 1e-30
 
 
@@ -60,17 +60,18 @@ class MNLFAEstimator:
         for first in range(0, len(datasets), worker.capacity):
             tasks = list(zip(datasets, points, strict=True))[first : first + worker.capacity]
             parts.append(
-                worker.solve_each(LBFGS(self.layout.shape), stack(tasks), np.arange(len(tasks)), ())
+                worker.solve_each(
+                    LBFGS(self.layout.shape), stack(tasks), np.arange(len(tasks)), MAX_STEPS
+                )
             )
         return joined(parts)
 
-    def estimate(self, worker: Worker, chunk: Chunk, infer: bool = True) -> Arrays:
-        """Resamples get their errors only if those are asked for."""
+    def estimate(self, worker: Worker, chunk: Chunk) -> Arrays:
         parts = []
         for prepared in self.samples(chunk):
             good = [sample for sample in prepared if isinstance(sample, Sample)]
             found = self._solutions(worker, good) if good else self._nothing()
-            if infer and not self.guide.resampled:
+            if self.guide.infer:
                 found |= self.errors(worker, good, found["point"], found["status"])
             usable = np.array([isinstance(sample, Sample) for sample in prepared])
             found = spread_rows(found, usable)
@@ -122,13 +123,16 @@ class MNLFAEstimator:
         self, worker: Worker, data: Dataset, point: Array, places: Array
     ) -> tuple[Array, Array]:
         """Half the gradient of the mean deviance by these places, and half its Hessian."""
-        padded = np.zeros(len(point), np.int32)
-        padded[: len(places)] = places
-        task = stack([(data, point, padded, np.int32(len(places)))])
-        gradient, rows = (
-            self.sized(worker, data).one_lane(1).map_host(Curvature(self.layout.shape), task)
+        worker, solver = self.sized(worker, data), LBFGS(self.layout.shape)
+        task = worker.place(stack([(data._replace(mask=np.ones_like(data.mask)), point)]))
+        here, *around = (
+            worker.solve(solver, task, np.zeros(len(places) + 1), np.append(0, places + 1), 1)[
+                "gradient"
+            ][:, places]
+            / 2
         )
-        return gradient[0, places] / 2, rows[0, : len(places)][:, places] / 2
+        changes = (np.array(around) - here) / NUDGE
+        return here, (changes + changes.T) / 2
 
     def errors(self, worker: Worker, good: list[Sample], points: Array, status: Array) -> Arrays:
         """From the observed information, by the delta method. Also says what is unidentified."""
@@ -137,7 +141,7 @@ class MNLFAEstimator:
         for i in np.flatnonzero(status == Status.CONVERGED):
             sample, information = good[i], self.curvature(worker, good[i].data, points[i], free)[1]
             # A residual variance that has gone to zero is held there.
-            active = np.flatnonzero(information.diagonal() > 1e-6)
+            active = np.flatnonzero(information.diagonal() > 1e-5)
             scale = 1 / np.sqrt(information.diagonal()[active])
             sizes, vectors = np.linalg.eigh(
                 information[np.ix_(active, active)] * np.outer(scale, scale)

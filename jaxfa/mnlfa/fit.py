@@ -218,7 +218,7 @@ class MNLFAFit(Fit):
             )
             cross, own = information[size:, :size], information.diagonal()[size:]
             left = own - (cross @ np.linalg.pinv(information[:size, :size]) * cross).sum(axis=1)
-            change = -slopes[size:] / np.where(left > 1e-7 * np.abs(own), left, np.nan)
+            change = -slopes[size:] / np.where(left > 1e-4 * np.abs(own), left, np.nan)
             return {"mi": (-self.n_obs * slopes[size:] * change)[None], "change": change[None]}
 
         found = self.over_samples(of_sample)

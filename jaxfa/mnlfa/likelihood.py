@@ -4,6 +4,7 @@ People run along the last axis of every array. Items and terms are standardised,
 have mean 0 and variance 1 at the terms' means; `units.py` returns to the user's scales.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,10 +14,12 @@ import numpy as np
 from jax import lax
 
 from jaxfa.mnlfa.layout import Parts, Shape
+from jaxfa.numerics.normal import upper_tail
 from jaxfa.numerics.small import inverses_and_logdets, product
 
 GRID_EDGE = 6.0
-_FAR = 40.0
+_FAR = 1e4  # stands for an infinite threshold
+_AT_ONCE = 16  # items in one product
 
 
 class Block(NamedTuple):
@@ -106,35 +109,54 @@ def _continuous(shape: Shape, own: Parts, block: Block) -> tuple[jax.Array, jax.
     return alone + logdet - (pull * standard).sum(0), own.factor_mean + (root * standard).sum(1)
 
 
-def _upper_tail(x: jax.Array) -> jax.Array:
-    return lax.erfc(x / np.sqrt(2)) / 2
+@jax.custom_jvp
+def _log_product(chances: jax.Array) -> jax.Array:
+    """Over the first axis, with one logarithm. It underflows only at nodes that have no weight."""
+    return jnp.log(functools.reduce(jnp.multiply, chances) + 1e-300)
 
 
-def _item_logs(
-    shape: Shape, own: Parts, cuts: jax.Array, block: Block, factors: jax.Array
-) -> jax.Array:
-    """`(p, nodes, n)`: the log chance or density of each answer at each node of its factor."""
-    expected = own.intercept[:, None] + own.loading[:, None] * factors[shape.factor_of]
-    scale, categories = jnp.exp(-own.log_residual_variance / 2)[:, None], np.array(shape.categories)
-    numbers = np.arange(shape.n_cuts)[:, None, None]
-    below, above = (
-        (jnp.where(block.items == numbers + shift, cuts.T[..., None], 0).sum(0)[:, None] - expected)
-        * scale
-        for shift in (1, 0)
-    )
-    below = jnp.where((block.items <= 0)[:, None], -_FAR, below)
-    above = jnp.where((block.items >= categories[:, None] - 1)[:, None], _FAR, above)
-    # Reflected into the upper tail, where the difference keeps its digits.
-    flip = below + above < 0
-    logs = jnp.log(
-        _upper_tail(jnp.where(flip, -above, below))
-        - _upper_tail(jnp.where(flip, -below, above))
-        + 1e-150
-    )
-    if not categories.all():
-        normal = jnp.log(scale) - ((block.items[:, None] - expected) * scale) ** 2 / 2
-        logs = jnp.where(categories[:, None, None] > 0, logs, normal)
-    return logs * block.observed[:, None]
+@_log_product.defjvp
+def _log_product_jvp(primals: Any, tangents: Any) -> Any:
+    return _log_product(*primals), (tangents[0] / primals[0]).sum(0)
+
+
+def _factor_logs(
+    shape: Shape, own: Parts, cuts: jax.Array, block: Block, factor: int, nodes: jax.Array
+) -> Any:
+    """`(nodes, n)`: the log likelihood of the answers to one factor's items, at each of its values."""
+    categories, total = np.array(shape.categories), 0.0
+    for is_ordinal in (True, False):
+        members = np.flatnonzero((shape.factor_of == factor) & ((categories > 0) == is_ordinal))
+        for rows in (
+            members[first : first + _AT_ONCE] for first in range(0, len(members), _AT_ONCE)
+        ):
+            answers, seen = block.items[rows], block.observed[rows] > 0
+            scale = jnp.exp(-own.log_residual_variance[rows] / 2)
+            shift = (own.loading[rows] * scale)[:, None] * nodes
+
+            def standard(values: jax.Array, rows: Any = rows, scale: Any = scale) -> jax.Array:
+                return ((values - own.intercept[rows]) * scale)[:, None]
+
+            if not is_ordinal:
+                logs = jnp.log(scale)[:, None] - (standard(answers) - shift) ** 2 / 2
+                total += jnp.where(seen[:, None], logs, 0).sum(0)
+                continue
+            numbers, own_cuts = np.arange(shape.n_cuts)[:, None, None], cuts[rows].T[..., None]
+            below, above = (
+                standard(jnp.where(answers == numbers + step, own_cuts, 0).sum(0))
+                for step in (1, 0)
+            )
+            below = jnp.where((seen & (answers > 0))[:, None], below, -_FAR) - shift
+            above = (
+                jnp.where((seen & (answers < categories[rows, None] - 1))[:, None], above, _FAR)
+                - shift
+            )
+            # Reflected into the upper tail, where the difference keeps its digits.
+            sign = jnp.where(below + above < 0, -1, 1)
+            total += _log_product(
+                sign * (upper_tail(sign * below) - upper_tail(sign * above)) + 1e-100
+            )
+    return total
 
 
 def _by_quadrature(
@@ -143,10 +165,8 @@ def _by_quadrature(
     """An even grid on each standardised factor. An item depends on one, so only the weights are 2-D."""
     grid = np.linspace(-GRID_EDGE, GRID_EDGE, shape.n_nodes)[:, None]
     sd = jnp.exp(own.factor_log_variance / 2)
-    logs = _item_logs(shape, own, cuts, block, own.factor_mean[:, None] + sd[:, None] * grid)
-    logs = jnp.stack(
-        [logs[np.flatnonzero(shape.factor_of == f)].sum(0) for f in range(shape.n_factors)]
-    )
+    nodes = own.factor_mean[:, None] + sd[:, None] * grid
+    logs = jnp.stack([_factor_logs(shape, own, cuts, block, *pair) for pair in enumerate(nodes)])
     peaks = lax.stop_gradient(logs.max(1))
     chances = jnp.exp(logs - peaks[:, None])
     if shape.n_factors == 1:

@@ -1,4 +1,4 @@
-"""The kernels of one dataset: optax's L-BFGS, the observed information, and scores."""
+"""The kernels of one dataset: optax's L-BFGS, and scores."""
 
 import functools
 from dataclasses import dataclass
@@ -11,7 +11,9 @@ import optax
 from jaxfa.mnlfa.layout import Shape
 from jaxfa.mnlfa.likelihood import Dataset, block_deviance, each_person, over_blocks
 
-_TOLERANCE, _MAX_STEPS = 2e-7, 1500
+MAX_STEPS = 1500
+NUDGE = 3e-7
+_TOLERANCE = 2e-7
 _MEMORY, _LONGEST, _SHRINK = 12, 1.0, 0.3
 
 
@@ -29,7 +31,11 @@ class State(NamedTuple):
 
 @dataclass(frozen=True)
 class LBFGS:
-    """Backtracks one trial a step, in place of optax's line search, so the engine can retire it."""
+    """Backtracks one trial a step, in place of optax's line search, so the engine can retire it.
+
+    What it shares is the most steps. Start number i + 1 nudges place i of the point, so that runs
+    of one step give the gradients around it, and the Hessian needs no kernel of its own.
+    """
 
     shape: Shape
 
@@ -37,11 +43,12 @@ class LBFGS:
         self, task: tuple[Dataset, jax.Array], start: jax.Array, _: Any
     ) -> tuple[Dataset, State]:
         data, point = task
+        point = point + NUDGE * (jnp.arange(1, len(point) + 1) == start)
         zeros, one, no = jnp.zeros_like(point), jnp.ones(()), jnp.array(False)
         history = optax.scale_by_lbfgs(_MEMORY).init(point)
         return data, State(point, one * jnp.inf, zeros, zeros, history, one, 0 * one, no, no)
 
-    def step(self, state: State, data: Dataset, _: Any) -> State:
+    def step(self, state: State, data: Dataset, max_steps: Any) -> State:
         length = jnp.linalg.norm(state.direction)
         move = -state.rate * jnp.minimum(1, _LONGEST / length) * state.direction
         point = state.point + move
@@ -72,7 +79,7 @@ class LBFGS:
             state._replace(rate=_SHRINK * state.rate),
         )
         converged = accept & (size < _TOLERANCE)
-        stuck = (after.rate < 1e-10) | ~jnp.isfinite(after.value) | (state.steps >= _MAX_STEPS)
+        stuck = (after.rate < 1e-10) | ~jnp.isfinite(after.value) | (state.steps + 1 >= max_steps)
         return after._replace(steps=state.steps + 1, converged=converged, done=converged | stuck)
 
     def finish(self, state: State, data: Dataset, _: Any) -> dict[str, jax.Array]:
@@ -80,32 +87,9 @@ class LBFGS:
             "point": state.point,
             "value": state.value,
             "converged": state.converged,
+            "gradient": state.gradient,
             "steps": state.steps,
         }
-
-
-@dataclass(frozen=True)
-class Curvature:
-    """The gradient of the mean deviance, and the rows of its Hessian for `count` of the `places`."""
-
-    shape: Shape
-
-    def __call__(self, task: tuple[Dataset, jax.Array, jax.Array, jax.Array], _: Any) -> Any:
-        data, point, places, count = task
-
-        def of_block(block: Any) -> Any:
-            gradient, along = jax.linearize(
-                jax.grad(lambda point: block_deviance(self.shape, point, block, data)), point
-            )
-
-            def add_row(i: jax.Array, rows: jax.Array) -> jax.Array:
-                return rows.at[i].set(along((jnp.arange(len(point)) == places[i]).astype(float)))
-
-            return gradient, jax.lax.fori_loop(
-                0, count, add_row, jnp.zeros((len(places), len(point)))
-            )
-
-        return over_blocks(of_block, data)
 
 
 @dataclass(frozen=True)

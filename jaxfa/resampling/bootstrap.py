@@ -102,7 +102,9 @@ def resample(
             lambda worker: statistic.of_one(worker, fit, sample.moments, source),
             len(source.names) ** 2,
         )
-    guide = Guide(fit, resampled=True, procrustes=align == "procrustes", levels=sample.levels)
+    guide = Guide(
+        fit, resampled=True, infer=False, procrustes=align == "procrustes", levels=sample.levels
+    )
     pipeline = Pipeline(model, guide, statistic)
     replicates, statistics = pipeline.run(source, n_resamples, execution, "Resampling")
     return Bootstrap(

@@ -39,9 +39,8 @@ class SEMEstimator:
         grouped = self.model.group is not None
         return samples_of(worker, chunk, self.structure, self.kind, grouped, with_rows)
 
-    def estimate(self, worker: Worker, chunk: Chunk, infer: bool = True) -> Arrays:
-        """Resamples get their errors and tests only if those are asked for."""
-        infer, parts = infer and not self.guide.resampled, []
+    def estimate(self, worker: Worker, chunk: Chunk) -> Arrays:
+        infer, parts = self.guide.infer, []
         for sample, rows in self.samples(worker, chunk, infer and self.model.is_robust):
             good = sample.status == Status.CONVERGED
             found = spread_rows(self._solution(worker, sample.take(good)), good)

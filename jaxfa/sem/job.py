@@ -52,7 +52,10 @@ class Job:
         structure, base, twin = self.structure, self.target.base[rows], twin_of(self.structure)
         if twin is not None:
             values, structure = twin.entered(structure.values(base, points)), twin.structure
-            points, base = structure.free_of(values), np.where(structure.is_free, structure.offset, values)
+            points, base = (
+                structure.free_of(values),
+                np.where(structure.is_free, structure.offset, values),
+            )
         solver = FisherScoring(Discrepancy(self.kind, structure.depth))
         settings, worker = Settings(structure.plan, tolerance, max_steps), self.worker
         target, parts = self.target._replace(shares=self.target.shares / self.unit[:, None]), []
@@ -71,7 +74,9 @@ class Job:
         self, rows: Array, numbers: Array | int, tolerance: float, guess: Array | None
     ) -> Arrays:
         if guess is None:
-            found = self._run(rows, self.start(rows, np.asarray(numbers))[0], tolerance, _SCOUT_STEPS)
+            found = self._run(
+                rows, self.start(rows, np.asarray(numbers))[0], tolerance, _SCOUT_STEPS
+            )
         else:
             found = self._run(rows, guess[rows], tolerance, _MAX_STEPS)
         slow = np.flatnonzero(~found["converged"] & (found["reached"] < self._slow_value[rows]))

@@ -30,7 +30,9 @@ class Twin(NamedTuple):
         """Values of the twin, rescaled so that the markers have their fixed ones."""
         with np.errstate(all="ignore"):
             for marker, powers in zip(self.markers, self.powers, strict=True):
-                values = values * (values[..., marker] / original.offset[:, marker])[..., None] ** powers
+                values = (
+                    values * (values[..., marker] / original.offset[:, marker])[..., None] ** powers
+                )
         return values
 
 

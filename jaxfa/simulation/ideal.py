@@ -10,12 +10,12 @@ from jaxfa.data.moments import Moments
 from jaxfa.data.table import Table
 from jaxfa.engine.execution import Execution
 from jaxfa.model import Data, Model
-from jaxfa.simulation.moderation import conditionals
+from jaxfa.simulation.moderation import MAX_MODERATORS, conditionals
 
 if TYPE_CHECKING:
     from jaxfa.simulation.population import Population
 
-_QUASI_ROWS = 2**16
+_QUASI_ROWS = 2**15
 _ENDLESS = 10**9  # rows, so that N and N - 1 are the same
 
 
@@ -38,12 +38,10 @@ def _quasi_random_rows(population: "Population") -> Array:
     from scipy.stats import qmc
 
     recipe = population.recipe
-    uniform = qmc.Sobol(recipe.width + 1, seed=0).random(_QUASI_ROWS).clip(1e-12)
+    uniform = qmc.Sobol(recipe.width + 2, seed=0).random(_QUASI_ROWS).clip(1e-12)
     squares = None if recipe.t_df is None else chdtri(recipe.t_df, uniform[:, -1])
-    # Shuffled, since a row's number decides its groups and is no random feature of a Sobol point.
-    numbers = np.random.default_rng(0).permutation(_QUASI_ROWS)
-    rows = recipe._replace(missing=None).rows(ndtri(uniform[:, :-1]), numbers, squares, None)
-    return rows[np.argsort(numbers)]
+    numbers = (uniform[:, 0] * 2**MAX_MODERATORS).astype(int)  # a row's number decides its groups
+    return recipe._replace(missing=None).rows(ndtri(uniform[:, 1:-1]), numbers, squares, None)
 
 
 def ideal_data(population: "Population", model: Model, n_obs: int, execution: Execution) -> Data:

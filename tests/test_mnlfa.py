@@ -1,0 +1,313 @@
+"""MNLFA, its scores, and the screen for item bias."""
+
+import json
+import pickle
+import tomllib
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+import jaxfa
+from jaxfa import MNLFA, SEM, DIFScreen, Population, bootstrap, dif_screen, monte_carlo, plots
+from jaxfa.mnlfa.likelihood import correlation_root
+from jaxfa.mnlfa.screen import adjusted
+from tests.helpers import DATA, ROOT, case_data, cases, close, command, data_file, refuses
+
+SIX = "f =~ y1 + y2 + y3 + y4 + y5 + y6"
+BOTH = ["group", "age"]
+EFFECTS = {
+    "intercept": {"y2": {"group": 0.5}},
+    "loading": {"y2": {"age": 0.15}},
+    "factor_mean": {"F1": {"group": 0.5}},
+    "factor_log_variance": {"F1": {"age": 0.3}},
+}
+
+
+def population(k=1, moderation=EFFECTS, **options):
+    kinds, names = {"group": "binary", "age": "normal"}, [f"y{i}" for i in range(1, 7)]
+    return Population.simple(
+        k,
+        6 // k,
+        (0.6, 0.8),
+        factor_correlation=0.4,
+        names=names,
+        moderators=kinds,
+        moderation=moderation,
+        **options,
+    )
+
+
+@pytest.fixture(scope="module")
+def data():
+    return pd.read_csv(DATA / "mnlfa_one.csv")
+
+
+def value(fit, label, covariates):
+    """A quantity for each person, from the reported estimates alone."""
+    known = dict(zip(fit.labels, fit.estimates, strict=True))
+    effects = (
+        known.get(f"{label}:{name}", 0) * column.to_numpy() for name, column in covariates.items()
+    )
+    return known.get(label, 0) + sum(effects)
+
+
+@cases("mnlfa")
+def test_reference(case):
+    options, expected = dict(case["options"]), case["expected"]
+    syntax = "\n".join(
+        f"{name} =~ {' + '.join(items)}" for name, items in options.pop("factors").items()
+    )
+    fit = MNLFA(syntax, **options).fit(case_data(case))
+    close(fit.minus2ll, expected["minus2ll"], case["tol"])
+    rows = {(row.type, row.name, row.moderator): row for row in fit.parameters().itertuples()}
+    assert len(rows) == len(expected["parameters"])
+    for theirs in expected["parameters"]:
+        ours = rows[theirs["type"], theirs["name"], theirs["moderator"]]
+        close([ours.est, ours.se], [theirs["est"], theirs["se"]], case["tol"])
+
+
+def test_ds14():
+    table = pd.read_csv(data_file("ds14.csv"))
+    syntax = "\n".join(
+        f"{name}_factor =~ {' + '.join(table.filter(regex=name))}" for name in ("Si", "Na")
+    )
+    fit = MNLFA(syntax, moderators=["Age", "Male"], dif="all", impact=False).fit(table)
+    close(fit.minus2ll, 20762.43, 0.01)
+    assert (fit.indices["npar"], fit.n_obs) == (129, 541)
+
+
+def test_a_categorical_moderator_gives_the_model_of_several_groups(school):
+    syntax = "visual =~ x1 + x2 + x3 + x9; textual =~ x4 + x5 + x6; speed =~ x7 + x8 + x9"
+    groups = SEM(syntax, group="school", group_equal=["loadings", "intercepts", "residuals"]).fit(
+        school
+    )
+    fit = MNLFA(syntax, moderators="school").fit(school)
+    close(fit.indices["logl"], groups.indices["logl"], 1e-6)
+    assert fit.indices["npar"] == groups.indices["npar"]
+    assert "factor_mean[speed]:school[Pasteur]" in fit.labels
+
+
+def test_the_reported_estimates_give_the_reported_likelihood_and_scores(data):
+    """With uncentred moderators, a power, gaps, and a loading moderated apart from its intercept."""
+    table = data.assign(age=3 + data.age, y3=data.y3.mask(data.index % 7 == 0))
+    effects = {
+        "loading": {"y2": ["age"]},
+        "intercept": {"y5": ["age^2"]},
+        "factor_mean": {"f": BOTH},
+        "factor_log_variance": {"f": BOTH},
+    }
+    fit = MNLFA(SIX, moderators=[*BOTH, "age^2"], moderation=effects).fit(table)
+    x, items = table[BOTH].assign(**{"age^2": table.age**2}), table[list(fit.names)].to_numpy()
+    nu, lam, theta = (
+        np.array([value(fit, kind.format(y), x) for y in fit.names]).T
+        for kind in ("intercept[{}]", "loading[f,{}]", "log_residual_variance[{}]")
+    )
+    alpha, phi, deviance, scores = (
+        value(fit, "factor_mean[f]", x),
+        np.exp(value(fit, "factor_log_variance[f]", x)),
+        0,
+        [],
+    )
+    for i, seen in enumerate(~np.isnan(items)):
+        cov = (phi[i] * np.outer(lam[i], lam[i]) + np.diag(np.exp(theta[i])))[np.ix_(seen, seen)]
+        gap = (items[i] - nu[i] - lam[i] * alpha[i])[seen]
+        deviance -= 2 * stats.multivariate_normal.logpdf(gap, cov=cov)
+        scores.append(alpha[i] + phi[i] * lam[i, seen] @ np.linalg.solve(cov, gap))
+    close(fit.minus2ll, deviance, 1e-7)
+    close(fit.scores(table).f, scores, 1e-9)
+    assert fit.scores(table.assign(age=np.nan)).f.isna().all()
+
+
+@pytest.mark.parametrize("k", [1, 2])
+def test_the_ordinal_likelihood_equals_gaussian_quadrature(k):
+    table = population(
+        k, thresholds=[[0.0], [-0.5, 0.5], *[[-1, 0, 1]] * 4], missing_rate=0.05
+    ).sample(300, 1)
+    syntax = SIX if k == 1 else "f =~ y1 + y2 + y3; g =~ y4 + y5 + y6"
+    table["age"] += 2
+    fit = MNLFA(syntax, moderators=BOTH, dif="y2", ordered=True).fit(table)
+    x, (nodes, weights) = table[BOTH], np.polynomial.hermite_e.hermegauss(70)
+    first, second = (
+        (grid.ravel() for grid in np.meshgrid(nodes, nodes)) if k == 2 else (nodes, None)
+    )
+    chances, standard = (
+        np.outer(weights, weights).ravel() / (2 * np.pi) if k == 2 else weights / weights.sum(),
+        {"f": first},
+    )
+    if k == 2:
+        base = fit.estimates[fit.labels.index("factor_correlation[f,g]")]
+        r = np.tanh(value(fit, "factor_correlation[f,g]", x) - base + np.arctanh(base))[:, None]
+        standard["g"] = r * first + np.sqrt(1 - r**2) * second
+    for y, f in fit.model.loadings:
+        cuts = np.array(
+            [-np.inf, *fit.parameters().query("type == 'threshold' and name == @y").est, np.inf]
+        )
+        nu, lam, theta, alpha, beta = (
+            value(fit, label, x)[:, None]
+            for label in (
+                f"intercept[{y}]",
+                f"loading[{f},{y}]",
+                f"log_residual_variance[{y}]",
+                f"factor_mean[{f}]",
+                f"factor_log_variance[{f}]",
+            )
+        )
+        item, codes = (
+            stats.norm(nu + lam * (alpha + np.exp(beta / 2) * standard[f]), np.exp(theta / 2)),
+            table[[y]].fillna(1).to_numpy(int),
+        )
+        chances = chances * np.where(
+            table[[y]].isna(), 1, item.cdf(cuts[codes]) - item.cdf(cuts[codes - 1])
+        )
+    close(fit.minus2ll, -2 * np.log(chances.sum(axis=1)).sum(), 1e-4)
+
+
+def test_simulation_recovers_an_ordinal_model():
+    model = MNLFA(SIX, moderators=BOTH, dif="y2", ordered=True)
+    summary = monte_carlo(
+        model, population(thresholds=[-1, 0, 1]), 600, 24, seed=1, se="information"
+    ).summary()
+    close(summary.true, summary.generating, 0.015)
+    assert (summary.bias.abs() < 4 * summary.bias_mcse).all()
+    assert summary.coverage.mean() == pytest.approx(0.95, abs=0.03)
+
+
+def test_simulation_recovers_a_continuous_model():
+    model = MNLFA(SIX, moderators=BOTH, dif="y2")
+    runs = monte_carlo(model, population(), 1000, 200, seed=1, se="information")
+    close(runs.summary().true, runs.summary().generating, 1e-5)
+    assert runs.summary().coverage.mean() == pytest.approx(0.95, abs=0.012)
+    close(model.fit(runs.dataset(3)).estimates, runs.replicates.estimates[3], 1e-5)
+
+
+def test_units_change_nothing(data):
+    model = MNLFA(SIX, moderators=BOTH, dif=["y2", "y5"])
+    plain, scaled = (
+        model.fit(data),
+        model.fit(data.assign(age=1e4 * data.age + 1e6, y1=1e-4 * data.y1)),
+    )
+    close(scaled.minus2ll - 1000 * np.log(1e-4), plain.minus2ll, 1e-6)
+    assert np.isfinite([scaled.estimates, scaled.se]).all()
+
+
+@given(st.lists(st.floats(-4, 4), min_size=6, max_size=6))
+def test_correlations_are_valid_everywhere(values):
+    root = correlation_root(np.array(values), 4)
+    close((root @ root.T).diagonal(), np.ones(4), 1e-12)
+    assert (root.diagonal() > 0).all()
+
+
+@pytest.mark.parametrize("kind", ["rows", "parametric"])
+def test_bootstrap(data, kind):
+    model = MNLFA(SIX, moderators=BOTH, dif=["y2", "y5"])
+    boot = bootstrap(model, data, 100, seed=1, kind=kind)
+    assert 0.85 < np.median(boot.se.estimates / boot.fit.se) < 1.15
+    if kind == "rows":
+        refit = model.fit(data.iloc[boot.rows(4)])
+        close(
+            [boot.replicates.estimates[4], boot.replicates[4].se], [refit.estimates, refit.se], 1e-5
+        )
+
+
+def test_modification_indices_foretell_the_comparison(data):
+    listed = MNLFA(SIX, moderators=BOTH, dif="y5").effects
+    fit = MNLFA(SIX, moderators=BOTH, moderation=listed).fit(data)
+    wider = MNLFA(
+        SIX, moderators=BOTH, moderation=listed | {"intercept": {"y5": BOTH, "y4": ["age"]}}
+    ).fit(data)
+    (row,) = (
+        fit.modification_indices()
+        .query("type == 'intercept' and name == 'y4' and moderator == 'age'")
+        .itertuples()
+    )
+    assert row.mi == pytest.approx(jaxfa.compare(fit, wider).chi_square, rel=0.05)
+    assert row.epc == pytest.approx(
+        wider.estimates[wider.labels.index("intercept[y4]:age")], rel=0.05
+    )
+    assert pickle.loads(pickle.dumps(fit)).to_dict() == fit.to_dict()
+    curve = plots.moderation(fit, parameters=["factor_mean[f]"])[0, 0].lines[1]
+    close(
+        curve.get_ydata(),
+        value(fit, "factor_mean[f]", pd.DataFrame({"age": curve.get_xdata(), "group": 1})),
+        1e-12,
+    )
+
+
+@pytest.mark.parametrize("anchors", [(), ("y1", "y6")])
+def test_the_screen_holds_its_level_and_finds_bias(anchors):
+    runs = monte_carlo(
+        DIFScreen(MNLFA(SIX, moderators=BOTH), anchors=anchors), population(), 500, 150, seed=1
+    )
+    rates, flagged = runs.rates().set_index("measure").value, runs.summary()["mean"]
+    unbiased = rates.drop(["not_converged", "uncorrected[y2]"]).dropna()
+    assert len(unbiased) == 5 - len(anchors)
+    assert unbiased.mean() == pytest.approx(0.05, abs=0.025)
+    assert flagged[1] > 0.99
+    assert flagged.drop(1).sum() < 0.09
+
+
+def test_corrections():
+    p_values = np.array([0.04, np.nan, 0.001, 0.03, 0.5])
+    close(adjusted(p_values, "holm"), [0.09, np.nan, 0.004, 0.09, 0.5], 1e-12)
+    close(
+        np.delete(adjusted(p_values, "fdr"), 1),
+        stats.false_discovery_control(np.delete(p_values, 1)),
+        1e-12,
+    )
+
+
+def test_mnlfa_scores_mend_a_later_regression():
+    config = tomllib.loads((ROOT / "configs" / "dif.toml").read_text()) | {"n_replications": 100}
+    bias = jaxfa.Study(config).run().summary().groupby("scoring").bias
+    assert (bias.min()[["sum", "factor"]] > 0.06).all()
+    assert bias.get_group("mnlfa").abs().max() < 0.03
+
+
+@pytest.mark.parametrize(
+    ("changes", "options", "message"),
+    [
+        ({"age": 3}, {}, "moderator 'age' is constant"),
+        ({"age": lambda x: 1 - x.group}, {}, "'group', 'age' are collinear"),
+        ({"age": lambda x: x.age.mask(x.index < 3)}, {}, "'age' is missing in 3"),
+        ({"y4": 1}, {}, "'y4' is empty, constant or has one category"),
+        ({}, {"moderators": ["agee"]}, "Did you mean 'age'"),
+        ({}, {"moderators": ["group^2", "group"]}, "collinear"),
+        ({}, {"dif": "all"}, "anchor"),
+        ({}, {"dif": ["y7"]}, "'y7', which is no item"),
+        ({}, {"moderation": {"intercepts": {}}}, "Did you mean 'intercept'"),
+        ({}, {"moderation": {}, "dif": ["y1"]}, "alone"),
+    ],
+)
+def test_bad_input(data, changes, options, message):
+    with refuses(message):
+        MNLFA(SIX, **{"moderators": BOTH} | options).fit(data.assign(**changes))
+
+
+def test_a_bad_member_harms_no_other(data):
+    stack = np.stack([data[[*(f"y{i}" for i in range(1, 7)), "age"]]] * 3)
+    stack[1, :, -1] = 0
+    with pytest.warns(jaxfa.FitWarning, match="UNUSABLE_MODERATOR in 1 of 3"):
+        fits = MNLFA(SIX.replace("y", "x"), moderators="x7").fit(stack)
+    single = MNLFA(SIX, moderators="age").fit(data)
+    close(fits.estimates, [single.estimates, single.estimates * np.nan, single.estimates], 1e-9)
+
+
+def test_the_command(data, tmp_path):
+    (tmp_path / "model.lav").write_text(SIX)
+    run = [
+        "sem",
+        DATA / "mnlfa_one.csv",
+        "--model",
+        "model.lav",
+        "--moderators",
+        "group,age",
+        "--json",
+    ]
+    fit = json.loads(command(*run, "--dif", "y2", "--report", "r.html", cwd=tmp_path).stdout)
+    close(fit["minus2ll"], MNLFA(SIX, moderators=BOTH, dif="y2").fit(data).minus2ll, 1e-8)
+    screen = json.loads(command(*run, "--screen", cwd=tmp_path).stdout)
+    assert screen["flagged"] == dif_screen(MNLFA(SIX, moderators=BOTH), data).flagged.tolist()
