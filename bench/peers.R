@@ -58,6 +58,35 @@ batch <- function() {
   })
 }
 
+# Any extraction and rotation, by the quickest R function that has it.
+any_efa <- function() {
+  stack <- array(readBin(job$file, "double", job$p^2 * job$count), c(job$p, job$p, job$count))
+  by_psych <- function(R, ...) psych::fa(R, job$k, n.obs = job$n, rotate = "none", warnings = FALSE, ...)
+  extract <- switch(job$method,
+    ml = function(R) factanal(covmat = R, factors = job$k, n.obs = job$n, rotation = "none"),
+    minres = , triads = function(R) by_psych(R, fm = "minres"),
+    ipf = function(R) by_psych(R, fm = "pa"),
+    pf = function(R) by_psych(R, fm = "pa", max.iter = 1),
+    pca = function(R) psych::principal(R, job$k, rotate = "none"))
+  rotate <- switch(job$rotation, none = identity, varimax = varimax, promax = promax,
+                   getExportedValue("GPArotation", job$rotation))
+  quietly(loop(function(i) {
+    tryCatch(length(rotate(unclass(extract(stack[, , i])$loadings))), error = function(e) NA)
+  }, job$count))
+}
+
+retention <- function() {
+  x <- na.omit(tables()(1))
+  quietly(loop(function(i) length(psych::vss(x, plot = FALSE)), 3))
+}
+
+omega <- function() {
+  x <- tables()(1)
+  quietly(loop(function(i) {
+    psych::omega(x[sample.int(nrow(x), replace = TRUE), ], 3, plot = FALSE, flip = FALSE)$omega_h
+  }, 1e6))
+}
+
 bootstrap <- function() {
   x <- as.matrix(na.omit(read.csv(job$file)[seq_len(job$p)]))
   set.seed(1)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-HINT = "micromamba create -n peers -c conda-forge r-base r-gparotation r-psych r-lavaan r-openmx r-jsonlite"
+HINT = "micromamba create -n peers -c conda-forge r-{base,gparotation,psych,lavaan,openmx,jsonlite}"
 
 
 @functools.cache

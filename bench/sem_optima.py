@@ -1,4 +1,4 @@
-"""Small samples (N = 60): how often the default SEM search does as well as lavaan, and as 100 starts.
+"""Small samples (N = 60): how often the SEM search does as well as lavaan, and as 100 starts.
 
 A miss exceeds the other's discrepancy by 1e-6, or does not converge where the other does.
 """

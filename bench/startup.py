@@ -19,10 +19,19 @@ import numpy, jaxfa
 rows = numpy.loadtxt({str(HOLZINGER_SWINEFORD)!r}, delimiter=",", skiprows=1, usecols=range(3, 12))
 jaxfa.EFA(3).fit(rows).loadings
 """
+FIRST_SEM = FIRST_FIT.replace(
+    "EFA(3)", 'SEM("a =~ x1+x2+x3; b =~ x4+x5+x6; c =~ x7+x8+x9")'
+).replace("loadings", "indices")
+FACTORS = f"""
+import jaxfa
+print(jaxfa.choose_factors(jaxfa.read_table({str(DATA / "bfi.csv")!r}, ["A1:O5"])))
+"""
 FIT = ["-m", "jaxfa", "fit"]
 RUNS = {
     "bare JAX": ["-c", BARE],
     "first rotated fit, no cache": ["-c", FIRST_FIT],
+    "first SEM with its indices, no cache": ["-c", FIRST_SEM],
+    "`choose_factors` on bfi, no cache": ["-c", FACTORS],
     "`jaxfa fit`, repeated": [
         *FIT,
         str(HOLZINGER_SWINEFORD),
@@ -47,7 +56,7 @@ def main() -> None:
     compileall.compile_dir(Path(jaxfa.__file__).parent, quiet=1)  # as installing does
     times: dict[str, list[float]] = {name: [] for name in RUNS}
     with tempfile.TemporaryDirectory() as cache:
-        for _ in range(6):
+        for _ in range(4):
             for name, arguments in RUNS.items():
                 start = time.perf_counter()
                 environment = os.environ | {"XDG_CACHE_HOME": cache}

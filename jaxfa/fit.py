@@ -4,17 +4,21 @@ import abc
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from jaxfa.arrays import Array, Arrays
 from jaxfa.data.moments import Moments
 from jaxfa.data.source import Chunk, Source, map_chunks
-from jaxfa.engine.status import Status, as_status, is_converged
+from jaxfa.display import Blocks
+from jaxfa.engine.status import Status, as_status, describe_problems, is_converged
 from jaxfa.errors import InputError
-from jaxfa.parameters import Listing
-from jaxfa.results import Result
+from jaxfa.parameters import Listing, parameter_frame, parameter_grid
+from jaxfa.results import Result, plain
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -90,6 +94,20 @@ class Fit(Result):
 
     @abc.abstractmethod
     def heading(self) -> str: ...
+
+    def _estimates(self) -> Arrays:
+        return {"estimate": self.listing.flatten(self.parameter_fields())}
+
+    def to_frame(self) -> "pd.DataFrame":
+        return parameter_frame(self.listing, self._estimates())
+
+    def to_dict(self) -> dict[str, Any]:
+        about = {name: getattr(self, name) for name in ("names", "n_obs", "status")}
+        return plain(about | self.parameter_fields())
+
+    def blocks(self) -> Blocks:
+        table = parameter_grid(self.listing, self._estimates())
+        return [self.heading(), table, *describe_problems(self.stored["status"])]
 
     def flags(self) -> Arrays:
         """Doubts about converged fits, which bootstraps and simulations count."""

@@ -126,7 +126,10 @@ class Model(abc.ABC):
         return self.reduced(self.table(given, without), execution)
 
     def reduced(self, table: Table, execution: Execution) -> Data:
-        return Data(table, self.reduction and Moments.reduced(table, self.reduction, execution))
+        reduction = self.reduction
+        return Data(
+            table, None if reduction is None else Moments.reduced(table, reduction, execution)
+        )
 
     def fit(self, data: Any, **options: Unpack[ExecutionOptions]) -> Any:
         """Fit a table, an array `(..., n, p)` of raw data, or `Moments`."""
@@ -151,7 +154,7 @@ class Model(abc.ABC):
             source = Stored(source.moments)
         fit = estimator.assemble(stored, source, ids.reshape(shape))
         if not shape and is_refused(fit.status):
-            raise InputError(self.explain(Status(fit.status), data))
+            raise InputError(self.explain(Status(int(fit.status)), data))
         return fit
 
     @property

@@ -150,7 +150,7 @@ def parameter_table(
     )
     if not batch:
         return table
-    return table.set_axis(batch_index(batch, row=range(est.shape[-1])).droplevel(-1)).reset_index()
+    return table.set_axis(batch_index(batch).repeat(est.shape[-1])).reset_index()
 
 
 def with_limits(

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,23 +15,19 @@ from jaxfa.data.reduction import Reduction
 from jaxfa.data.screen import screen
 from jaxfa.data.source import Chunk, Source
 from jaxfa.data.table import Levels, Table, positions_of
-from jaxfa.display import Blocks
 from jaxfa.engine.execution import Execution
-from jaxfa.engine.status import Status, describe_problems, is_converged
+from jaxfa.engine.status import Status, is_converged
 from jaxfa.engine.worker import Worker, fetch
 from jaxfa.errors import InputError, quoted, require_choice, require_flag
 from jaxfa.fit import Fit
 from jaxfa.mnlfa.model import MNLFA
 from jaxfa.model import Data, Guide, Model
-from jaxfa.parameters import Cells, Listing, WaldErrors, parameter_frame, parameter_grid
+from jaxfa.parameters import Cells, Listing, WaldErrors
 from jaxfa.results import plain
 from jaxfa.sem.algebra import host_inverse, matrices_from, times
 from jaxfa.sem.model import SEM
 from jaxfa.sem.syntax import parse, require_variables
 from jaxfa.sem.table import Roles
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 SCORES = ("regression", "bartlett", "sum", "mnlfa")
 
@@ -149,7 +145,9 @@ class ScoreRegression(Model):
         return given.select(self.measurement.moments(given).names + self.others)
 
     def used_rows(self, table: Table) -> Array:
-        return (self.measurement if self.scores == "mnlfa" else super()).used_rows(table)
+        if self.scores == "mnlfa":
+            return self.measurement.used_rows(table)
+        return super().used_rows(table)
 
     def explain(self, status: Status, data: Data) -> str:
         if data.table is None or data.moments is not None:
@@ -309,7 +307,7 @@ class _Estimator:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class RegressionFit(Fit):
-    """`se` are the errors that least squares reports. They take the scores for data, so are wrong."""
+    """`se` are the errors of least squares. They take the scores for data, and so are wrong."""
 
     model: ScoreRegression
 
@@ -343,20 +341,8 @@ class RegressionFit(Fit):
         correction = ", with Croon's correction" * self.model.croon
         return f"Regression on {self.model.scores} scores{correction}\n{self.describe_data()}"
 
-    def _columns(self) -> Arrays:
-        return {"estimate": self.estimates} | ({} if self.model.croon else {"naive_se": self.se})
-
-    def to_frame(self) -> "pd.DataFrame":
-        return parameter_frame(self.listing, self._columns())
+    def _estimates(self) -> Arrays:
+        return super()._estimates() | ({} if self.model.croon else {"naive_se": self.se})
 
     def to_dict(self) -> dict[str, Any]:
-        return plain(
-            {name: getattr(self, name) for name in ("labels", "estimates", "se", "n_obs", "status")}
-        )
-
-    def blocks(self) -> Blocks:
-        return [
-            self.heading(),
-            parameter_grid(self.listing, self._columns()),
-            *describe_problems(np.asarray(self.status)),
-        ]
+        return super().to_dict() | plain({"labels": self.labels, "se": self.se})

@@ -50,8 +50,10 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         rotation: Any = "oblimin",
         scores: str = "regression",
         missing: str = "listwise",
+        correlation: str = "pearson",
         n_starts: "Starts" = "auto",
         min_uniqueness: float = 0.005,
+        smooth: bool = False,
     ) -> None:
         self.n_factors = n_factors
         self.method = method
@@ -60,6 +62,8 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         self.missing = missing
         self.n_starts = n_starts
         self.min_uniqueness = min_uniqueness
+        self.correlation = correlation
+        self.smooth = smooth
 
     def fit(self, X: Any, y: Any = None) -> "FactorAnalysis":
         options = self.get_params(deep=False)

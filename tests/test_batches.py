@@ -194,6 +194,7 @@ def test_the_efa_path_imports_no_heavy_library():
 import sys, numpy, jaxfa
 jaxfa.bootstrap, jaxfa.monte_carlo
 jaxfa.EFA(1).fit(numpy.random.default_rng(0).normal(size=(50, 3)).cumsum(axis=1))
-print(sorted({"pandas", "pydantic", "matplotlib", "pyarrow", "sklearn"} & set(sys.modules)))
+heavy = {"lark", "optax", "pandas", "pydantic", "matplotlib", "pyarrow", "sklearn"}
+print(sorted(heavy & set(sys.modules)))
 """
     assert python(code).strip() == "[]"

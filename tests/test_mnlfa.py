@@ -92,7 +92,7 @@ def test_a_categorical_moderator_gives_the_model_of_several_groups(school):
 
 
 def test_the_reported_estimates_give_the_reported_likelihood_and_scores(data):
-    """With uncentred moderators, a power, gaps, and a loading moderated apart from its intercept."""
+    """With uncentred moderators, a power, gaps, and a loading moderated by itself."""
     table = data.assign(age=3 + data.age, y3=data.y3.mask(data.index % 7 == 0))
     effects = {
         "loading": {"y2": ["age"]},
@@ -130,7 +130,8 @@ def test_the_ordinal_likelihood_equals_gaussian_quadrature(k):
     syntax = SIX if k == 1 else "f =~ y1 + y2 + y3; g =~ y4 + y5 + y6"
     table["age"] += 2
     fit = MNLFA(syntax, moderators=BOTH, dif="y2", ordered=True).fit(table)
-    x, (nodes, weights) = table[BOTH], np.polynomial.hermite_e.hermegauss(70)
+    x, (nodes, weights) = table[BOTH], np.polynomial.legendre.leggauss(130)
+    nodes, weights = 7 * nodes, 7 * weights * np.exp(-((7 * nodes) ** 2) / 2)
     first, second = (
         (grid.ravel() for grid in np.meshgrid(nodes, nodes)) if k == 2 else (nodes, None)
     )
@@ -163,7 +164,7 @@ def test_the_ordinal_likelihood_equals_gaussian_quadrature(k):
         chances = chances * np.where(
             table[[y]].isna(), 1, item.cdf(cuts[codes]) - item.cdf(cuts[codes - 1])
         )
-    close(fit.minus2ll, -2 * np.log(chances.sum(axis=1)).sum(), 1e-4)
+    close(fit.minus2ll, -2 * np.log(chances.sum(axis=1)).sum(), 1e-3)  # the default grid's error
 
 
 def test_simulation_recovers_an_ordinal_model():
@@ -240,7 +241,7 @@ def test_modification_indices_foretell_the_comparison(data):
 @pytest.mark.parametrize("anchors", [(), ("y1", "y6")])
 def test_the_screen_holds_its_level_and_finds_bias(anchors):
     runs = monte_carlo(
-        DIFScreen(MNLFA(SIX, moderators=BOTH), anchors=anchors), population(), 500, 150, seed=1
+        DIFScreen(MNLFA(SIX, moderators=BOTH), anchors=anchors), population(), 500, 400, seed=1
     )
     rates, flagged = runs.rates().set_index("measure").value, runs.summary()["mean"]
     unbiased = rates.drop(["not_converged", "uncorrected[y2]"]).dropna()

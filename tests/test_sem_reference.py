@@ -40,7 +40,7 @@ def test_lavaan(case):
         close(
             [ours.est, ours.se, ours.std_all], [theirs["est"], theirs["se"], theirs["std_all"]], tol
         )
-    # The answers in sem_extra.json are not polished, which shows in the sixth digit of a chi-square.
+    # The answers in sem_extra.json are not polished, which shows in a chi-square's sixth digit.
     relative = 0 if case in published("sem") else 1e-5
     for name, value in expected["fit"].items():
         assert fit.indices[name] == pytest.approx(value, abs=tol, rel=relative), name

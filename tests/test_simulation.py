@@ -29,7 +29,7 @@ LARGE = 400_000
             [2, -1, 0],
             [7, 2, -1],
         ),
-        ({"t_df": 12}, 0, 0.75),
+        ({"t_df": 22}, 0, 1 / 3),
     ],
 )
 def test_large_samples_have_the_requested_moments(options, skewness, kurtosis):
@@ -44,6 +44,13 @@ def test_large_samples_have_the_requested_moments(options, skewness, kurtosis):
     close(sample.cov(), population.cov, 0.025)
     close(sample.skew(), skewness, 0.05)
     np.testing.assert_allclose(sample.kurt(), kurtosis, rtol=0.06, atol=0.06)
+
+
+@pytest.mark.parametrize("t_df", [2.5, 12])
+def test_t_data_have_the_t_distribution(t_df):
+    """At these degrees of freedom a sample's kurtosis is too unsteady to test."""
+    sample = Population([0.8, 0.7, -0.6], t_df=t_df).sample(LARGE, seed=1)
+    assert stats.kstest(sample.x3 * np.sqrt(t_df / (t_df - 2)), "t", [t_df]).pvalue > 0.01
 
 
 def test_ordinal_items_have_the_requested_categories_and_the_stated_covariances():

@@ -96,7 +96,10 @@ def test_an_unknown_variable_gets_a_suggestion(hs):
         SEM(f"{ONE}\n + X5").fit(hs)
 
 
-TOKENS = "f g x1 x2 a b NA c( start( lower( sqrt( ( ) , + - * / ^ ? 1 0 .5 1e999 =~ ~ ~~ ~*~ | := == < > ; ' #".split()
+TOKENS = (
+    "f g x1 x2 a b NA c( start( lower( sqrt( ( ) , + - * / ^ ? 1 0 .5 1e999 "
+    "=~ ~ ~~ ~*~ | := == < > ; ' #"
+).split()
 
 
 @settings(max_examples=1500)

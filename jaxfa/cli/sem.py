@@ -79,17 +79,15 @@ def sem(
         level,
         {"kind": kind, "cluster": cluster, "strata": strata, "seed": seed},
     )
-    of_sem = {
+    of_sem: dict[str, Any] = {
         "estimator": estimator,
         "missing": missing,
         "std_lv": std_lv,
         "meanstructure": meanstructure,
         "group": group,
-    }
-    of_sem |= {
         "group_equal": common.split_names(group_equal),
         "group_partial": common.split_names(group_partial),
-    }  # type: ignore[dict-item]
+    }
     common.require_only_with("--bootstrap", resamples is not None, level=level)
     common.require_only_with("an SEM, not with --moderators", moderators is None, **of_sem)
     common.require_only_with("an SEM of one group", moderators is None and group is None, save=save)
@@ -118,7 +116,7 @@ def sem(
             syntax,
             ordered=items,
             **{name: value for name, value in of_sem.items() if value is not None},
-        )  # type: ignore[arg-type]
+        )
         covariates = [] if group is None else [group]
     else:
         from jaxfa.mnlfa.model import MNLFA

@@ -7,10 +7,25 @@ from typing import Annotated
 import typer
 
 from jaxfa.cli import common
+from jaxfa.errors import require_choice
+
+
+def _example_or_file(config: Path) -> Path:
+    if config.suffix or config.is_file() or len(config.parts) != 1:
+        return config
+    # A wheel holds the examples inside the package; a checkout has them beside it.
+    package = Path(__file__).parent.parent
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    require_choice(
+        "An example's name", config.name, sorted(path.stem for path in folder.glob("*.toml"))
+    )
+    return folder / f"{config}.toml"
 
 
 def study(
-    config: Annotated[Path, typer.Argument(help="A TOML file; configs/ has examples.")],
+    config: Annotated[
+        Path, typer.Argument(help="A TOML file, or the name of an example, such as recovery.")
+    ],
     out: Annotated[
         Path | None,
         typer.Option(help="The folder for results. Default: results/ and the config's name."),
@@ -27,6 +42,7 @@ def study(
     """Run, resume or extend a Monte Carlo study."""
     from jaxfa.study.study import Study, dask_executor
 
+    config = _example_or_file(config)
     design, out = Study.from_toml(config), out or Path("results") / config.stem
     if report is None or report.parent.resolve() != out.resolve():  # the run makes that folder
         common.require_outputs(config, report=report)

@@ -39,7 +39,7 @@ def stack_moments(stack: Array, pairwise: bool, weights: Array | None = None) ->
             # Values that differ only in their last bits, as 0.1 + 0.2 and 0.3 do, are constant.
             constant = np.sqrt(diagonal(cov)) < 1e-15 * np.abs(centre)
             cov = np.where(constant[..., None] | constant[..., None, :], 0, cov)
-            cov = np.where(np.isinf(centre).any(axis=1)[:, None, None], np.nan, cov)
+            cov = np.where(np.isinf(centre[..., None]).any(axis=1, keepdims=True), np.nan, cov)
             complete = np.broadcast_to(complete, n_obs.shape)
             found = {"cov": cov, "mean": centre + shift, "n_obs": np.rint(n_obs).astype(np.int64)}
             parts.append(found | {"complete": complete, "testable": complete | (not pairwise)})

@@ -8,7 +8,7 @@ from jaxfa.data.sums import used_rows
 
 
 def _ranks(codes: Array, weights: Array) -> Array:
-    """Centred ranks of each column of `(p, n)` codes, among the rows as that column weights them."""
+    """Centred ranks of `(p, n)` codes, where each variable has its own weights for the rows."""
     p, size = len(codes), codes.max() + 1
     cells = codes + size * np.arange(p)[:, None]
     counts = np.bincount(cells.ravel(), weights.ravel(), p * size).reshape(p, size)

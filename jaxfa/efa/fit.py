@@ -136,7 +136,9 @@ class EFAFit(CovarianceFit):
     def chi_square(self) -> Any:
         """With Bartlett's correction. NaN without N, for PCA, and where it would not be valid."""
         misfit, valid, _ = self._tested
-        return indices.chi_square(misfit, self.n_obs, *self.loadings.shape[-2:], valid)[()]
+        return indices.chi_square(misfit, self.n_obs, len(self.names), self.model.n_factors, valid)[
+            ()
+        ]
 
     @property
     def _tested(self) -> tuple[Array, Array, Array]:
@@ -148,7 +150,7 @@ class EFAFit(CovarianceFit):
         misfit, baseline = np.moveaxis(stored["casewise"], -1, 0)
         return (
             np.where(plain, stored["discrepancy"], misfit),
-            np.True_,
+            np.ones_like(plain),
             np.where(plain, -stored["logdet"], baseline),
         )
 

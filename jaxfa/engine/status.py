@@ -38,7 +38,7 @@ _MESSAGES = {
     Status.NOT_CONVERGED: "the estimation did not converge; try fewer factors or a simpler model",
     Status.ROTATION_NOT_CONVERGED: "the rotation did not converge; try another criterion",
     Status.FACTORS_COLLAPSED: "factors merged during rotation; try fewer, or another criterion",
-    Status.NOT_IDENTIFIED: "these data do not tell some parameters apart, so there are no standard errors",
+    Status.NOT_IDENTIFIED: "these data do not tell some parameters apart, so they get no errors",
     Status.NOT_FINITE: "the data hold NaN or infinite values",
     Status.CONSTANT_VARIABLE: "a variable has no variance",
     Status.NOT_SYMMETRIC: "the matrix is not symmetric",
@@ -53,7 +53,7 @@ def is_converged(status: Array) -> Array:
     return np.asarray(status) <= Status.EMPTY_FACTORS
 
 
-def is_refused(status: Array) -> Array:
+def is_refused(status: Status | Array) -> Array:
     return np.asarray(status) >= Status.NOT_FINITE
 
 

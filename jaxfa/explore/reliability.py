@@ -19,7 +19,7 @@ from jaxfa.engine.worker import Worker, fetch
 from jaxfa.errors import InputError, quoted, require_choice
 from jaxfa.fit import Fit
 from jaxfa.model import Guide, Model
-from jaxfa.parameters import Listing, all_cells, parameter_frame, parameter_grid
+from jaxfa.parameters import Listing, all_cells, parameter_grid
 from jaxfa.resampling.bootstrap import bootstrap as run_bootstrap
 from jaxfa.results import factor_names, plain
 
@@ -172,21 +172,15 @@ class ReliabilityFit(Fit):
         return f"Reliability. {self.first_order.heading()}"
 
     def to_dict(self) -> dict[str, Any]:
-        about = {name: getattr(self, name) for name in ("names", "n_obs", "status")}
         resampled = {} if self.bootstrap is None else {"bootstrap": self.bootstrap.to_dict()}
-        return plain(about | self.parameter_fields() | {"model": vars(self.model)}) | resampled
-
-    def _columns(self) -> Arrays:
-        return {"estimate": self.listing.flatten(self.parameter_fields())}
+        return super().to_dict() | {"model": plain(vars(self.model))} | resampled
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each coefficient, with errors and limits after a bootstrap."""
-        if self.bootstrap is not None:
-            return self.bootstrap.to_frame()
-        return parameter_frame(self.listing, self._columns())
+        return super().to_frame() if self.bootstrap is None else self.bootstrap.to_frame()
 
     def blocks(self) -> Blocks:
-        table = [parameter_grid(self.listing, self._columns())]
+        table = [parameter_grid(self.listing, self._estimates())]
         parts = [self.heading(), *(table if self.bootstrap is None else self.bootstrap.report())]
         if self.ids.ndim or not self.converged:
             return [*parts, *describe_problems(np.asarray(self.status))]

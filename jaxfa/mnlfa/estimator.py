@@ -83,9 +83,11 @@ class MNLFAEstimator:
 
     def _nothing(self) -> Arrays:
         p, terms = len(self.layout.items), len(self.layout.terms)
-        shapes = dict(zip(Units._fields, [(p,), (p,), (terms,), (terms,)], strict=True))
-        shapes |= {"point": (len(self.layout.mask),), "minus2ll": (), "fingerprint": ()}  # type: ignore[dict-item]
-        counts = {"n_obs": np.empty(0, np.int64), "status": np.empty(0, np.int8)}
+        shapes: dict[str, Any] = dict(
+            zip(Units._fields, [(p,), (p,), (terms,), (terms,)], strict=True)
+        )
+        shapes |= {"point": (len(self.layout.mask),), "minus2ll": (), "fingerprint": ()}
+        counts: Arrays = {"n_obs": np.empty(0, np.int64), "status": np.empty(0, np.int8)}
         return {name: np.empty((0, *shape)) for name, shape in shapes.items()} | counts
 
     def _solutions(self, worker: Worker, good: list[Sample]) -> Arrays:

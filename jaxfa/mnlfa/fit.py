@@ -121,7 +121,7 @@ class MNLFAFit(Fit):
 
     @property
     def admissible(self) -> Any:
-        """Variances and correlations are valid by construction; this is false where one is at its limit."""
+        """False where a variance or correlation is at its limit; none can pass it."""
         parts = self.layout.shape.split(self.layout.shape.unpack(self.stored["point"])[0], -2)
         sound = (np.abs(parts.factor_correlation[..., 0]) < 4).all(axis=-1) & (
             np.abs(parts.loading[..., 0]) < 15
@@ -203,7 +203,7 @@ class MNLFAFit(Fit):
         return self.scorer(method)(data)
 
     def modification_indices(self) -> "pd.DataFrame":
-        """Score tests of each effect that is left out: the fall in -2 log L, and its change `epc`."""
+        """Score tests of the effects left out: the fall in -2 log L, and the change `epc`."""
         import pandas as pd
 
         self.require_single("modification_indices")
@@ -244,7 +244,7 @@ class MNLFAFit(Fit):
         return {"inadmissible": ~np.asarray(self.admissible)}
 
     def _standardised(self) -> Array:
-        """Baseline loadings and correlations, standardised for a person whose moderators are zero."""
+        """Baseline loadings and correlations, standardised where the moderators are zero."""
         shape, result = self.layout.shape, np.full(self._natural.shape, np.nan)
         own, out = (shape.split(shape.unpack(point)[0], -2) for point in (self._natural, result))
         loadings = np.zeros((*self.ids.shape, shape.n_items, shape.n_factors))
@@ -277,7 +277,8 @@ class MNLFAFit(Fit):
 
     def heading(self) -> str:
         moderators = printable(", ".join(self.model.moderators)) or "nothing"
-        return f"MNLFA, {counted(len(self.labels), 'parameter')}, moderated by {moderators}\n{self.describe_data()}"
+        free = counted(len(self.labels), "parameter")
+        return f"MNLFA, {free}, moderated by {moderators}\n{self.describe_data()}"
 
     def to_dict(self) -> dict[str, Any]:
         table = {} if self.ids.ndim else {"parameters": self.to_frame().to_dict("records")}

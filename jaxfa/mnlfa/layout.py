@@ -127,7 +127,7 @@ class Layout:
 
     @cached_property
     def possible(self) -> Array:
-        """The places that could be free. A binary item cannot show a change of residual variance."""
+        """The places that could be free. A binary item shows no change of residual variance."""
         categories = dict(zip(self.items, self.shape.categories, strict=True))
 
         def is_possible(one: Parameter) -> bool:

@@ -5,6 +5,7 @@ have mean 0 and variance 1 at the terms' means; `units.py` returns to the user's
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -32,7 +33,7 @@ class Block(NamedTuple):
 
 
 class Dataset(NamedTuple):
-    blocks: Block  # with an axis for the blocks in front
+    blocks: Any  # a `Block`, with an axis for the blocks in front
     n_blocks: Any  # that hold anyone
     origin: Any  # (terms,): the standardised terms of a person whose own are all zero
     mask: Any  # of the free places
@@ -40,9 +41,9 @@ class Dataset(NamedTuple):
 
 
 def correlation_root(partial: Any, k: int) -> Any:
-    """`(k, k, ...)` Cholesky factors from Fisher's z of partial correlations, valid for any values."""
-    xp, root, pair = partial.__array_namespace__(), [], {}
-    pair.update(zip(zip(*np.triu_indices(k, 1), strict=True), partial, strict=True))
+    """`(k, k, ...)` Cholesky factors from any values of Fisher's z of partial correlations."""
+    xp, root = partial.__array_namespace__(), []
+    pair = dict(zip(itertools.combinations(range(k), 2), partial, strict=True))
     zero = xp.zeros(partial.shape[1:])
     for i in range(k):
         row, rest = [], zero + 1
@@ -123,8 +124,8 @@ def _log_product_jvp(primals: Any, tangents: Any) -> Any:
 def _factor_logs(
     shape: Shape, own: Parts, cuts: jax.Array, block: Block, factor: int, nodes: jax.Array
 ) -> Any:
-    """`(nodes, n)`: the log likelihood of the answers to one factor's items, at each of its values."""
-    categories, total = np.array(shape.categories), 0.0
+    """`(nodes, n)`: the log likelihood of the answers to one factor's items, at its `nodes`."""
+    categories, total = np.array(shape.categories), jnp.zeros(nodes.shape)
     for is_ordinal in (True, False):
         members = np.flatnonzero((shape.factor_of == factor) & ((categories > 0) == is_ordinal))
         for rows in (
@@ -162,7 +163,7 @@ def _factor_logs(
 def _by_quadrature(
     shape: Shape, own: Parts, cuts: jax.Array, block: Block
 ) -> tuple[jax.Array, jax.Array]:
-    """An even grid on each standardised factor. An item depends on one, so only the weights are 2-D."""
+    """An even grid on each standardised factor. Items have one factor, so only weights are 2-D."""
     grid = np.linspace(-GRID_EDGE, GRID_EDGE, shape.n_nodes)[:, None]
     sd = jnp.exp(own.factor_log_variance / 2)
     nodes = own.factor_mean[:, None] + sd[:, None] * grid
@@ -170,7 +171,7 @@ def _by_quadrature(
     peaks = lax.stop_gradient(logs.max(1))
     chances = jnp.exp(logs - peaks[:, None])
     if shape.n_factors == 1:
-        prior = np.exp(-(grid**2) / 2)
+        prior = jnp.exp(-(grid**2) / 2)
         margins = chances * prior / prior.sum()
     else:
         (z,) = own.factor_correlation

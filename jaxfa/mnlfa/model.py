@@ -12,6 +12,7 @@ import numpy as np
 from jaxfa.arrays import Array, Arrays
 from jaxfa.data.coding import Columns, name_list, ordinal_codes
 from jaxfa.data.moments import Moments
+from jaxfa.data.sums import used_rows
 from jaxfa.data.table import Levels, Table, positions_of
 from jaxfa.engine.execution import Execution, ExecutionOptions
 from jaxfa.engine.status import Status
@@ -215,7 +216,7 @@ class MNLFA(Model):
         raise InputError("MNLFA needs the rows of data, not a matrix.")
 
     def used_rows(self, table: Table) -> Array:
-        return ~np.isnan(table.values[..., : len(self.items)]).all(axis=-1)
+        return used_rows(~np.isnan(table.values[..., : len(self.items)]), pairwise=True)
 
     def origin(self, n_rows: int, complete: bool) -> str:
         return "" if complete else "casewise likelihood"

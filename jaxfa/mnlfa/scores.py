@@ -45,14 +45,8 @@ class MNLFAScorer:
     def of_rows(self, worker: Worker, rows: Array) -> Array:
         """`rows` have the items, then the covariates, coded as in the fit."""
         layout, p, units = self.model.layout(self.levels), len(self.model.items), self.units
-        shared = (
-            self.point,
-            with_mask(
-                layout,
-                Dataset(None, None, -units.term_mean / units.term_sd, None, None),
-                layout.mask,
-            ),
-        )  # type: ignore[arg-type]
+        nobody = Dataset(None, None, -units.term_mean / units.term_sd, None, None)
+        shared = self.point, with_mask(layout, nobody, layout.mask)
         length, (shift, scale) = block_length(layout), factor_units(layout, self.point, units)
         worker = worker.for_steps(
             length * p * max(layout.shape.n_nodes, 1), batch_last=False

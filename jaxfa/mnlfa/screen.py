@@ -150,7 +150,7 @@ class _Estimator:
     def _fits(
         self, worker: Worker, sample: Sample, freed: Array, start: Array
     ) -> tuple[Array, Array]:
-        """One batch, with a model for each row of `freed`: their -2 log L but for a constant, and points."""
+        """One batch, with a model for each row of `freed`: their deviances, and their points."""
         layout = self.inner.layout
         masks = layout.mask | (freed @ self.bias)
         found = self.inner.solve(
@@ -282,7 +282,8 @@ class ScreenResult(Fit):
             "anchor" if item in model.anchors else "yes" * bool(flag)
             for item, flag in zip(self.names, self.flagged, strict=True)
         ]
-        rule = f"Likelihood ratio tests on {quoted(model.model.moderators, 40)}, at {model.alpha:g} with {CORRECTIONS[model.correction]}."
+        moderators, correction = quoted(model.model.moderators, 40), CORRECTIONS[model.correction]
+        rule = f"Likelihood ratio tests on {moderators}, at {model.alpha:g} with {correction}."
         return [
             self.heading(),
             Grid("Item", self.names, self._columns() | {"flagged": marks}),
@@ -292,6 +293,6 @@ class ScreenResult(Fit):
 
 
 def dif_screen(model: MNLFA, data: Any, **options: Any) -> ScreenResult:
-    """`options` are those of `DIFScreen`, and `chunk_size`, `n_threads`, `device` and `progress`."""
+    """`options` are those of `DIFScreen`, and those that every batch call takes."""
     settings, execution = split_options(options)
     return DIFScreen(model, **settings).fit(data, **execution)

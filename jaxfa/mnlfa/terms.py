@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,7 +40,7 @@ def terms_of(moderators: tuple[str, ...], levels: Levels) -> list[Term]:
     """A categorical covariate is compared with its first level."""
     terms = []
     for moderator in moderators:
-        options = []
+        options: list[list[Any]] = []
         for name, power in parts_of(moderator):
             if name not in levels:
                 options.append([(name + f"^{power}" * (power > 1), (name, power, None))])
@@ -53,7 +53,7 @@ def terms_of(moderators: tuple[str, ...], levels: Levels) -> list[Term]:
                         for code, label in enumerate(levels[name])
                         if code
                     ]
-                )  # type: ignore[misc]
+                )
         for choice in itertools.product(*options):
             labels, parts = zip(*choice, strict=True)
             terms.append(Term(":".join(labels), moderator, parts))
@@ -94,5 +94,6 @@ def problem_with(design: Array, weights: Array, terms: list[Term]) -> str:
         return f"The moderator {quoted(labels[constant])} is constant in the rows used. Drop it."
     values, vectors = np.linalg.eigh((centred / sizes).T * weights @ (centred / sizes))
     if len(values) and values[0] < 1e-11:
-        return f"The moderators {quoted(labels[np.abs(vectors[:, 0]) > 1e-4])} are collinear. Drop one."
+        involved = labels[np.abs(vectors[:, 0]) > 1e-4]
+        return f"The moderators {quoted(involved)} are collinear. Drop one."
     return ""

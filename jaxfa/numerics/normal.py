@@ -21,7 +21,7 @@ def _coefficients() -> Array:
         x = _CENTRE * (1 + t) / (1 - t)
         return erfcx(x / np.sqrt(2)) * np.sqrt(np.pi / 2) * (x + _CENTRE)
 
-    chebyshev = np.polynomial.chebyshev
+    chebyshev: Any = np.polynomial.chebyshev
     return chebyshev.cheb2poly(chebyshev.chebinterpolate(scaled_ratio, _DEGREE))[::-1]
 
 

@@ -78,7 +78,8 @@ def _layout(
             }
         column.sort(key=wanted.__getitem__)
         heights |= zip(column, _spread([wanted[node] for node in column], 0.6), strict=True)
-    places, x = {}, 0.0
+    places: _Place = {}
+    x = 0.0
     for column in columns:
         half = label_inches([labels[node] for node in column], _POINTS) / 2 + 0.15
         places |= {node: (x + half, heights[node]) for node in column}

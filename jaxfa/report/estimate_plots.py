@@ -49,8 +49,8 @@ def loadings(
     return grid
 
 
-def _histograms(columns: Sequence[Array], titles: Sequence[str], **sharing: bool) -> Any:
-    grid = canvas.panels(len(titles), (2.9, 2.1), **sharing)
+def _histograms(columns: Sequence[Array], titles: Sequence[str]) -> Any:
+    grid = canvas.panels(len(titles), (2.9, 2.1))
     for axes, values, title in zip(grid.flat, columns, titles, strict=False):
         finite = values[np.isfinite(values)]
         bins = int(np.clip(np.sqrt(len(finite)), 10, 50))

@@ -17,7 +17,7 @@ def _settings(fit: Any, name: str, values: Array) -> tuple[Array, list[str] | No
         return distinct, [str(fit.levels[name][int(code)]) for code in distinct]
     if len(distinct) <= 4:
         return distinct, [f"{value:g}" for value in distinct]
-    return np.linspace(*np.percentile(values, [1, 99]), 60), None
+    return np.linspace(np.percentile(values, 1), np.percentile(values, 99), 60), None
 
 
 def _curves(fit: Any, covariates: Array) -> dict[str, Array]:

@@ -9,7 +9,6 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 
-from jaxfa import plots
 from jaxfa.data.files.writing import write_text
 from jaxfa.display import Blocks, as_html, escaped, printable
 from jaxfa.efa.fit import EFAFit
@@ -18,8 +17,8 @@ from jaxfa.engine.status import is_refused
 from jaxfa.errors import InputError
 from jaxfa.explore.choice import FactorChoice
 from jaxfa.fit import CovarianceFit
+from jaxfa.report import choice_plots, diagram, estimate_plots, matrix_plots, moderation_plot
 from jaxfa.report.canvas import off_screen
-from jaxfa.report.diagram import MOST_NODES
 from jaxfa.resampling.result import Bootstrap
 from jaxfa.results import Result
 from jaxfa.version import __version__
@@ -55,21 +54,21 @@ def _fit_plots(fit: Any, result: Any, data: Any, interval: dict[str, Any]) -> _P
     if fit.ids.ndim or is_refused(fit.status):
         return figures
     if isinstance(fit, FactorChoice):
-        figures["Scree plot"] = lambda: plots.scree(fit)
+        figures["Scree plot"] = lambda: choice_plots.scree(fit)
         if np.isfinite(fit.vss1).any():
-            figures["Very simple structure"] = lambda: plots.vss(fit)
+            figures["Very simple structure"] = lambda: choice_plots.vss(fit)
     if isinstance(fit, EFAFit):
-        figures["Loadings"] = lambda: plots.loadings(result, **interval)
+        figures["Loadings"] = lambda: estimate_plots.loadings(result, **interval)
     if isinstance(fit, CovarianceFit):
-        if len(fit.names) + len(fit.factor_names) <= MOST_NODES:
-            figures["Path diagram"] = lambda: plots.path_diagram(fit)
-        figures["Residual correlations"] = lambda: plots.residuals(fit)
+        if len(fit.names) + len(fit.factor_names) <= diagram.MOST_NODES:
+            figures["Path diagram"] = lambda: diagram.path_diagram(fit)
+        figures["Residual correlations"] = lambda: matrix_plots.residuals(fit)
     if any(one.moderator for one in getattr(fit, "free_parameters", ())):
-        figures["Moderated parameters"] = lambda: plots.moderation(fit)
+        figures["Moderated parameters"] = lambda: moderation_plot.moderation(fit)
     if isinstance(fit, EFAFit | FactorChoice):
-        figures["Correlations"] = lambda: plots.correlations(fit.moments)
+        figures["Correlations"] = lambda: matrix_plots.correlations(fit.moments)
     if isinstance(fit, EFAFit) and data is not None:
-        figures["Factor scores"] = lambda: plots.scores(fit.scores(data))
+        figures["Factor scores"] = lambda: estimate_plots.scores(fit.scores(data))
     return figures
 
 
@@ -89,7 +88,9 @@ def _sections(
         _fit_plots(fit, result, data, interval) if hasattr(fit, "ids") else {},
     )
     if uncertain:
-        resampled = {"Bootstrap distributions": lambda: plots.bootstrap(result, **interval)}
+        resampled = {
+            "Bootstrap distributions": lambda: estimate_plots.bootstrap(result, **interval)
+        }
         yield (
             "Uncertainty",
             result.report(**interval),

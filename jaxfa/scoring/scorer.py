@@ -195,7 +195,8 @@ class Scorer(Result):
     @classmethod
     def load(cls, path: Any) -> "Scorer":
         fields = storage.load(path)
-        return cls(**fields | {"factors": fields["factors"] and Factors(*fields["factors"])})
+        factors = fields.pop("factors")
+        return cls(**fields, factors=factors and Factors(*factors))
 
     def to_dict(self) -> dict[str, Any]:
         fields = (

@@ -85,7 +85,9 @@ def compare(fit_a: Fit, fit_b: Fit) -> Comparison:
     if (
         fit_a.ids.shape != fit_b.ids.shape
         or set(fit_a.names) != set(fit_b.names)
-        or not np.allclose(*(fit.stored["fingerprint"] for fit in fits), rtol=1e-7, equal_nan=True)
+        or not np.allclose(
+            fit_a.stored["fingerprint"], fit_b.stored["fingerprint"], rtol=1e-7, equal_nan=True
+        )
     ):
         raise InputError("The two models must be fitted to the same variables, groups and rows.")
     is_sem = isinstance(fit_a, SEMFit)

@@ -134,7 +134,7 @@ class Discrepancy:
         return implied, eye if self.kind == "uls" else target.weight
 
     def information(self, matrices: Matrices, implied: Implied, weight: Any, plan: Plan) -> Any:
-        """Half the expected Hessian by the moving cells, for each group. With FIML, of complete rows."""
+        """Half the expected Hessian by the moving cells, by group. For FIML, of complete rows."""
         if self.kind == "dwls":
             slopes = ordinal_slopes(matrices, implied, plan)
             return slopes.mT @ (slopes * weight[..., None])

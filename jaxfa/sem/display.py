@@ -78,7 +78,7 @@ def _fit_lines(fit: "SEMFit") -> str:
     indices = fit.indices
     shown = {name: number_text(value) for name, value in indices.items()}
     if not fit.stored["testable"]:
-        return f"SRMR {shown['srmr']}. No test and no standard errors: they do not hold for this matrix."
+        return f"SRMR {shown['srmr']}. Tests and standard errors do not hold for this matrix."
     test = f"Chi-square {fit.chi_square:.2f}{_TESTS.get(fit.model.estimator_name, '')}, df {fit.df}"
     lines = [f"{test}, {p_text(fit.p_value) if fit.df else 'so the model cannot be tested'}"]
     if fit.df:

@@ -40,16 +40,15 @@ class SEMEstimator:
         return samples_of(worker, chunk, self.structure, self.kind, grouped, with_rows)
 
     def estimate(self, worker: Worker, chunk: Chunk) -> Arrays:
-        infer, parts = self.guide.infer, []
+        infer, parts, first = self.guide.infer, [], 0
         for sample, rows in self.samples(worker, chunk, infer and self.model.is_robust):
             good = sample.status == Status.CONVERGED
             found = spread_rows(self._solution(worker, sample.take(good)), good)
             found["status"] = np.where(good, found["status"], sample.status).astype(np.int8)
-            first = sum(len(part["status"]) for part in parts)
             found |= {
                 "sizes": sample.sizes,
                 "fingerprint": sample.fingerprint(),
-                "testable": chunk.testable[first : first + len(good)],
+                "testable": chunk.testable[first : (first := first + len(good))],
             }
             parts.append(found | (self.inference(worker, sample, rows, found) if infer else {}))
         found = joined(parts)

@@ -96,7 +96,7 @@ class SEMFit(CovarianceFit):
     def admissible(self) -> Any:
         """Whether no variance is negative and no correlation impossible. See also `converged`."""
         values = self.stored["values"]
-        improper = solution.improper_parts(self.structure, values).any(axis=(-2, -1))
+        improper: Any = solution.improper_parts(self.structure, values).any(axis=(-2, -1))
         return (~improper & np.isfinite(values).all(axis=(-2, -1)))[()]
 
     @property
@@ -232,7 +232,7 @@ class SEMFit(CovarianceFit):
         return self.residuals / sd[..., None] / sd[..., None, :]
 
     def modification_indices(self) -> "pd.DataFrame":
-        """For each parameter that could be freed: the fall in chi-square `mi`, and its change `epc`."""
+        """For each parameter that could be freed: the fall in chi-square, and the change `epc`."""
         self.require_single("modification_indices")
         return modification_indices(self)
 

@@ -12,7 +12,7 @@ SINGULAR = 1e-11  # a pivot or eigenvalue of the information, scaled to a unit d
 
 
 def involved(structure: Structure, values: Array, singular: float) -> list[str]:
-    """The parameters that can move at these `(groups, rows)` values with no change of the moments."""
+    """The parameters that can move from these `(groups, rows)` values and change no moment."""
     matrices = matrices_from(values[None], structure.places)
     implied = implied_by(matrices, structure.depth)
     if structure.thresholds:

@@ -136,7 +136,7 @@ class Inference:
 
 
 class _Job:
-    """Each estimator's method returns the covariances of the estimates, its test and the baseline's."""
+    """Each estimator's method returns the estimates' covariances, its test and the baseline's."""
 
     def __init__(
         self,
@@ -368,9 +368,8 @@ class _Job:
             if sample.patterns is None
             else patterns.deviance_constant(sample.patterns)
         )
-        of_covariates = np.linalg.slogdet(sample.cov[..., x, :][..., x])[1] + x.sum() * np.log(
-            2 * np.pi * np.e
-        )
+        of_covariates = np.linalg.slogdet(sample.cov[..., x, :][..., x])[1]
+        of_covariates += x.sum() * (np.log(2 * np.pi) + 1)
         return (
             -(
                 ((sample.saturated + constant - of_covariates) * sample.sizes).sum(axis=1)

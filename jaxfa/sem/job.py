@@ -22,7 +22,7 @@ _starter = functools.lru_cache(maxsize=64)(Starter)
 
 
 class Job:
-    """Results have `point`, `converged`, `reached` (the value there) and `value`, which ranks them."""
+    """Results have `point`, `converged`, `reached` (the value there) and `value`, for ranking."""
 
     def __init__(self, structure: Structure, kind: str, worker: Worker, sample: Sample) -> None:
         self.structure, self.kind, self.sample = structure, kind, sample

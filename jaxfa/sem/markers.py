@@ -6,7 +6,7 @@ the variance fixed there is none, so every run is made on this twin and converte
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,7 +52,7 @@ def twin_of(structure: Structure) -> Twin | None:
         & np.isinf(affine.lower)
         & np.isinf(affine.upper)
     )
-    loose = affine.basis[:, alone].any(axis=1).reshape(shape)
+    loose: Any = affine.basis[:, alone].any(axis=1).reshape(shape)
     absent = ~structure.is_free & (structure.offset == 0)
     scalable, table = (loose | absent).all(axis=0), [list(rows) for rows in structure.table]
     markers, all_powers = [], []

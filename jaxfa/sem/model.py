@@ -220,7 +220,8 @@ class SEM(Model):
             return self
         if self.estimator_name == "gls":
             raise InputError("GLS has no sandwich errors. Use se='information', or bootstrap=.")
-        return SEM(self.syntax, **self.options() | {"estimator": "mlr"})
+        options: dict[str, Any] = self.options() | {"estimator": "mlr"}
+        return SEM(self.syntax, **options)
 
     def options(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self)

@@ -31,7 +31,7 @@ def _at(tree: Any, index: Any) -> Any:
 
 
 def _products(implied: Implied, cells: Cells, weighted: Array) -> Array:
-    """Each row's scores but for their constants, from its deviations times the inverse covariances."""
+    """Each row's scores but for their constants, from its deviations times W."""
     along = weighted @ algebra.directions(implied)
     partner = cells.weight * along[:, cells.v]
     return along[:, cells.u] * (
@@ -79,7 +79,7 @@ def moment_spread(
     tables: Any,
     is_covariate: Array,
 ) -> tuple[Array, Array]:
-    """D' W Gamma W D and tr(W Gamma) by group, where Gamma is that of the moments, given covariates."""
+    """D' W Gamma W D and tr(W Gamma) by group, with the Gamma of the moments given covariates."""
     cells, size = structure.plan.cells, len(structure.moving)
     meat, trace = np.zeros((*weight.shape[:2], size, size)), np.zeros(weight.shape[:2])
     for index, values, weights in _each(tables):

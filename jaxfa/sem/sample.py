@@ -78,7 +78,12 @@ def samples_of(
         data = screen(worker, chunk)
         cov, mean = fetch((chunk.cov, chunk.mean), count)
         whole = _normal(
-            cov[:, None], None if mean is None else mean[:, None], chunk.n_obs[:, None], data, kind
+            cov[:, None],
+            None if mean is None else mean[:, None],
+            chunk.n_obs[:, None],
+            data.logdet,
+            data.status,
+            kind,
         )
         yield from ((whole.take(span), []) for span in spans(count, cells, _CELLS_AT_ONCE))
         return
@@ -90,12 +95,12 @@ def samples_of(
                 yield _of_rows(worker, groups, structure, kind), groups if with_rows else []
 
 
-def _normal(cov: Array, mean: Any, sizes: Array, screened: Any, kind: str) -> Sample:
+def _normal(cov: Array, mean: Any, sizes: Array, logdet: Array, status: Array, kind: str) -> Sample:
     """`cov` has the divisor N - 1, unless it comes from EM."""
-    status = screened.status.reshape(sizes.shape).max(axis=1)
+    status = status.reshape(sizes.shape).max(axis=1)
     with np.errstate(all="ignore"):
         cov = cov * ((sizes - 1) / sizes)[..., None, None] if kind == "ml" else cov
-        logdet = screened.logdet.reshape(sizes.shape) + np.log(diagonal(cov)).sum(axis=-1)
+        logdet = logdet.reshape(sizes.shape) + np.log(diagonal(cov)).sum(axis=-1)
     return Sample(
         cov,
         mean,
@@ -119,13 +124,8 @@ def _of_rows(worker: Worker, groups: list[Rows], structure: Structure, kind: str
     stacks = {name: np.stack([one[name] for one in moments], axis=1) for name in moments[0]}
     cov, sizes = stacks["cov"], stacks["n_obs"]
     each = [screen(worker, Chunk(cov[:, g], sizes[:, g], sizes[:, g])) for g in range(len(groups))]
-    screened = each[0]._replace(
-        **{
-            name: np.stack([getattr(one, name) for one in each], axis=1)
-            for name in ("logdet", "status")
-        }
-    )
-    sample = _normal(cov, stacks["mean"], sizes, screened, kind)
+    logdet, status = (np.stack(parts, axis=1) for parts in list(zip(*each, strict=True))[1:])
+    sample = _normal(cov, stacks["mean"], sizes, logdet, status, kind)
     return (
         sample._replace(saturated=stacks["deviance"], patterns=patterns.stacked(grouped))
         if kind == "fiml"

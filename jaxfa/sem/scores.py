@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
 from jaxfa.arrays import diagonal
@@ -26,8 +27,8 @@ def scorer(fit: "SEMFit", implied: Implied, method: str, group: int) -> Scorer:
             "Scores of ordinal items are not linear. MNLFA(syntax, moderators=[], ordered=True) "
             "gives them."
         )
-    cov, mean, _, structure, latent_cov, latent_mean = (
-        None if part is None else part.take(group, batch) for part in implied
+    cov, mean, _, structure, latent_cov, latent_mean = jax.tree.map(
+        lambda part: part.take(group, batch), implied
     )
     with np.errstate(invalid="ignore"):
         sd, factor_sd = np.sqrt(diagonal(cov)), np.sqrt(diagonal(latent_cov)[..., :k])

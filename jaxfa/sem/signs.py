@@ -27,7 +27,7 @@ class Signs:
                     )
 
     def __call__(self, values: Array, reference: Array | None, weights: Array) -> Array:
-        """`weights` make the loadings comparable: they are the inverse variances of the right sides."""
+        """`weights`, the inverse variances of the indicators, make the loadings comparable."""
         for flipped, loadings in self.reflections:
             own = values[:, loadings]
             if own.shape[1]:

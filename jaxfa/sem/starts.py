@@ -25,7 +25,7 @@ class Starter:
         self.indicators: dict[int, list[tuple[int, int]]] = {p + j: [] for j in range(len(latent))}
         self.predictors: dict[int, list[tuple[int, int]]] = {}
         self.variances: dict[int, int] = {}
-        absent = ~structure.is_free.any(axis=0) & ~structure.offset.any(axis=0)
+        absent: Any = ~structure.is_free.any(axis=0) & ~structure.offset.any(axis=0)
         for i, row in enumerate(structure.rows):
             left, right = self.number[row.lhs], self.number.get(row.rhs, -1)
             if row.op == "=~" and not absent[i]:
@@ -67,7 +67,7 @@ class Starter:
             explained[..., outcome] += (weights * cor[..., outcome, causes]).sum(axis=-1)
         shrink = np.where(starts == FIRST, 0.9, rng.uniform(1)[:, 0, 0] * 0.8)[:, None] * bold
         caused = {*self.predictors, *np.flatnonzero(self.n_factors)}
-        for i in structure.moving:
+        for i in structure.moving.tolist():
             row = structure.rows[i]
             left, right = self.number[row.lhs], self.number.get(row.rhs, -1)
             if row.op == "~~" and left == right:
@@ -99,7 +99,7 @@ class Starter:
         return np.clip(free, structure.affine.lower, structure.affine.upper), weakest
 
     def _turn_negative(self, values: Array, rng: "_Draws") -> None:
-        """No path leads from a positive factor variance to a negative one, so some starts begin there."""
+        """No run leads from a positive factor variance to a negative one, so some begin there."""
         structure = self.structure
         for factor, pairs in self.indicators.items() if rng.random.any() else ():
             rows, variance = (

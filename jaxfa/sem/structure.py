@@ -52,7 +52,7 @@ class Structure:
         self.affine = affine_map(table, syntax)
         shape = self.n_groups, len(self.rows)
         self.offset, self.n_free = self.affine.offset.reshape(shape), self.affine.basis.shape[1]
-        self.is_free = self.affine.basis.any(axis=1).reshape(shape)
+        self.is_free: Any = self.affine.basis.any(axis=1).reshape(shape)
         self.moving = np.flatnonzero(self.is_free.any(axis=0))
         self.basis = self.affine.basis.reshape(*shape, self.n_free)[:, self.moving]
         self.depth, self.order = self._depth_and_order()

@@ -172,7 +172,8 @@ def _terms(
             raise line.error(f"only names may stand left of {op}; modifiers and efa() may not.")
         for term in _added(right, line):
             *prefix, last = term.children if _is(term, "product") else [term]
-            own = Line(last.line, lines[last.line - 1]) if isinstance(last, lark.Token) else line
+            place = getattr(last, "line", None) or line.number
+            own = Line(place, lines[place - 1])
             modifiers = [
                 _modifier(own, *pair) for pair in zip(prefix[::2], prefix[1::2], strict=True)
             ]

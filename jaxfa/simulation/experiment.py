@@ -24,7 +24,11 @@ from jaxfa.simulation.population import Population
 from jaxfa.simulation.source import Samples
 
 _DRAWS, _RESAMPLES = 2, 3  # streams of one seed
-UNCERTAINTY = ("se", "lower", "upper")
+_UNCERTAINTY = {f"uncertainty.{name}": name for name in ("se", "lower", "upper")}
+
+
+def uncertainty_in(found: Arrays) -> Arrays:
+    return {name: found[key] for key, name in _UNCERTAINTY.items() if key in found}
 
 
 @dataclass(frozen=True)
@@ -140,7 +144,7 @@ class Experiment:
         )
 
     def run(self, worker: Worker, ids: Array) -> Arrays:
-        """The estimator's arrays, with those of the statistic and of `UNCERTAINTY` if asked for."""
+        """The estimator's arrays, with those of the statistic and of the errors if asked for."""
         chunk = self.source.load(worker, ids)
         found = self.estimator.estimate(worker, chunk)
         fits: Any = self.estimator.assemble(found, self.source, ids)
@@ -148,7 +152,7 @@ class Experiment:
             found = found | self.statistic.of_chunk(worker, fits, chunk)
         if self.condition.se is None and self.condition.bootstrap is None:
             return found
-        spread = np.full((len(UNCERTAINTY), len(ids), len(self.truth.true)), np.nan)
+        spread = np.full((len(_UNCERTAINTY), len(ids), len(self.truth.true)), np.nan)
         spans: Any = (
             self.source.rows(worker, ids) if self.condition.needs_rows else [(slice(None), None)]
         )
@@ -163,7 +167,7 @@ class Experiment:
                 )
                 columns = [part.rows() for part in (errors, *errors.interval(self.condition.level))]
                 spread[:, span, : columns[0].shape[1]] = columns
-        return found | dict(zip(UNCERTAINTY, spread, strict=True))
+        return found | dict(zip(_UNCERTAINTY, spread, strict=True))
 
     def _resample(self, worker: Worker, fit: Any, values: Array, replicate: int) -> list[Array]:
         condition, table = self.condition, Table(values, self.source.names, self.source.levels)
@@ -182,7 +186,7 @@ class Experiment:
     def split(self, found: Arrays, ids: Array) -> tuple[Any, Arrays]:
         """What `run` returned, as a batch of fits and the remaining arrays."""
         others = statistic_fields(found) | {
-            name: found[name] for name in UNCERTAINTY if name in found
+            name: found[name] for name in _UNCERTAINTY if name in found
         }
         estimates = {name: part for name, part in found.items() if name not in others}
         return self.estimator.assemble(estimates, self.source, ids), others
@@ -194,7 +198,7 @@ class Experiment:
         events = fits.events(self.condition.level)
         return summary.Outcomes(
             np.where(good[:, None], estimates, np.nan),
-            {name: others[name] for name in UNCERTAINTY if name in others},
+            uncertainty_in(found),
             {"not_converged": 1.0 - good}
             | {name: np.where(good, part, np.nan) for name, part in events.items()},
         )

@@ -72,9 +72,9 @@ def intermediate_correlations(cor: Array, polynomials: Array, names: tuple[str, 
 
 
 def ordinal_moments(cor: Array, cuts: Array) -> tuple[Array, Array]:
-    """Means and covariances of standard normal variables scored 1, 2, ... by `(c, p)` inf-padded cuts.
+    """Means and covariances of standard normals scored 1, 2, ... by `(c, p)` inf-padded cuts.
 
-    A covariance is the bivariate normal density at all pairs of cuts, integrated over the correlation.
+    A covariance is the bivariate density at all pairs of cuts, integrated over the correlation.
     """
     from scipy.special import ndtr
 

@@ -20,7 +20,7 @@ from jaxfa.model import Model
 from jaxfa.parameters import nested
 from jaxfa.resampling.statistic import statistic_fields
 from jaxfa.results import Result, plain
-from jaxfa.simulation.experiment import UNCERTAINTY, Condition, Experiment
+from jaxfa.simulation.experiment import Condition, Experiment, uncertainty_in
 from jaxfa.simulation.population import Population
 from jaxfa.simulation.summary import CHECK_EVERY, Tally
 
@@ -58,7 +58,7 @@ class MonteCarlo(Result):
     @property
     def uncertainty(self) -> Arrays:
         """`se`, `lower` and `upper` of each replication, in the order of the summary's rows."""
-        return {name: self._found[name] for name in UNCERTAINTY if name in self._found}
+        return uncertainty_in(self._found)
 
     def dataset(self, i: int) -> "pd.DataFrame":
         """The rows of replication `i`, drawn again."""

@@ -50,7 +50,8 @@ class Cell:
     # Columns of the output, which a column of the design must not be named.
     RESERVED: ClassVar = frozenset(
         "condition parameter measure value mcse n true generating mean bias relative_bias sd rmse "
-        "mean_se coverage power replication status heywood rejection congruence correct inadmissible".split()
+        "mean_se coverage power replication status heywood rejection congruence"
+        " inadmissible".split()
     )
 
     @functools.cached_property

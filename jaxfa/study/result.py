@@ -89,7 +89,7 @@ class StudyResult(Result):
     def plotted(self) -> list[str]:
         """The columns of `conditions()` that the folder and the report have plots of."""
         names = self.conditions().dropna(axis=1, how="all") if self.design_columns else ()
-        return [name for kind in _PLOTTED for name in names if _kind(name) == kind]
+        return [str(name) for kind in _PLOTTED for name in names if _kind(name) == kind]
 
     def plot(self, measure: str | None = None) -> Any:
         """A column of `conditions()` across the design. Returns the matplotlib axes."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from typing import Any, Unpack
 
+from jaxfa.display import counted
 from jaxfa.engine.execution import Execution, ExecutionOptions
 from jaxfa.errors import InputError, require_extra, suggestion
 from jaxfa.study.cell import experiment_of
@@ -84,7 +85,8 @@ class Study:
 
     def __repr__(self) -> str:
         return (
-            f"Study of {len(self.config.cells):,} conditions x {self.config.n_replications:,} "
+            f"Study of {counted(len(self.config.cells), 'condition')} x "
+            f"{self.config.n_replications:,} "
             "replications"
         )
 
