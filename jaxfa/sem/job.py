@@ -9,6 +9,7 @@ import numpy as np
 from jaxfa.arrays import Array, Arrays, diagonal, joined
 from jaxfa.engine import search
 from jaxfa.engine.worker import Worker
+from jaxfa.numerics.small import MOST_SWEPT
 from jaxfa.sem.discrepancy import Discrepancy
 from jaxfa.sem.markers import twin_of
 from jaxfa.sem.sample import Sample
@@ -56,7 +57,8 @@ class Job:
                 structure.free_of(values),
                 np.where(structure.is_free, structure.offset, values),
             )
-        solver = FisherScoring(Discrepancy(self.kind, structure.depth))
+        round_length = 7 if structure.n_free <= MOST_SWEPT else 15  # a large inverse costs more
+        solver = FisherScoring(Discrepancy(self.kind, structure.depth), round_length)
         settings, worker = Settings(structure.plan, tolerance, max_steps), self.worker
         target, parts = self.target._replace(shares=self.target.shares / self.unit[:, None]), []
         for first in range(0, max(len(rows), 1), worker.capacity):

@@ -27,7 +27,7 @@ class FisherScoring:
     """The information is costly, so it is renewed once a round; BFGS updates it in between."""
 
     discrepancy: Discrepancy
-    round_length: int = 7
+    round_length: int
 
     def init(
         self, data: tuple[Target, jax.Array], start: jax.Array, settings: Settings
