@@ -1,16 +1,20 @@
 """Inputs and timing that the benchmarks share."""
 
+import argparse
 import os
 import platform
 import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.stats import wishart
+
+import jaxfa
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT / "tests" / "reference" / "data"
@@ -79,6 +83,17 @@ def print_machine() -> None:
         f"{platform.machine()}, Python {platform.python_version()}, jax {jax.__version__}, "
         f"{jax.devices()[0].device_kind}\n"
     )
+
+
+def start_on_one_core(description: str | None) -> Callable[[str], bool]:
+    """Reads the command line, and returns a test of whether a row's name was asked for."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("only", nargs="*", help="run the rows whose names hold one of these")
+    only = parser.parse_args().only or [""]
+    use_cores(1)
+    warnings.simplefilter("ignore", jaxfa.FitWarning)
+    print_machine()
+    return lambda name: any(part in name for part in only)
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:

@@ -4,8 +4,6 @@ Both sides start from the same rows. "agree" is the share of chi-squares within 
 and the median ratio of the standard errors for a bootstrap.
 """
 
-import argparse
-import warnings
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,7 @@ import pandas as pd
 
 import jaxfa
 from bench import r
-from bench.common import DATA, print_machine, print_table, timed, use_cores
+from bench.common import DATA, print_table, start_on_one_core, timed
 from jaxfa.data.table import Table
 
 DEMOCRACY = """
@@ -100,15 +98,10 @@ def jobs() -> dict[str, Any]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="*", help="run the rows whose names hold one of these")
-    only = parser.parse_args().only or [""]
-    use_cores(1)
-    warnings.simplefilter("ignore", jaxfa.FitWarning)
-    print_machine()
+    wanted = start_on_one_core(__doc__)
     rows = []
     for name, job in jobs().items():
-        if any(part in name for part in only):
+        if wanted(name):
             ours, compiling, *peer = job()
             beside = (
                 [f"{1e3 * peer[0]:,.1f}", f"{peer[0] / ours:,.0f}x", peer[1]] if peer else [""] * 3

@@ -36,7 +36,7 @@ def problems() -> dict:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=1000, help="datasets of each kind")
-    parser.add_argument("--no-lavaan", action="store_true")
+    parser.add_argument("--seconds", type=float, default=150, help="for lavaan, on each kind")
     options = parser.parse_args()
     warnings.simplefilter("ignore", jaxfa.FitWarning)
     rows = []
@@ -51,15 +51,14 @@ def main() -> None:
         one, default, many = (np.where(fit.converged, fit.discrepancy, np.inf) for fit in fits)
         row = [name, f"{fits[1].converged.mean():.1%}", f"{fits[1].n_starts.mean():.1f}"]
         row += [f"{(own > many + 1e-6).mean():.1%}" for own in (one, default)]
-        if r.available() and not options.no_lavaan:
-            answers = lavaan("sem_minima", syntax, stack, population.names, {}, seconds=1e9)[
-                "answers"
-            ]
+        if r.available():
+            answers = lavaan(
+                "sem_minima", syntax, stack, population.names, {}, seconds=options.seconds
+            )["answers"]
             peer = np.array(answers, float)
-            row += [
-                f"{np.isfinite(peer).mean():.1%}",
-                f"{(default > peer + 1e-6)[np.isfinite(peer)].mean():.1%}",
-            ]
+            done = np.isfinite(peer)
+            worse = (default[: len(peer)] > peer + 1e-6)[done]
+            row += [f"{done.sum()} of {len(peer)}", f"{worse.sum()} ({worse.mean():.1%})"]
         rows.append(row)
     header = [
         "",

@@ -4,9 +4,7 @@ Warm, one core each, with jaxfa's defaults; R makes one start. A batch should be
 as fast as R, and a single fit no slower. Rows that are not are marked.
 """
 
-import argparse
 import functools
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,7 +13,7 @@ import pandas as pd
 
 import jaxfa
 from bench import r
-from bench.common import DATA, print_machine, print_table, sample_correlations, timed, use_cores
+from bench.common import DATA, print_table, sample_correlations, start_on_one_core, timed
 
 # The name of each rotation in GPArotation or stats.
 ROTATIONS = {
@@ -141,16 +139,9 @@ def rows() -> Iterator[Row]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="*", help="run the rows whose names hold one of these")
-    only = parser.parse_args().only or [""]
-    use_cores(1)
-    warnings.simplefilter("ignore", jaxfa.FitWarning)
-    print_machine()
+    wanted = start_on_one_core(__doc__)
     table = []
-    for name, job, count, peer, least in (
-        row for row in rows() if any(part in row[0] for part in only)
-    ):
+    for name, job, count, peer, least in (row for row in rows() if wanted(row[0])):
         _, seconds, compiling = timed(job, repeats=2)
         theirs = peer() if r.available() else np.nan
         ratio = theirs / seconds * count

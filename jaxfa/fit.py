@@ -172,6 +172,16 @@ class CovarianceFit(Fit):
     """The fit of a model that implies the covariances of its variables."""
 
     @property
+    def n_starts(self) -> Any:
+        """The starts that the search used."""
+        return self._field("n_starts")
+
+    @property
+    def n_optima(self) -> Any:
+        """The distinct optima that those starts reached."""
+        return self._field("n_optima")
+
+    @property
     @abc.abstractmethod
     def factor_names(self) -> tuple[str, ...]: ...
 

@@ -193,8 +193,7 @@ def _read(
     present = [
         name if name in roles.observed else spelling.get(name.casefold(), name) for name in present
     ]
-    # A column that shares a factor's name is not read, so it does no harm.
-    require_variables(terms, [name for name in present if name not in roles.latent], roles.latent)
+    require_variables(terms, present, roles.latent)
     if whole is not None:
         return dataclasses.replace(whole, names=present), {}
     return read_frame(file, roles.observed, covariates, labels, options)

@@ -108,16 +108,6 @@ class EFAFit(CovarianceFit):
         return self.heywood.any(axis=-1)  # type: ignore[return-value]
 
     @property
-    def n_starts(self) -> Any:
-        """The starts that the extraction used."""
-        return self._field("n_starts")
-
-    @property
-    def n_optima(self) -> Any:
-        """The distinct optima that those starts reached."""
-        return self._field("n_optima")
-
-    @property
     def congruence(self) -> Array:
         """Tucker's congruence of each factor with the solution that it was aligned to."""
         return self.stored.get("congruence", np.full(self.loadings[..., 0, :].shape, np.nan))

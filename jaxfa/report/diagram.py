@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.patches import FancyArrowPatch
 
+from jaxfa.arrays import Array
 from jaxfa.errors import InputError, require_number
 from jaxfa.fit import CovarianceFit, Path
 from jaxfa.report.canvas import (
@@ -87,31 +88,52 @@ def _layout(
     return places | {node: (x + 0.6, heights[node]) for node in ends}, ends
 
 
-def _draw(
-    ax: Any, path: Path, places: _Place, boxes: dict[int, Any], bend: float, along: float
-) -> None:
-    start, end = np.array(places[path.source]), np.array(places[path.target])
-    colour = RED if path.value < 0 else BLUE if path.directed else GREY
-    ax.add_patch(
-        FancyArrowPatch(
-            tuple(start),
-            tuple(end),
-            arrowstyle="-|>" if path.directed else "<|-|>",
-            connectionstyle=f"arc3,rad={bend}",
-            patchA=boxes.get(path.source),
-            patchB=boxes.get(path.target),
-            mutation_scale=9,
-            linewidth=0.5 + 1.3 * min(abs(path.value), 1),
-            color=colour,
-        )
-    )
-    # The height runs downwards, which mirrors the side that a bend goes to.
+def _curve(start: Any, end: Any, bend: float, along: Array) -> Array:
+    """Points of matplotlib's `arc3`. The height runs downwards, which mirrors the bend."""
+    start, end, t = np.array(start), np.array(end), along[:, None]
     control = (start + end) / 2 + bend * (end - start)[::-1] * [-1, 1]
-    x, y = (1 - along) ** 2 * start + 2 * along * (1 - along) * control + along**2 * end
-    backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.6}
-    ax.text(
-        x, y, f"{path.value:z.2f}", ha="center", va="center", size=7.5, color=colour, bbox=backing
-    )
+    return (1 - t) ** 2 * start + 2 * t * (1 - t) * control + t**2 * end
+
+
+def _clearance(points: Array, others: list[Any], room: tuple[float, float]) -> Array:
+    """How far each point is from the nearest of the others; 1 or more is far enough."""
+    gaps = np.abs(points[:, None] - np.reshape(others, (-1, 2))) / room
+    return gaps.max(axis=2).min(axis=1, initial=1)
+
+
+class _Pen:
+    """Draws arrows round the nodes, and puts each value where no other stands."""
+
+    def __init__(self, ax: Any, places: _Place, boxes: dict[int, Any]) -> None:
+        self.ax, self.places, self.boxes, self.taken = ax, places, boxes, list(places.values())
+
+    def arrow(self, path: Path, bends: list[float], along: float) -> None:
+        ends = self.places[path.source], self.places[path.target]
+        others = [self.places[node] for node in self.boxes if node not in path[:2]]
+        curves = (_curve(*ends, bend, np.linspace(0, 1, 40)) for bend in bends)
+        room = [_clearance(curve, others, (0.5, 0.27)).min() for curve in curves]
+        self.draw(path, ends, bends[int(np.argmax(room))], along)
+
+    def draw(self, path: Path, ends: Any, bend: float, along: float) -> None:
+        colour = RED if path.value < 0 else BLUE if path.directed else GREY
+        self.ax.add_patch(
+            FancyArrowPatch(
+                *ends,
+                arrowstyle="-|>" if path.directed else "<|-|>",
+                connectionstyle=f"arc3,rad={bend}",
+                patchA=self.boxes.get(path.source),
+                patchB=self.boxes.get(path.target),
+                mutation_scale=9,
+                linewidth=0.5 + 1.3 * min(abs(path.value), 1),
+                color=colour,
+            )
+        )
+        shares = np.linspace(0.2, 0.85, 14)
+        spots = _curve(ends[0], ends[1], bend, shares[np.argsort(np.abs(shares - along))])
+        self.taken.append(spots[np.argmax(_clearance(spots, self.taken, (0.34, 0.15)))])
+        backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.6}
+        style = {"ha": "center", "va": "center", "size": 7.5, "color": colour, "bbox": backing}
+        self.ax.text(*self.taken[-1], f"{path.value:z.2f}", **style)
 
 
 @styled
@@ -174,17 +196,20 @@ def path_diagram(
         if node not in ends:
             boxes[node] = text.get_bbox_patch()
             text.set_zorder(0.5)  # drawn first, since arrows stop at the outline that drawing finds
-    arrivals: dict[int, int] = {}
+    pen, arrows = _Pen(ax, places, boxes), {path[:2] for path in paths if path.directed}
     for path in sorted(
         (path for path in paths if path.directed), key=lambda path: -abs(path.value)
     ):
-        earlier = arrivals[path.target] = arrivals.get(path.target, -1) + 1
-        mutual = any(other.directed and other[:2] == path[1::-1] for other in paths)
-        along = max(0.8 - 0.17 * earlier, 0.25) if path.target in ends else 0.45
-        _draw(ax, path, places, boxes, 0.15 * mutual, along)
+        bends = [0.15] if path[1::-1] in arrows else [0, 0.12, -0.12, 0.25, -0.25]
+        pen.arrow(path, bends, 0.8 if path.target in ends else 0.45)
     for path, bulge, side in zip(arcs, bulges, on_right, strict=True):
         where = rims if side else places
         rise = np.subtract(where[path.target], where[path.source])
         outwards = (-1 if side else 1) * (1 if rise[1] > 0 else -1)
-        _draw(ax, path, where, boxes, outwards * 2 * bulge / np.hypot(*rise), 0.5)
+        pen.draw(
+            path,
+            (where[path.source], where[path.target]),
+            outwards * 2 * bulge / np.hypot(*rise),
+            0.5,
+        )
     return ax

@@ -115,14 +115,6 @@ class SEMFit(CovarianceFit):
         return self._field("discrepancy")
 
     @property
-    def n_starts(self) -> Any:
-        return self._field("n_starts")
-
-    @property
-    def n_optima(self) -> Any:
-        return self._field("n_optima")
-
-    @property
     def df(self) -> int:
         return self.structure.df
 
