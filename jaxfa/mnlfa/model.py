@@ -61,7 +61,9 @@ class MNLFA(Model):
     def __post_init__(self) -> None:
         syntax = parse(self.syntax)
         for term in syntax.terms:
-            if term.op != "=~" or term.modifiers or term.rhs in self.factors:
+            by_default = term.op == "~~" and len({term.lhs, term.rhs} & set(self.factors)) == 2
+            is_loading = term.op == "=~" and term.rhs not in self.factors
+            if term.modifiers or not (is_loading or by_default):
                 raise term.line.error(
                     "MNLFA takes only factors and their items, as in f =~ x1 + x2 + x3."
                 )
@@ -95,7 +97,11 @@ class MNLFA(Model):
 
     @functools.cached_property
     def loadings(self) -> tuple[tuple[str, str], ...]:
-        return tuple(dict.fromkeys((term.rhs, term.lhs) for term in parse(self.syntax).terms))
+        return tuple(
+            dict.fromkeys(
+                (term.rhs, term.lhs) for term in parse(self.syntax).terms if term.op == "=~"
+            )
+        )
 
     @property
     def items(self) -> tuple[str, ...]:

@@ -4,7 +4,8 @@ Each factor is first given loadings on its indicators and correlations with ever
 it stood alone. Regressions and covariances then follow from those correlations.
 """
 
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,15 @@ from jaxfa.sem.structure import Structure
 FIRST, CAUTIOUS = 0, 1  # later numbers are random
 _MOST_FOR_NEGATIVE = 4  # indicators; more cannot all correlate negatively
 _LEAST_MARKER, WEAK_MARKER = 0.1, 0.3
+
+
+class _Sketch(NamedTuple):
+    """Filled in step by step. Variables are numbered: the observed ones, then the factors."""
+
+    cor: Array
+    sd: Array
+    values: Array  # of the table
+    explained: Array  # each variable's share of variance that its causes take
 
 
 class Starter:
@@ -48,55 +58,55 @@ class Starter:
         cor, sd = np.tile(np.eye(size), (count, n_groups, 1, 1)), np.ones((count, n_groups, size))
         sd[..., :p] = np.sqrt(diagonal(cov))
         cor[..., :p, :p] = cov / sd[..., :p, None] / sd[..., None, :p]
-        values, explained, weakest = base.copy(), np.zeros(sd.shape), np.ones(count)
-        bold = (starts != CAUTIOUS)[:, None]
+        sketch, weakest = _Sketch(cor, sd, base.copy(), np.zeros(sd.shape)), np.ones(count)
         for factor in self.order:
-            marker = self._place_factor(factor, cor, sd, values, explained, rng)
-            weakest = np.minimum(weakest, marker.min(axis=1))
+            weakest = np.minimum(weakest, self._place_factor(factor, sketch, rng).min(axis=1))
+        self._place_regressions(sketch, rng)
+        self._place_the_rest(sketch, rng, cuts)
+        self._turn_negative(sketch.values, rng)
+        for group, rows_of_group in enumerate(structure.table):
+            for i, row in enumerate(rows_of_group):
+                if row.start is not None:
+                    sketch.values[starts == FIRST, group, i] = row.start
+        free = (sketch.values - base)[..., structure.moving].reshape(count, -1)
+        if structure.plan.basis is not None:
+            free = free @ self._averaging
+        if structure.has_means and cuts is None:
+            free = self._with_means(free, base, mean, sd[..., :p])
+        return np.clip(free, structure.affine.lower, structure.affine.upper), weakest
+
+    def _place_regressions(self, sketch: _Sketch, rng: "_Draws") -> None:
+        cor, sd, values, explained = sketch
         for outcome, pairs in self.predictors.items():
             rows, causes = map(list, zip(*pairs, strict=True))
             among = cor[..., causes, :][..., causes] + 0.02 * np.eye(len(causes))
-            weights = (
-                algebra.times(algebra.host_inverse(among), cor[..., outcome, causes])
-                * bold[..., None]
-            )
-            if structure.depth is None or self.n_factors[outcome]:
+            weights = algebra.times(algebra.host_inverse(among), cor[..., outcome, causes])
+            if self.structure.depth is None or self.n_factors[outcome]:  # it has other causes too
                 weights = weights / 4
-            weights = np.clip(np.nan_to_num(weights), -1, 1) * rng.around_one(len(causes))
+            weights = np.clip(np.nan_to_num(weights), -1, 1) * rng.bold[..., None]
+            weights = weights * rng.around_one(len(causes))
             values[..., rows] = weights * sd[..., outcome, None] / sd[..., causes]
             explained[..., outcome] += (weights * cor[..., outcome, causes]).sum(axis=-1)
-        shrink = np.where(starts == FIRST, 0.9, rng.uniform(1)[:, 0, 0] * 0.8)[:, None] * bold
+
+    def _place_the_rest(self, sketch: _Sketch, rng: "_Draws", cuts: Any) -> None:
+        """Variances, covariances, thresholds and scales."""
+        structure, (cor, sd, values, explained) = self.structure, sketch
+        shrink = np.where(rng.random, 0.8 * rng.uniform(1), 0.9)[..., 0] * rng.bold
         caused = {*self.predictors, *np.flatnonzero(self.n_factors)}
         for i in structure.moving.tolist():
             row = structure.rows[i]
             left, right = self.number[row.lhs], self.number.get(row.rhs, -1)
             if row.op == "~~" and left == right:
                 rest = np.clip(1 - explained[..., left], 0.1, 1)
-                values[..., i] = np.where(bold, rest, 1 if left < p else rest) * sd[..., left] ** 2
-            elif row.op == "~~":
-                share = (
-                    0
-                    if {left, right} & caused
-                    else shrink * np.clip(cor[..., left, right], -0.9, 0.9)
-                )
+                is_latent = left >= len(structure.names)
+                values[..., i] = np.where(rng.bold | is_latent, rest, 1) * sd[..., left] ** 2
+            elif row.op == "~~" and not {left, right} & caused:
+                share = shrink * np.clip(cor[..., left, right], -0.9, 0.9)
                 values[..., i] = share * sd[..., left] * sd[..., right]
-            elif row.op in ("|", "~*~"):
-                values[..., i] = (
-                    1
-                    if row.op == "~*~"
-                    else cuts[..., structure.thresholds.index((row.lhs, row.rhs))]
-                )
-        self._turn_negative(values, rng)
-        for group, rows_of_group in enumerate(structure.table):
-            for i, row in enumerate(rows_of_group):
-                if row.start is not None:
-                    values[starts == FIRST, group, i] = row.start
-        free = (values - base)[..., structure.moving].reshape(count, -1)
-        if structure.plan.basis is not None:
-            free = free @ self._averaging()
-        if structure.has_means and cuts is None:
-            free = self._with_means(free, base, mean, sd[..., :p])
-        return np.clip(free, structure.affine.lower, structure.affine.upper), weakest
+            elif row.op == "|":
+                values[..., i] = cuts[..., structure.thresholds.index((row.lhs, row.rhs))]
+            elif row.op == "~*~":
+                values[..., i] = 1
 
     def _turn_negative(self, values: Array, rng: "_Draws") -> None:
         """No run leads from a positive factor variance to a negative one, so some begin there."""
@@ -113,16 +123,15 @@ class Starter:
                 chosen = rng.random & (rng.uniform(1) < 0.7 / len(self.indicators))
                 values[..., [*rows, variance]] *= np.where(chosen, [-0.7] * len(rows) + [-0.2], 1)
 
+    @cached_property
     def _averaging(self) -> Array:
         """Least squares from the table to the free parameters."""
-        if not hasattr(self, "_inverse"):
-            basis = self.structure.basis.reshape(-1, self.structure.n_free)
-            self._inverse = np.linalg.solve(basis.T @ basis, basis.T).T
-        return self._inverse
+        basis = self.structure.basis.reshape(-1, self.structure.n_free)
+        return np.linalg.solve(basis.T @ basis, basis.T).T
 
-    def _place_factor(
-        self, factor: int, cor: Array, sd: Array, values: Array, explained: Array, rng: "_Draws"
-    ) -> Array:
+    def _place_factor(self, factor: int, sketch: _Sketch, rng: "_Draws") -> Array:
+        """Returns the size of its marker's standardised loading; 1 if it has no marker."""
+        cor, sd, values, explained = sketch
         if not self.indicators[factor]:
             return np.ones(sd.shape[:2])
         structure = self.structure
@@ -185,6 +194,7 @@ class _Draws:
 
     def __init__(self, starts: Array) -> None:
         self.starts, self.calls = starts, 0
+        self.bold = (starts != CAUTIOUS)[:, None]  # the cautious start relates nothing it need not
         self.random = (starts > CAUTIOUS)[:, None, None]
 
     def uniform(self, size: int) -> Array:
