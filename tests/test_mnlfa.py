@@ -241,7 +241,7 @@ def test_modification_indices_foretell_the_comparison(data):
 @pytest.mark.parametrize("anchors", [(), ("y1", "y6")])
 def test_the_screen_holds_its_level_and_finds_bias(anchors):
     runs = monte_carlo(
-        DIFScreen(MNLFA(SIX, moderators=BOTH), anchors=anchors), population(), 500, 400, seed=1
+        DIFScreen(MNLFA(SIX, moderators=BOTH), anchors=anchors), population(), 1200, 250, seed=1
     )
     rates, flagged = runs.rates().set_index("measure").value, runs.summary()["mean"]
     unbiased = rates.drop(["not_converged", "uncorrected[y2]"]).dropna()

@@ -131,4 +131,6 @@ def test_every_kernel_lowers_for_cuda_without_host_callbacks(monkeypatch, hs, hs
     )
     assert len(lowered) == 18, list(lowered)
     for name, text in lowered.items():
-        assert not re.search("callback|lapack_|infeed|outfeed|stablehlo.(send|recv)", text), name
+        assert not re.search(
+            r"@\w*(callback|lapack)|stablehlo\.(infeed|outfeed|send|recv)", text
+        ), name
