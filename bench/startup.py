@@ -29,6 +29,8 @@ print(jaxfa.choose_factors(jaxfa.read_table({str(DATA / "bfi.csv")!r}, ["A1:O5"]
 FIT = ["-m", "jaxfa", "fit"]
 RUNS = {
     "bare JAX": ["-c", BARE],
+    "`import jax`": ["-c", "import jax"],
+    "`import jaxfa`": ["-c", "import jaxfa"],
     "first rotated fit, no cache": ["-c", FIRST_FIT],
     "first SEM with its indices, no cache": ["-c", FIRST_SEM],
     "`choose_factors` on bfi, no cache": ["-c", FACTORS],
