@@ -44,7 +44,7 @@ def efa(
 ) -> Row:
     stack = sample_correlations(p, true or k, n_obs, max(count, 20), seed=1)
     model = jaxfa.EFA(k, method=method, rotation=rotation)
-    moments = jaxfa.Moments(stack[:count] if count > 1 else stack[0], n_obs)
+    calls = [stack[:count]] if count > 1 else list(stack)  # single fits: the loop that R runs
     job = {
         "k": k,
         "n": n_obs,
@@ -58,8 +58,8 @@ def efa(
     )
     return (
         name,
-        lambda: model.fit(moments),
-        count,
+        lambda: [model.fit(jaxfa.Moments(matrices, n_obs)) for matrices in calls],
+        count * len(calls),
         lambda: r.run("any_efa", stack=stack[:200], seconds=0.7, **job)["seconds"],
         10 if count > 1 else 1,
     )
