@@ -41,4 +41,4 @@ def test_links(page):
         headings = re.findall(
             r"^#+ (.*)", (page.parent / (path or page.name)).read_text("utf-8"), re.M
         )
-        assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+        assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]

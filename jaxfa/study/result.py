@@ -47,7 +47,7 @@ _LEGEND = {
     "rejection": "reject: the test of fit rejected.",
 }
 _HEADINGS = {
-    "n_replications": "n",
+    "n_replications": "reps",
     "loading_abs_bias": "|bias|",
     "loading_rmse": "rmse",
     "not_converged": "failed",
