@@ -111,18 +111,19 @@ class MNLFAFit(Fit):
     def minus2ll(self) -> Any:
         return self._field("minus2ll")
 
+    def _parts(self, point: Array) -> Parts:
+        """Views of `point`; the last axis holds the baseline and then the effects."""
+        shape = self.layout.shape
+        return shape.split(shape.unpack(point)[0], -2)
+
     @property
     def _vanished(self) -> Array:
-        shape = self.layout.shape
-        return (
-            shape.split(shape.unpack(self.stored["point"])[0], -2).log_residual_variance[..., 0]
-            < _VANISHED
-        )
+        return self._parts(self.stored["point"]).log_residual_variance[..., 0] < _VANISHED
 
     @property
     def admissible(self) -> Any:
         """False where a variance or correlation is at its limit; none can pass it."""
-        parts = self.layout.shape.split(self.layout.shape.unpack(self.stored["point"])[0], -2)
+        parts = self._parts(self.stored["point"])
         sound = (np.abs(parts.factor_correlation[..., 0]) < 4).all(axis=-1) & (
             np.abs(parts.loading[..., 0]) < 15
         ).all(axis=-1)
@@ -246,7 +247,7 @@ class MNLFAFit(Fit):
     def _standardised(self) -> Array:
         """Baseline loadings and correlations, standardised where the moderators are zero."""
         shape, result = self.layout.shape, np.full(self._natural.shape, np.nan)
-        own, out = (shape.split(shape.unpack(point)[0], -2) for point in (self._natural, result))
+        own, out = self._parts(self._natural), self._parts(result)
         loadings = np.zeros((*self.ids.shape, shape.n_items, shape.n_factors))
         loadings[..., shape.item_of, shape.factor_of] = own.loading[..., 0]
         upper = np.zeros((*self.ids.shape, shape.n_factors, shape.n_factors))

@@ -23,7 +23,6 @@ from jaxfa.sem.table import Row
 if TYPE_CHECKING:
     from jaxfa.sem.model import SEM
 
-Tables = list[list[tuple[Array, Array]]]  # by dataset and group: rows and their weights
 _STEP = 1e-30
 
 
