@@ -15,7 +15,10 @@ from bench.common import print_table, sample_correlations
 PROBLEMS = {
     "small sample": (9, 3, 3, 50, (0.3, 0.7), 0.3),
     "one factor too many": (12, 3, 4, 100, (0.4, 0.7), 0.3),
+    "one too many, long": (24, 4, 5, 400, (0.4, 0.8), 0.3),
+    "two too many, short": (10, 1, 3, 200, (0.4, 0.8), 0.3),
     "two too many, weak": (20, 4, 6, 200, (0.3, 0.5), 0.3),
+    "tiny sample": (16, 4, 4, 30, (0.4, 0.8), 0.3),
     "one too few": (12, 3, 2, 300, (0.6, 0.85), 0.1),
     "one too few, small sample": (12, 3, 2, 60, (0.4, 0.7), 0.1),
     "two too few": (20, 6, 4, 300, (0.5, 0.8), 0.2),

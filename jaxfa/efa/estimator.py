@@ -11,8 +11,9 @@ from jaxfa.data.screen import screen
 from jaxfa.data.source import Chunk, Source
 from jaxfa.efa.axes import principal_axes
 from jaxfa.efa.casewise import casewise_test
-from jaxfa.efa.extraction import Extractor, pilot_from
+from jaxfa.efa.extraction import Extractor
 from jaxfa.efa.fit import EFAFit
+from jaxfa.efa.starts import Pilot
 from jaxfa.engine.status import Status, is_refused
 from jaxfa.engine.worker import Worker, fetch
 from jaxfa.fit import about
@@ -41,7 +42,7 @@ class EFAEstimator:
         self.pilot = None
         if guide.resampled:
             point = np.vstack([reference.unrotated_loadings.T, reference.uniquenesses])
-            self.pilot = pilot_from(reference.stored, point)
+            self.pilot = Pilot.of(reference.stored, point)
 
     def estimate(self, worker: Worker, chunk: Chunk) -> Arrays:
         extra = {}

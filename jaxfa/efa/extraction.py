@@ -2,59 +2,28 @@
 
 import functools
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from jaxfa.arrays import Array, Arrays
 from jaxfa.data.screen import Screened
-from jaxfa.efa import closed_form, indices
-from jaxfa.efa.solver import ExtractionSolver, Settings
+from jaxfa.efa import closed_form
+from jaxfa.efa.solver import ExtractionSolver, Settings, anchored_on
+from jaxfa.efa.starts import First, Pilot, Plan, plan_search
 from jaxfa.engine import search
 from jaxfa.engine.status import Status
 from jaxfa.engine.worker import Worker, fetch
 
 METHODS = ("ml", "minres", "ipf", *closed_form.METHODS)
 
-# bench/optima.py measures what these rules miss.
-_STRONG, _CLEAR = 1.0, 0.5  # the weakest factor, in multiples of what sampling error alone gives
-_PLAUSIBLE_FIT = 3.5  # standard deviations of chi-square above its mean
-_FEW_STARTS, _MANY_STARTS, _STARTS_PER_RIVAL = 8, 15, 10
-_THOROUGH_STARTS = 64
-
 _SAFE_FLOOR = 1e-3  # below this, the low-rank discrepancy loses too many digits on arbitrary axes
 _EXACT = 1e-6  # a discrepancy that invites a try with fewer factors
 _EMPTY = 1e-9
 
 
-class Pilot(NamedTuple):
-    """What a thorough search of the full sample tells its resamples."""
-
-    point: Array
-    plausible: bool  # the model fits it
-    unrivalled: bool  # no other optimum came close
-
-
 @functools.cache
 def _random_starts(p: int, count: int) -> Array:
     return np.random.default_rng(p).random((count, 2, p))
-
-
-def _is_plausible(chi_square: Array, df: int) -> Array:
-    return chi_square < df + _PLAUSIBLE_FIT * np.sqrt(2 * df)
-
-
-def _weakest_factor(points: Array) -> Array:
-    """A lower bound on the least eigenvalue of L' Psi^-1 L, once any one variable is left out.
-
-    Leaving one out exposes a factor that rests on a single variable with a small uniqueness.
-    """
-    scaled = np.nan_to_num(points[:, :-1] / np.sqrt(points[:, -1:]))
-    inverse = np.linalg.inv(scaled @ scaled.mT + 1e-6 * np.eye(scaled.shape[1]))
-    dual = inverse @ scaled
-    leverage, lengths = (np.einsum("nkp,nkp->np", dual, other) for other in (scaled, dual))
-    largest = np.abs(inverse).sum(axis=2).max(axis=1, initial=0)  # bounds the inverse's eigenvalues
-    return 1 / (largest + (lengths / np.maximum(1 - leverage, 1e-12)).max(axis=1, initial=0))
 
 
 @dataclass(frozen=True)
@@ -120,8 +89,7 @@ class _Job:
         else:
             guess = np.broadcast_to(pilot.point, (self.count, *pilot.point.shape))
             best = self.solve(self.rows, search.GUESS, search.TOLERANCE, guess)
-        budget = self._budget(best, pilot, thorough)
-        report = search.search(self.solve, best, self.rows, budget, self.worker.capacity)
+        report = self._search(best, pilot, thorough)
         self._drop_needless_factors(best)
         self._lower_the_floor(best)
         return best | report
@@ -151,28 +119,28 @@ class _Job:
             return found
         return found | {"point": np.delete(found["point"], range(self.k, self.width), axis=1)}
 
-    def _budget(self, first: Arrays, pilot: Pilot | None, thorough: bool) -> search.Budget:
-        """One start is enough where every factor is strong and the fit is good.
+    def _search(self, best: Arrays, pilot: Pilot | None, thorough: bool) -> Arrays:
+        if self.options.n_starts == 1:
+            return search.no_search(len(self.rows))
 
-        Too many factors leave a weak one, and too few leave a poor fit. A resample fits worse by
-        construction, so there the full sample must fit, or have shown no close rival.
-        """
-        if self.options.n_starts != "auto":
-            return search.Budget.exactly(self.options.n_starts)
-        misfit, df = self.discrepancy(first), max(indices.degrees_of_freedom(self.p, self.k), 1)
-        chi_square = indices.bartlett(self.n_obs, self.p, self.k) * misfit
-        fits = (
-            _is_plausible(chi_square, df) if pilot is None else pilot.plausible or pilot.unrivalled
-        )
-        ratio = self.p / self.n_obs
-        # The largest eigenvalue of pure noise, less 1; scaled up when more than noise is left.
-        noise = 2 * np.sqrt(ratio) + ratio
-        if pilot is None or not pilot.unrivalled:
-            noise = noise * np.sqrt(np.maximum(chi_square / df, 1))
-        strength = np.where(fits & first["converged"], _weakest_factor(first["point"]) / noise, 0)
-        least = np.select([strength > _STRONG, strength > _CLEAR], [1, _FEW_STARTS], _MANY_STARTS)
-        least = np.where(misfit < 1e-10, 1, np.maximum(least, _THOROUGH_STARTS * thorough))
-        return search.Budget(least, _STARTS_PER_RIVAL)
+        def cor_of(chosen: Array) -> Array:
+            return np.asarray(self.cor)[self.rows[chosen]]
+
+        first = First(best["point"], self.discrepancy(best), best["converged"])
+        plan = plan_search(cor_of, self.n_obs, first, self.options.n_starts, pilot, thorough)
+        solve = functools.partial(self._solve_as_planned, plan)
+        return search.search(solve, best, self.rows, plan.budget, self.worker.capacity)
+
+    def _solve_as_planned(
+        self, plan: Plan, rows: Array, starts: Array | int, tolerance: float, guess: Array | None
+    ) -> Arrays:
+        if guess is None and plan.n_anchors.any():
+            own = np.searchsorted(self.rows, rows)
+            n_anchors, anchor = plan.n_anchors[own], plan.anchors[own, (starts - 1) % self.p]
+            starts = np.where(starts <= n_anchors, anchored_on(anchor), starts - n_anchors)
+            guess = np.zeros((self.count, self.k + 1, self.p))
+            guess[self.rows, -1] = plan.unexplained
+        return self.solve(rows, starts, tolerance, guess)
 
     def _lower_the_floor(self, best: Arrays) -> None:
         """Go on from `_SAFE_FLOOR` to a lower one, on axes that keep huge and small terms apart."""
@@ -200,12 +168,3 @@ class _Job:
             for name, column in fewer.items():
                 best[name][exact[as_good]] = column[as_good]
             exact = exact[excess < _EXACT]
-
-
-def pilot_from(stored: Arrays, point: Array) -> Pilot:
-    misfit, margin, n_obs = (stored[name] for name in ("discrepancy", "margin", "n_obs"))
-    k, p = len(point) - 1, point.shape[1]
-    plausible = _is_plausible(
-        indices.bartlett(n_obs, p, k) * misfit, max(indices.degrees_of_freedom(p, k), 1)
-    )
-    return Pilot(point, bool(plausible), search.is_unrivalled(misfit, margin, n_obs))

@@ -28,6 +28,14 @@ class Settings(NamedTuple):
     random: Any  # (starts, 2, p), uniform on (0, 1)
 
 
+def anchored_on(variable: Any) -> Any:
+    """The number of the start whose first factor is this variable, nearly.
+
+    The other variables take their uniquenesses from the guess.
+    """
+    return GUESS - 1 - variable
+
+
 @dataclass(frozen=True)
 class ExtractionSolver:
     n_factors: int
@@ -38,9 +46,11 @@ class ExtractionSolver:
     ) -> tuple[jax.Array, descent.Descent]:
         cor, guess = data
         largest = jnp.where(np.eye(len(cor), dtype=bool), 0, jnp.abs(cor)).max(axis=1)
-        random = settings.random[start]
-        communalities = jnp.where(start == FIRST, largest, 0.05 + 0.9 * random[0])
-        preference = jnp.where(start == FIRST, 1, random[1])
+        random = settings.random[jnp.maximum(start, 0)]
+        guessed = jnp.where(start == anchored_on(np.arange(len(cor))), 0.98, 1 - guess[-1])
+        communalities = jnp.where(start == FIRST, largest, guessed)
+        communalities = jnp.where(start > FIRST, 0.05 + 0.9 * random[0], communalities)
+        preference = jnp.where(start > FIRST, random[1], 1)
         loadings = pivoted_cholesky(cor, communalities, self.n_factors, preference, 0.1)
         loadings = jnp.where(np.arange(self.n_factors)[:, None] < settings.rank, loadings, 0)
         loadings = jnp.where(start == GUESS, guess[:-1], loadings)

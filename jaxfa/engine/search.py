@@ -1,7 +1,7 @@
 """Looks for a better optimum by spending starts in rounds, and only while they disagree."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -41,15 +41,23 @@ def table_length(n_starts: Starts) -> int:
 
 @dataclass(frozen=True)
 class Budget:
-    """A search ends once it has made `least` starts, and `per_rival` for each inferior optimum."""
+    """A search makes `least` starts, and `per_rival` more for each inferior optimum that it meets.
+
+    Past `least`, it also ends once `agreeing` starts have reached the best optimum.
+    """
 
     least: Array | int
-    per_rival: int = 0
+    per_rival: Array | int = 0
     most: int = AUTO_STARTS
+    agreeing: int = MAX_STARTS
 
     @classmethod
     def exactly(cls, n_starts: int) -> "Budget":
         return cls(n_starts, 0, n_starts)
+
+    def except_for(self, settled: Array) -> "Budget":
+        """No further starts for the datasets marked `settled`."""
+        return replace(self, least=np.where(settled, 1, self.least))
 
 
 def _rank(results: Arrays) -> Array:
@@ -79,47 +87,72 @@ def search(solve: Solve, best: Arrays, rows: Array, budget: Budget, capacity: in
 
     Returns `n_starts`, `n_optima` and `margin`, the distance up to the next optimum seen.
     """
-    count = len(rows)
-    least = np.broadcast_to(budget.least, count)
-    report = no_search(count)
-    active = np.flatnonzero(least > 1)
-    seen = _rank(best)[active, None]
-    improved = np.zeros(count, bool)
-    while len(active):
-        # The rounds are the same for every dataset, so that its neighbours change nothing.
-        made = seen.shape[1]
-        starts = np.arange(made, min(made + max(made // 2, 7), budget.most))
-        values = np.empty((len(active), len(starts)))
-        group_size = max(capacity // len(starts), 1)
-        for first in range(0, len(active), group_size):
-            group = active[first : first + group_size]
-            found = solve(
-                np.repeat(rows[group], len(starts)),
-                np.tile(starts, len(group)),
-                _SCOUT_TOLERANCE,
-                None,
-            )
-            table = values[first : first + group_size] = _rank(found).reshape(len(group), -1)
-            wins = table.min(axis=1) < _rank(best)[group] - _BETTER
-            winners = (np.arange(len(group)) * len(starts) + table.argmin(axis=1))[wins]
-            for name, column in found.items():
-                best[name][group[wins]] = column[winners]
-            improved[group[wins]] = True
+    report = no_search(len(rows))
+    active = np.flatnonzero(np.broadcast_to(budget.least, len(rows)) > 1)
+    if not len(active):
+        return report
+    least, per_rival = (
+        np.broadcast_to(n, len(rows))[active] for n in (budget.least, budget.per_rival)
+    )
+    scouts = _Scouts(solve, rows[active], _rank(best)[active], best["point"].shape[1:], capacity)
+    wanted = np.minimum(least, budget.most)
+    # What a dataset wants depends on its own starts alone, so its neighbours change nothing.
+    while (wanted > scouts.made).any():
+        scouts.run(wanted)
+        n_rivals, n_best, margin = _compare(scouts.values)
+        until_agreed = np.ceil(scouts.made * budget.agreeing / np.maximum(n_best, 1))
+        wanted = np.minimum(least + per_rival * n_rivals, until_agreed)
+        wanted = np.where(n_best > 0, wanted, 2 * scouts.made)
+        wanted = np.clip(wanted, scouts.made, budget.most).astype(int)
+    report["n_starts"][active] = scouts.made
+    report["n_optima"][active] = 1 + n_rivals
+    report["margin"][active] = margin
 
-        seen = np.sort(np.concatenate([seen, values], axis=1), axis=1)
-        with np.errstate(invalid="ignore"):
-            n_rivals = (np.diff(seen, axis=1) > _SAME_OPTIMUM).sum(axis=1)
-            above = seen - seen[:, :1]
-        report["n_starts"][active] = seen.shape[1]
-        report["n_optima"][active] = 1 + n_rivals
-        report["margin"][active] = np.where(above > _SAME_OPTIMUM, above, np.inf).min(axis=1)
-        wanted = np.minimum(least[active] + budget.per_rival * n_rivals, budget.most)
-        go_on = seen.shape[1] < np.where(np.isfinite(seen[:, 0]), wanted, budget.most)
-        active, seen = active[go_on], seen[go_on]
-
-    if improved.any():
+    if len(improved := active[scouts.improved]):
         guess = np.zeros((rows.max() + 1, *best["point"].shape[1:]))
-        guess[rows] = best["point"]
+        guess[rows[active]] = scouts.points
         for name, column in solve(rows[improved], GUESS, TOLERANCE, guess).items():
             best[name][improved] = column
     return report
+
+
+class _Scouts:
+    """The further starts of some datasets: where each ended, and the point of the best."""
+
+    def __init__(
+        self, solve: Solve, rows: Array, first: Array, shape: tuple[int, ...], capacity: int
+    ) -> None:
+        self.solve, self.rows, self.capacity = solve, rows, capacity
+        self.made = np.ones(len(rows), int)
+        self.values = first[:, None]  # by dataset and start; NaN for starts not made
+        self.points = np.zeros((len(rows), *shape))
+        self.improved = np.zeros(len(rows), bool)
+        self._to_beat = first - _BETTER
+
+    def run(self, wanted: Array) -> None:
+        """Bring each dataset's number of starts up to `wanted`."""
+        numbers = np.arange(wanted.max())
+        blank = np.full((len(wanted), len(numbers) - self.values.shape[1]), np.nan)
+        self.values = np.hstack([self.values, blank])
+        tasks = np.argwhere((self.made[:, None] <= numbers) & (numbers < wanted[:, None]))
+        self.made = wanted
+        for first in range(0, len(tasks), self.capacity):
+            owners, starts = tasks[first : first + self.capacity].T
+            found = self.solve(self.rows[owners], starts, _SCOUT_TOLERANCE, None)
+            values = self.values[owners, starts] = _rank(found)
+            order = np.argsort(values, kind="stable")
+            lowest = order[np.unique(owners[order], return_index=True)[1]]
+            wins = lowest[values[lowest] < self._to_beat[owners[lowest]]]
+            self.points[owners[wins]] = found["point"][wins]
+            self._to_beat[owners[wins]] = values[wins]
+            self.improved[owners[wins]] = True
+
+
+def _compare(values: Array) -> tuple[Array, Array, Array]:
+    """For each row: the inferior optima, the starts that reached the best, and the margin."""
+    ordered = np.sort(values, axis=1)
+    with np.errstate(invalid="ignore"):
+        n_rivals = (np.diff(ordered, axis=1) > _SAME_OPTIMUM).sum(axis=1)
+        above = ordered - ordered[:, :1]
+    margin = np.where(above > _SAME_OPTIMUM, above, np.inf).min(axis=1)
+    return n_rivals, (above <= _SAME_OPTIMUM).sum(axis=1), margin

@@ -11,10 +11,16 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxfa.engine.search import Budget
 from jaxfa.numerics.small import gram, inverse_and_logdet
 from jaxfa.results import picklable
 
 Function = Callable[[jax.Array, Any], jax.Array]
+
+# How far to search for a criterion's best minimum. bench/optima.py measures what these miss.
+SMOOTH = Budget(least=8, per_rival=20)  # no rivals where the structure is clear
+RUGGED = Budget(least=16, per_rival=24, agreeing=8)  # rivals even then, but the best is easy to hit
+WARY = Budget(least=22, per_rival=26)  # few starts may lead to the best
 
 _TINY = 1e-100  # keeps logarithms and their derivatives finite at exact zeros
 
@@ -86,7 +92,7 @@ class Criterion:
     # Where no option gives the function's parameter: (p, k) -> parameter.
     parameter: Callable[[int, int], float] | None = None
     normalize: bool = False
-    rugged: bool = False  # local minima are common even when the structure is clear
+    starts: Budget = SMOOTH
 
 
 CRITERIA = {
@@ -99,13 +105,13 @@ CRITERIA = {
     "cf": Criterion(crawford_ferguson, (True, False), "kappa", 0.0),
     "quartimin": Criterion(quartimin, (True, False)),
     "oblimin": Criterion(oblimin, (True, False), "gamma", 0.0),
-    "geomin": Criterion(geomin, (True, False), "delta", 0.01, rugged=True),
+    "geomin": Criterion(geomin, (True, False), "delta", 0.01, starts=RUGGED),
     "promax": Criterion(orthomax, (True,), "power", 4.0, lambda p, k: 1.0, normalize=True),
-    "target": Criterion(target, (True, False), "target", rugged=True),
-    "bifactor": Criterion(bifactor, (False, True), rugged=True),
-    "infomax": Criterion(infomax, (True, False), rugged=True),
-    "entropy": Criterion(entropy, (False,), rugged=True),
-    "bentler": Criterion(bentler, (True, False), rugged=True),
+    "target": Criterion(target, (True, False), "target", starts=WARY),
+    "bifactor": Criterion(bifactor, (False, True), starts=RUGGED),
+    "infomax": Criterion(infomax, (True, False), starts=WARY),
+    "entropy": Criterion(entropy, (False,), starts=RUGGED),
+    "bentler": Criterion(bentler, (True, False), starts=RUGGED),
 }
 
 

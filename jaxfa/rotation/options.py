@@ -11,7 +11,7 @@ from jaxfa.arrays import float_copy
 from jaxfa.engine.search import Starts, require_starts
 from jaxfa.errors import InputError, require_choice, require_flag, require_number
 from jaxfa.results import picklable
-from jaxfa.rotation.criteria import CRITERIA, Criterion, UserFunction
+from jaxfa.rotation.criteria import CRITERIA, WARY, Criterion, UserFunction
 
 _RANGES = {"kappa": (0, 1), "gamma": (-1e6, 1), "delta": (1e-12, 1e6), "power": (1, 100)}
 
@@ -84,7 +84,7 @@ class Rotation:
     def definition(self) -> Criterion:
         if isinstance(self.criterion, str):
             return CRITERIA[self.criterion]
-        return Criterion(UserFunction(self.criterion), (True, False), rugged=True)
+        return Criterion(UserFunction(self.criterion), (True, False), starts=WARY)
 
     def parameter(self, p: int, k: int) -> Any:
         """The second argument of the criterion's function, for `(k, p)` loadings."""

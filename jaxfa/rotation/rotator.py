@@ -13,15 +13,13 @@ from jaxfa.engine.status import Status
 from jaxfa.engine.worker import Worker
 from jaxfa.errors import user_code
 from jaxfa.rotation import align
-from jaxfa.rotation.criteria import Function, UserFunction
+from jaxfa.rotation.criteria import SMOOTH, Function, UserFunction
 from jaxfa.rotation.options import Rotation
 from jaxfa.rotation.solver import RotationSolver, Settings
 
 # bench/optima.py measures what these rules miss.
 _CLEAR_STRUCTURE = 0.3  # the share of the variables' fourth-power loadings that is cross-terms
 _BALANCED = 0.25  # the smallest factor's share of the mean size
-_SMOOTH = search.Budget(least=8, per_rival=16)
-_RUGGED = search.Budget(least=22, per_rival=24)
 
 
 @functools.cache
@@ -107,16 +105,13 @@ class Rotator:
         settled = np.zeros(len(unrotated), bool)
         if self.rotation.n_starts != "auto":
             budget = search.Budget.exactly(self.rotation.n_starts)
-        elif self.rotation.definition.rugged:
-            budget = _RUGGED
-        else:
-            budget = _SMOOTH
+        elif (budget := self.rotation.definition.starts) is SMOOTH:
             clear = (first["complexity"] < _CLEAR_STRUCTURE) & (first["balance"] > _BALANCED)
             settled = clear & np.isfinite(first["value"])
         if self.rotation.target is None:
             # Random starts would spread the real factors over the empty ones.
             settled = settled | ~unrotated[:, self.rank - 1].any(axis=1)
-        return search.Budget(np.where(settled, 1, budget.least), budget.per_rival, budget.most)
+        return budget.except_for(settled)
 
     def _leave(self, unrotated: Array) -> Arrays:
         """One factor has nothing to turn against, but a target can still ask for its reflection."""

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 # bench/sem_optima.py measures what these rules miss.
 _POOR_FIT = 0.2  # the share of the independence model's misfit that remains
 _MILD = 0.15  # how far a standardised solution may be past admissible and still be trusted
-_BUDGET = 8, 8, 64  # starts: at least, more for each inferior optimum, at most
+_BUDGET = search.Budget(least=8, per_rival=13, most=64)
 
 
 class SEMEstimator:
@@ -102,7 +102,7 @@ class SEMEstimator:
                 job.sample, structure, self.kind
             )
             trusted &= (misfit < _POOR_FIT) & (not self.guide.thorough)
-        return search.Budget(np.where(trusted, 1, _BUDGET[0]), *_BUDGET[1:])
+        return _BUDGET.except_for(trusted)
 
     def assemble(self, stored: Arrays, source: Source, ids: Array) -> SEMFit:
         return SEMFit(
