@@ -1,5 +1,6 @@
 """Host arrays: their type names, and conversion from what users pass."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -65,7 +66,7 @@ def one_or_each(name: str, values: Any, p: int) -> Array:
 def padded(values: Array, length: int) -> Array:
     """`values` followed by zeros up to `length`, aligned so that JAX need not copy it again."""
     shape = (length, *values.shape[1:])
-    size = int(np.prod(shape)) * values.itemsize
+    size = math.prod(shape) * values.itemsize
     memory = np.empty(size + _ALIGNMENT, np.uint8)
     offset = -memory.ctypes.data % _ALIGNMENT
     result = memory[offset : offset + size].view(values.dtype).reshape(shape)

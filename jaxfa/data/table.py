@@ -87,13 +87,13 @@ def as_table(
             if kept == data.names
             else Table(data.values[..., positions_of(kept, data.names)], kept)
         )
-    if is_frame(data):
+    if only is None and not without and _is_plain_pandas(data):
+        require_size(len(data.columns))
+        # A view, where pandas keeps the columns together.
+        table = Table(data.to_numpy(np.float64), require_names(data.columns))
+    elif is_frame(data):
         columns = numeric_columns(data, without, only, ordinal)
-        if only is None and not without and _is_plain_pandas(data):
-            values = data.to_numpy()  # a view, where pandas keeps the columns together
-        else:
-            values = np.array(list(columns.values()), dtype=np.float64, ndmin=2).T
-        table = Table(values, tuple(columns))
+        table = Table(np.array(list(columns.values()), np.float64, ndmin=2).T, tuple(columns))
     elif isinstance(data, str | dict) or hasattr(data, "__fspath__"):
         raise InputError(
             f"data must be a table, an array or Moments, not a {type(data).__name__}. "
@@ -111,7 +111,12 @@ def as_table(
 
 
 def _is_plain_pandas(data: Any) -> bool:
-    return hasattr(data, "iloc") and all(dtype is np.dtype(np.float64) for dtype in data.dtypes)
+    """Whether `data` is a pandas frame of NumPy numbers, which needs no look at each column."""
+    return (
+        is_frame(data)
+        and hasattr(data, "iloc")
+        and all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in data.dtypes)
+    )
 
 
 def column_numbers(name: str, series: Any, ordinal: bool = False) -> Array:

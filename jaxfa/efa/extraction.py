@@ -73,7 +73,6 @@ class _Job:
         self.p, self.k = data.cor.shape[-1], extractor.n_factors
         self.floor = max(extractor.floor, _SAFE_FLOOR)
         self.width = max(extractor.width, self.k)
-        self.no_guess = worker.put(np.zeros((0, self.width + 1, self.p)))
 
     def closed_form(self) -> Arrays:
         kernel = closed_form.ClosedForm(self.options.method, self.width)
@@ -110,7 +109,8 @@ class _Job:
         settings = Settings(self.floor, tolerance, self.k if rank is None else rank, random)
         if guess is not None and self.width > self.k:
             guess = np.insert(guess, [self.k] * (self.width - self.k), 0, axis=1)
-        data = (self.cor, self.no_guess if guess is None else self.worker.put(guess))
+        blank = self.worker.blank(self.width + 1, self.p)
+        data = (self.cor, blank if guess is None else self.worker.put(guess))
         solver = ExtractionSolver(self.width, likelihood=self.options.method == "ml")
         return self._narrowed(self.worker.solve(solver, data, rows, starts, settings))
 

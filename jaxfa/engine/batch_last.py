@@ -56,8 +56,13 @@ def _evaluate(program: Any, arguments: Sequence[_Value]) -> list[_Value]:
     def read(var: Any) -> _Value:
         return _Value(var.val, False) if isinstance(var, core.Literal) else known[var]
 
+    products = (equation for equation in jaxpr.eqns if equation.primitive.name == "dot_general")
+    factors = {var for product in products for var in product.invars if isinstance(var, core.Var)}
     for equation in jaxpr.eqns:
         results = _apply(equation, [read(var) for var in equation.invars])
+        if equation.primitive.name in _ELEMENTWISE and equation.outvars[0] in factors:
+            # A product reads each number many times, and XLA would compute it afresh for each.
+            results = [_Value(lax.optimization_barrier(results[0].array), results[0].batched)]
         known.update(zip(equation.outvars, results, strict=True))
     return [read(var) for var in jaxpr.outvars]
 

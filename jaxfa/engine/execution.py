@@ -26,7 +26,7 @@ _T = TypeVar("_T")
 _MAX_CHUNK_CELLS = 2**28
 _SPARE_THREADS = 2  # keep the cores busy while other threads wait for the interpreter
 _MOST_CELLS_BATCH_LAST = 26**2  # past this, library matrix products win
-_CPU_LANES = ((14, 32), (70, 16), (130, 8), (200, 2), (math.inf, 1))
+_CPU_LANES = ((10, 32), (70, 16), (130, 8), (200, 2), (math.inf, 1))
 
 
 class ExecutionOptions(TypedDict, total=False):
@@ -92,7 +92,7 @@ class Execution:
         if devices[0].platform == "cpu":
             # The lanes fit a core's own cache. A chunk is large enough to hide the host's work.
             lanes = next(lanes for most, lanes in _CPU_LANES if cells <= most**2)
-            capacity = _power_of_two(2**20 / cells, 4 * lanes, 4096)
+            capacity = _power_of_two(2**20 / cells, 4 * lanes, 2048)
             cores = _count_cores()
             n_threads = max(cores + _SPARE_THREADS * (cores > 1), len(devices))
         else:

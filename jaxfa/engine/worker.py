@@ -1,6 +1,7 @@
 """What a chunk's host code sees of the engine: a device and the compiled loops."""
 
 import contextlib
+import functools
 import math
 import operator
 import threading
@@ -31,6 +32,10 @@ class Worker:
     def put(self, values: Array) -> jax.Array:
         """Up to `capacity` datasets, padded and placed on the device."""
         return self.share(padded(values, self.capacity))
+
+    def blank(self, *shape: int) -> jax.Array:
+        """Zeros for every dataset, to stand in for an argument that a call does not use."""
+        return _zeros((self.capacity, *shape), self.device)
 
     def place(self, tree: Any) -> Any:
         """`put` for each host array in `tree`; those on the device are padded already."""
@@ -160,6 +165,11 @@ class Worker:
     def _check(self) -> None:
         if self.stop.is_set():
             raise CancelledError
+
+
+@functools.lru_cache(maxsize=8)
+def _zeros(shape: tuple[int, ...], device: Any) -> jax.Array:
+    return jax.device_put(np.zeros(shape), device)
 
 
 def fetch(results: Any, count: int) -> Any:

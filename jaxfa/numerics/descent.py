@@ -62,6 +62,14 @@ def _dot(a: Point, b: Point) -> jax.Array:
     return functools.reduce(jnp.add, rest, first)
 
 
+def _stacked(scalars: _Scalars) -> jax.Array:
+    """`jnp.stack`, in a form that XLA vectorises together with the sums behind it."""
+    stack = jnp.broadcast_to(scalars[0], len(scalars))
+    for i, scalar in enumerate(scalars[1:], 1):
+        stack = jnp.where(np.arange(len(scalars)) == i, scalar, stack)
+    return stack
+
+
 def init(point: Point) -> Descent:
     scalars = _Scalars(value=np.inf, bar=np.inf, predicted=0, rate=1, reach=1, steps=0, converged=0)
     return Descent(point, point, jnp.array(np.array(scalars)), jnp.array(False))
@@ -112,5 +120,5 @@ def step(
         converged.astype(float),
     )
     return Descent(
-        point, trial, jnp.stack(scalars), converged | stuck | (scalars.steps >= max_steps)
+        point, trial, _stacked(scalars), converged | stuck | (scalars.steps >= max_steps)
     )

@@ -27,12 +27,13 @@ def explained_variance(loadings: Array, phi: Array) -> Array:
 
 def conventional(loadings: Array, phi: Array, freedom: Freedom) -> Array:
     """Signed permutations that put larger factors first and make column sums positive."""
+    count, p, k = loadings.shape
     variance = explained_variance(loadings, phi)
     slots = np.flatnonzero(freedom.movable)
-    order = np.tile(np.arange(loadings.shape[-1]), (len(loadings), 1))
+    order = np.tile(np.arange(k), (count, 1))
     order[:, slots] = slots[np.argsort(-variance[:, slots], axis=1, kind="stable")]
     # Where a sum is zero but for rounding, the ramp lets the earlier variables decide.
-    sums = (1 + np.geomspace(1e-5, 1e-9, loadings.shape[-2])) @ loadings
+    sums = (1 + 10 ** -(5 + 4 * np.arange(p) / max(p - 1, 1))) @ loadings
     return _signed_permutation(order, np.take_along_axis(sums, order, axis=1), freedom)
 
 

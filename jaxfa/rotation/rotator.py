@@ -91,7 +91,7 @@ class Rotator:
         def solve(
             rows: Array, starts: Array | int, tolerance: float, guess: Array | None
         ) -> Arrays:
-            data = (loadings, worker.put(np.zeros((0, k, k)) if guess is None else guess))
+            data = (loadings, worker.blank(k, k) if guess is None else worker.put(guess))
             settings = self.settings._replace(tolerance=tolerance)
             return worker.solve(self.solver, data, rows, starts, settings)
 
