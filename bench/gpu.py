@@ -17,11 +17,11 @@ SHAPES = [(3, 3, 200), (4, 5, 300), (5, 10, 500), (10, 10, 1000)]  # factors, it
 
 def measure(k: int, size: int, n_obs: int, cells: int, device: str) -> list[str]:
     """Draw, ML and oblimin with one start, in float64."""
-    model, population = (
-        jaxfa.EFA(k, n_starts=1),
-        jaxfa.Population.simple(k, size, factor_correlation=0.3),
-    )
-    count, rates, loadings = cells // (k * size) ** 2, [], []
+    model = jaxfa.EFA(k, n_starts=1)
+    population = jaxfa.Population.simple(k, size, factor_correlation=0.3)
+    count = cells // (k * size) ** 2
+    rates = []
+    loadings = []
     for place, own in ((device, count), ("cpu", max(count // 20, 1))):
         runs, seconds, _ = timed(
             lambda place=place, own=own: jaxfa.monte_carlo(

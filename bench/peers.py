@@ -55,7 +55,8 @@ def compare(shape: str, options: argparse.Namespace) -> dict[str, float]:
     for name, n_starts in (("one start", 1), ("defaults", "auto")):
         model = jaxfa.EFA(k, n_starts=n_starts)
         fits, seconds, extra = timed(lambda model=model: model.fit(jaxfa.Moments(stack, n_obs)))
-        ours[name], compiling = seconds / len(stack), compiling + extra
+        ours[name] = seconds / len(stack)
+        compiling = compiling + extra
 
     peers = {}
     if r.available():
@@ -122,7 +123,8 @@ def compare_bootstrap(options: argparse.Namespace) -> None:
             k=5,
             seconds=2 * options.seconds,
         )
-        seconds, count = 2000 * peer["seconds"] / options.cores, len(peer["answers"])
+        seconds = 2000 * peer["seconds"] / options.cores
+        count = len(peer["answers"])
         spread = np.nanstd(
             r.aligned(peer["answers"], np.array([boot.fit.loadings] * count)), axis=0, ddof=1
         )

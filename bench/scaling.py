@@ -38,7 +38,8 @@ def warm_times() -> dict[str, float]:
         (50, 5, 500, 4000),
         (100, 10, 1000, 1024),
     ]:
-        moments, model = jaxfa.Moments(sample_correlations(p, k, n_obs, count), n_obs), jaxfa.EFA(k)
+        moments = jaxfa.Moments(sample_correlations(p, k, n_obs, count), n_obs)
+        model = jaxfa.EFA(k)
         times[f"{p} variables, {k} factors"] = timed(lambda a=model, b=moments: a.fit(b))[1] / count
     data = jaxfa.read_table(DATA / "bfi.csv", ["A1:O5"])
     times["bfi bootstrap"] = (

@@ -34,7 +34,8 @@ def lavaan(task: str, syntax: str, stack: np.ndarray, names: Any, options: Any, 
 def batch(syntax: str, table: pd.DataFrame, count: int, **options: Any) -> list[Any]:
     """The batch is of resamples of a table, so that it misfits as real data do."""
     rows = np.random.default_rng(0).integers(len(table), size=(count, len(table)))
-    stack, model = table.to_numpy(float)[rows], jaxfa.SEM(syntax, **options)
+    stack = table.to_numpy(float)[rows]
+    model = jaxfa.SEM(syntax, **options)
     data = Table(stack, tuple(table.columns))
 
     def fit() -> Any:
@@ -54,7 +55,8 @@ def bootstrap(syntax: str, table: pd.DataFrame, count: int, **options: Any) -> l
     se, seconds, compiling = timed(lambda: jaxfa.bootstrap(model, table, count, seed=1).se)
     if not r.available():
         return [seconds / count, compiling]
-    stack, resamples = table.to_numpy(float)[None], max(count // 20, 20)
+    stack = table.to_numpy(float)[None]
+    resamples = max(count // 20, 20)
     peer = lavaan("sem_bootstrap", syntax, stack, table.columns, options, resamples=resamples)
     return [
         seconds / count,
@@ -66,17 +68,14 @@ def bootstrap(syntax: str, table: pd.DataFrame, count: int, **options: Any) -> l
 
 def jobs() -> dict[str, Any]:
     school = jaxfa.datasets.holzinger_swineford()
-    hs, gaps = school.loc[:, "x1":], pd.read_csv(DATA / "hs1939_missing.csv").loc[:, "x1":]
-    democracy, bfi = (
-        pd.read_csv(DATA / "political_democracy.csv"),
-        pd.read_csv(DATA / "bfi.csv").loc[:, :"O5"],
-    )
+    hs = school.loc[:, "x1":]
+    gaps = pd.read_csv(DATA / "hs1939_missing.csv").loc[:, "x1":]
+    democracy = pd.read_csv(DATA / "political_democracy.csv")
+    bfi = pd.read_csv(DATA / "bfi.csv").loc[:, :"O5"]
     long = jaxfa.Population.simple(6, 10, factor_correlation=0.3).sample(1000, 1)
-    three, five, few = (
-        cfa(hs.columns, 3),
-        cfa(bfi.columns, 5),
-        bfi.filter(regex="[AN][2-5]").dropna(),
-    )
+    three = cfa(hs.columns, 3)
+    five = cfa(bfi.columns, 5)
+    few = bfi.filter(regex="[AN][2-5]").dropna()
     return {
         "9-item CFA": lambda: batch(three, hs, 4000),
         "political democracy": lambda: batch(DEMOCRACY, democracy, 2000),

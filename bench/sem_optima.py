@@ -18,7 +18,8 @@ N_OBS = 60
 
 
 def problems() -> dict:
-    simple, nine = jaxfa.Population.simple, cfa(default_names(9), 3)
+    simple = jaxfa.Population.simple
+    nine = cfa(default_names(9), 3)
     weak_marker = np.kron(np.eye(3), [[0.2], [0.7], [-0.6]])
     democracy = jaxfa.Population.from_syntax(
         "ind60 =~ .9*x1 + .95*x2 + .85*x3; dem60 =~ .85*y1 + .7*y2 + .7*y3 + .85*y4\n"

@@ -73,9 +73,11 @@ def whole_study() -> None:
 
 
 def nested_bootstrap() -> None:
-    population, start = jaxfa.Population.simple(3, 3, factor_correlation=0.3), time.perf_counter()
+    population = jaxfa.Population.simple(3, 3, factor_correlation=0.3)
+    start = time.perf_counter()
     runs = jaxfa.monte_carlo(jaxfa.EFA(3), population, 200, 1000, seed=1, bootstrap=1000)
-    coverage, seconds = runs.summary().coverage.mean(), time.perf_counter() - start
+    coverage = runs.summary().coverage.mean()
+    seconds = time.perf_counter() - start
     print(
         f"1,000 replications x 1,000 resamples, 9 variables, N = 200: {seconds:.0f} s, "
         f"coverage {coverage:.1%}"

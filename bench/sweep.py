@@ -92,12 +92,12 @@ def rows() -> Iterator[Row]:
         yield efa(15, 3, 400, 1000, rotation=rotation)
 
     bfi = pd.read_csv(DATA / "bfi.csv").loc[:, :"O5"].dropna()
-    hs, people = (
-        jaxfa.datasets.holzinger_swineford().loc[:, "x1":],
-        pd.read_csv(DATA / "mnlfa_one.csv"),
-    )
+    hs = jaxfa.datasets.holzinger_swineford().loc[:, "x1":]
+    people = pd.read_csv(DATA / "mnlfa_one.csv")
     ordinal = jaxfa.EFA(5, correlation="polychoric")
-    items, both, dif = [f"y{i}" for i in range(1, 7)], ["group", "age"], ["y2", "y5"]
+    items = [f"y{i}" for i in range(1, 7)]
+    both = ["group", "age"]
+    dif = ["y2", "y5"]
     mnlfa = jaxfa.MNLFA(f"f =~ {' + '.join(items)}", moderators=both, dif=dif)
     parallel = functools.cache(on_table("parallel", bfi, draws=1000))
     for null in ("normal", "permuted"):

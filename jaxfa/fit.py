@@ -124,7 +124,8 @@ class Fit(Result):
     def describe_data(self) -> str:
         rows = "sample size not given"
         if np.size(self.n_obs) and np.isfinite(self.n_obs).all():
-            least, most = int(np.min(self.n_obs)), int(np.max(self.n_obs))
+            least = int(np.min(self.n_obs))
+            most = int(np.max(self.n_obs))
             rows = f"{least:,} rows" if least == most else f"{least:,} to {most:,} rows"
         origin = f" ({self.source.origin})" if self.source.origin else ""
         return f"{len(self.names)} variables, {rows}{origin}"

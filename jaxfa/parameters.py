@@ -73,7 +73,9 @@ class Parameters(Result):
     """One number for each parameter, such as a standard error, under the fit's field names."""
 
     def __init__(self, title: str, fields: Mapping[str, Array], listing: Listing) -> None:
-        self._title, self._fields, self._listing = title, dict(fields), listing
+        self._title = title
+        self._fields = dict(fields)
+        self._listing = listing
         vars(self).update(nested(fields))
 
     if TYPE_CHECKING:
@@ -104,7 +106,8 @@ class WaldErrors(Parameters):
 
     def __init__(self, errors: Mapping[str, Array], fit: Any) -> None:
         super().__init__("se", errors, fit.listing)
-        self.fit, self._estimates = fit, {name: getattr(fit, name) for name in errors}
+        self.fit = fit
+        self._estimates = {name: getattr(fit, name) for name in errors}
 
     def interval(self, level: float = 0.95) -> tuple[Parameters, Parameters]:
         z = normal_quantile(level)
@@ -132,7 +135,9 @@ def parameter_table(
     """lavaan's table, from the columns that name each row and `est`, `se` and `std_all`."""
     import pandas as pd
 
-    est, se, reach = numbers["est"], numbers["se"], normal_quantile(level) * numbers["se"]
+    est = numbers["est"]
+    se = numbers["se"]
+    reach = normal_quantile(level) * numbers["se"]
     z, p_value = wald_tests(est, se)
     batch, count = est.shape[:-1], est.size // est.shape[-1]
     columns = {

@@ -112,10 +112,8 @@ class ScoreRegression(Model):
     @functools.cached_property
     def measurement(self) -> Any:
         """Unrelated factors are estimated as if each were fitted alone."""
-        lines, factors = (
-            [f"{name} =~ {' + '.join(items)}" for name, items in self.blocks.items()],
-            list(self.blocks),
-        )
+        lines = [f"{name} =~ {' + '.join(items)}" for name, items in self.blocks.items()]
+        factors = list(self.blocks)
         if self.scores == "mnlfa":
             return MNLFA(
                 "\n".join(lines), moderators=self.moderators, dif=self.dif, ordered=self.ordered
@@ -170,9 +168,12 @@ class ScoreRegression(Model):
 
     def regress(self, cov: Array, n_obs: Array) -> Arrays:
         """From the covariances `(n, ...)` of the factors, followed by the other variables."""
-        names, slopes, errors = self.roles.latent + self.others, [], []
+        names = self.roles.latent + self.others
+        slopes = []
+        errors = []
         for outcome, predictors in self.regressions.items():
-            (y,), x = positions_of([outcome], names), positions_of(predictors, names)
+            (y,) = positions_of([outcome], names)
+            x = positions_of(predictors, names)
             inverse = host_inverse(cov[:, x][..., x])
             slopes.append(times(inverse, cov[:, y, x]))
             rest = cov[:, y, y] - (slopes[-1] * cov[:, y, x]).sum(axis=1)
@@ -214,10 +215,8 @@ class ScoreRegression(Model):
 
 class _Estimator:
     def __init__(self, model: ScoreRegression, guide: Guide) -> None:
-        self.model, self.inner = (
-            model,
-            model.measurement.estimator((), Guide(infer=False, levels=guide.levels)),
-        )
+        self.model = model
+        self.inner = model.measurement.estimator((), Guide(infer=False, levels=guide.levels))
 
     def estimate(self, worker: Worker, chunk: Chunk) -> Arrays:
         with np.errstate(all="ignore"):
@@ -233,17 +232,19 @@ class _Estimator:
         }
 
     def _linear(self, worker: Worker, chunk: Chunk) -> Arrays:
-        model, structure, count = self.model, self.inner.structure, len(chunk.n_obs)
-        p, k, cov = len(structure.names), len(model.blocks), fetch(chunk.cov, count)
+        model = self.model
+        structure = self.inner.structure
+        count = len(chunk.n_obs)
+        p = len(structure.names)
+        k = len(model.blocks)
+        cov = fetch(chunk.cov, count)
         found = self.inner.estimate(worker, Chunk(cov[:, :p, :p], chunk.n_obs, chunk.testable))
         matrices = matrices_from(found["values"][:, 0], structure.places)
         loadings = matrices.loadings * np.where(
             matrices.loadings.sum(axis=1, keepdims=True) < 0, -1, 1
         )
-        cov, residual = (
-            cov * (1 - 1 / chunk.n_obs)[:, None, None],
-            diagonal(matrices.theta)[..., None],
-        )
+        cov = cov * (1 - 1 / chunk.n_obs)[:, None, None]
+        residual = diagonal(matrices.theta)[..., None]
         if model.scores == "sum":
             members = 1.0 * (structure.places.loadings < len(structure.rows))
             weights = members / np.sqrt(diagonal(members.T @ cov[:, :p, :p] @ members))[:, None]
@@ -270,7 +271,8 @@ class _Estimator:
     def _moderated(self, worker: Worker, chunk: Chunk) -> Arrays:
         assert chunk.rows is not None
         inner, parts = self.model.measurement, []
-        p, width = len(inner.items), len(inner.items) + len(inner.covariates)
+        p = len(inner.items)
+        width = len(inner.items) + len(inner.covariates)
         for rows in chunk.rows():
             own = rows._replace(values=rows.values[..., :width])
             stored = self.inner.estimate(
@@ -278,13 +280,12 @@ class _Estimator:
             )
             fits = self.inner.assemble(stored, None, np.arange(rows.size))
             for i, (values, weights) in enumerate(rows.each()):
-                scores, fit = np.full((len(values), len(inner.factors)), np.nan), fits.subset(i)
+                scores = np.full((len(values), len(inner.factors)), np.nan)
+                fit = fits.subset(i)
                 if fit.converged:
                     used = ~np.isnan(values[:, :p]).all(axis=1)
-                    people, shares = (
-                        fit.values_for(values[used, p:width]),
-                        weights[used] / weights[used].sum(),
-                    )
+                    people = fit.values_for(values[used, p:width])
+                    shares = weights[used] / weights[used].sum()
                     second = (np.exp(people.factor_log_variance) + people.factor_mean**2) @ shares
                     scores = fit.scorer().of_rows(worker, values[:, :width]) / np.sqrt(
                         second - (people.factor_mean @ shares) ** 2

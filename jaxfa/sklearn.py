@@ -67,7 +67,8 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
 
     def fit(self, X: Any, y: Any = None) -> "FactorAnalysis":
         options = self.get_params(deep=False)
-        scores, model = require_method(options.pop("scores")), _LenientEFA(**options)
+        scores = require_method(options.pop("scores"))
+        model = _LenientEFA(**options)
         values = validate_data(
             self, X, ensure_all_finite="allow-nan", ensure_min_samples=2, ensure_min_features=2
         )
@@ -83,10 +84,8 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
             warnings.warn(message, FitWarning, stacklevel=2)
         self.scorer_ = self.fit_.scorer(scores)
         self.loadings_, self.components_ = self.fit_.loadings, self.fit_.loadings.T
-        self.factor_correlation_, self.uniquenesses_ = (
-            self.fit_.factor_correlation,
-            self.fit_.uniquenesses,
-        )
+        self.factor_correlation_ = self.fit_.factor_correlation
+        self.uniquenesses_ = self.fit_.uniquenesses
         self.communalities_ = self.fit_.communalities
         self.mean_, self.scale_ = self.scorer_.mean, self.scorer_.sd
         self._n_features_out = self.n_factors

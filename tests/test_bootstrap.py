@@ -47,10 +47,8 @@ def test_each_replicate_is_the_whole_analysis_of_its_rows(model, design, hs_miss
 
 
 def test_resamples_find_the_best_optimum_when_the_full_sample_has_rivals():
-    data, model = (
-        jaxfa.Population.simple(3, 4, 0.7, factor_correlation=0.1).sample(300, 1),
-        EFA(2, rotation=None),
-    )
+    data = jaxfa.Population.simple(3, 4, 0.7, factor_correlation=0.1).sample(300, 1)
+    model = EFA(2, rotation=None)
     boot = bootstrap(model, data, 60, seed=1)
     assert len(np.unique((boot.replicates.communalities > 0.25).round(), axis=0)) > 1
     close(
@@ -153,10 +151,8 @@ def test_interval_formulas(seed, level):
     means = [(group.sum() - group) / (len(group) - 1) for group in groups]
     jackknife = np.r_[means[0] / groups[1].mean(), groups[0].mean() / means[1]][:, None]
     acceleration = intervals.acceleration(jackknife, np.repeat([0, 1], [12, 20]))
-    estimate, values = (
-        np.array([groups[0].mean() / groups[1].mean()]),
-        expected.bootstrap_distribution,
-    )
+    estimate = np.array([groups[0].mean() / groups[1].mean()])
+    values = expected.bootstrap_distribution
 
     def limits(method):
         return intervals.limits(

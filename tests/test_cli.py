@@ -37,7 +37,8 @@ def test_fit_says_what_it_used_and_prints_a_table(school, tmp_path):
 
 
 def test_json_is_the_results_dict(hs):
-    printed, expected = json.loads(command(*HS, "--json").stdout), jaxfa.EFA(3).fit(hs).to_dict()
+    printed = json.loads(command(*HS, "--json").stdout)
+    expected = jaxfa.EFA(3).fit(hs).to_dict()
     assert printed.keys() == expected.keys()
     close(printed["loadings"], expected["loadings"], 1e-9)
 

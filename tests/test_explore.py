@@ -150,7 +150,8 @@ def test_a_study_compares_rules(tmp_path):
 
 @given(st.lists(st.floats(0.3, 0.9), min_size=5, max_size=5))
 def test_omega_of_one_factor_has_its_closed_form(loadings):
-    found, common = reliability(Moments(one_factor(loadings)), 1), sum(loadings) ** 2
+    found = reliability(Moments(one_factor(loadings)), 1)
+    common = sum(loadings) ** 2
     omega = common / (common + (1 - np.square(loadings)).sum())
     close([found.omega_total, found.omega_hierarchical], [omega, omega], 1e-6)
     assert found.alpha <= omega + 1e-12

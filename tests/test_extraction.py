@@ -162,10 +162,8 @@ def test_many_collinear_variables_keep_a_finite_test():
 def test_fit_statistics_follow_their_formulas_under_any_rotation(hs):
     for rotation in (None, "oblimin", "varimax"):
         fit = EFA(3, rotation=rotation).fit(hs)
-        chi, baseline = (
-            (300 - 23 / 6 - 2) * fit.discrepancy,
-            -(300 - 23 / 6) * np.log(np.linalg.det(hs.corr())),
-        )
+        chi = (300 - 23 / 6 - 2) * fit.discrepancy
+        baseline = -(300 - 23 / 6) * np.log(np.linalg.det(hs.corr()))
         residuals = (
             hs.corr()
             - fit.unrotated_loadings @ fit.unrotated_loadings.T

@@ -152,7 +152,8 @@ def test_inputs_are_not_modified_and_later_edits_change_no_result(hs_missing):
     MODEL.fit(values)
     np.testing.assert_array_equal(values, hs_missing)
     cor = hs_missing.corr().to_numpy().copy()
-    fit, expected = MODEL.fit(Moments(cor, 301)), MODEL.fit(Moments(cor, 301)).residuals
+    fit = MODEL.fit(Moments(cor, 301))
+    expected = MODEL.fit(Moments(cor, 301)).residuals
     cor[:] = 0
     close(fit.residuals, expected, 0)
 

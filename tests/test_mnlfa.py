@@ -28,7 +28,8 @@ EFFECTS = {
 
 
 def population(k=1, moderation=EFFECTS, **options):
-    kinds, names = {"group": "binary", "age": "normal"}, [f"y{i}" for i in range(1, 7)]
+    kinds = {"group": "binary", "age": "normal"}
+    names = [f"y{i}" for i in range(1, 7)]
     return Population.simple(
         k,
         6 // k,
@@ -101,17 +102,16 @@ def test_the_reported_estimates_give_the_reported_likelihood_and_scores(data):
         "factor_log_variance": {"f": BOTH},
     }
     fit = MNLFA(SIX, moderators=[*BOTH, "age^2"], moderation=effects).fit(table)
-    x, items = table[BOTH].assign(**{"age^2": table.age**2}), table[list(fit.names)].to_numpy()
+    x = table[BOTH].assign(**{"age^2": table.age**2})
+    items = table[list(fit.names)].to_numpy()
     nu, lam, theta = (
         np.array([value(fit, kind.format(y), x) for y in fit.names]).T
         for kind in ("intercept[{}]", "loading[f,{}]", "log_residual_variance[{}]")
     )
-    alpha, phi, deviance, scores = (
-        value(fit, "factor_mean[f]", x),
-        np.exp(value(fit, "factor_log_variance[f]", x)),
-        0,
-        [],
-    )
+    alpha = value(fit, "factor_mean[f]", x)
+    phi = np.exp(value(fit, "factor_log_variance[f]", x))
+    deviance = 0
+    scores = []
     for i, seen in enumerate(~np.isnan(items)):
         cov = (phi[i] * np.outer(lam[i], lam[i]) + np.diag(np.exp(theta[i])))[np.ix_(seen, seen)]
         gap = (items[i] - nu[i] - lam[i] * alpha[i])[seen]
@@ -135,10 +135,10 @@ def test_the_ordinal_likelihood_equals_gaussian_quadrature(k):
     first, second = (
         (grid.ravel() for grid in np.meshgrid(nodes, nodes)) if k == 2 else (nodes, None)
     )
-    chances, standard = (
-        np.outer(weights, weights).ravel() / (2 * np.pi) if k == 2 else weights / weights.sum(),
-        {"f": first},
+    chances = (
+        np.outer(weights, weights).ravel() / (2 * np.pi) if k == 2 else weights / weights.sum()
     )
+    standard = {"f": first}
     if k == 2:
         base = fit.estimates[fit.labels.index("factor_correlation[f,g]")]
         r = np.tanh(value(fit, "factor_correlation[f,g]", x) - base + np.arctanh(base))[:, None]
@@ -157,10 +157,8 @@ def test_the_ordinal_likelihood_equals_gaussian_quadrature(k):
                 f"factor_log_variance[{f}]",
             )
         )
-        item, codes = (
-            stats.norm(nu + lam * (alpha + np.exp(beta / 2) * standard[f]), np.exp(theta / 2)),
-            table[[y]].fillna(1).to_numpy(int),
-        )
+        item = stats.norm(nu + lam * (alpha + np.exp(beta / 2) * standard[f]), np.exp(theta / 2))
+        codes = table[[y]].fillna(1).to_numpy(int)
         chances = chances * np.where(
             table[[y]].isna(), 1, item.cdf(cuts[codes]) - item.cdf(cuts[codes - 1])
         )
@@ -187,10 +185,8 @@ def test_simulation_recovers_a_continuous_model():
 
 def test_units_change_nothing(data):
     model = MNLFA(SIX, moderators=BOTH, dif=["y2", "y5"])
-    plain, scaled = (
-        model.fit(data),
-        model.fit(data.assign(age=1e4 * data.age + 1e6, y1=1e-4 * data.y1)),
-    )
+    plain = model.fit(data)
+    scaled = model.fit(data.assign(age=1e4 * data.age + 1e6, y1=1e-4 * data.y1))
     close(scaled.minus2ll - 1000 * np.log(1e-4), plain.minus2ll, 1e-6)
     assert np.isfinite([scaled.estimates, scaled.se]).all()
 

@@ -65,11 +65,9 @@ def test_batch_last_equals_vmap():
         looped = jax.lax.fori_loop(0, 3, lambda i, x: x + vector[i], mixed)
         return jnp.where(mixed > 0, looped, vector @ vector), jax.nn.relu(vector)[::-1], jnp.ones(2)
 
-    matrices, vectors, shared = (
-        RNG.normal(size=(3, 4, 5)),
-        RNG.normal(size=(4, 5)),
-        RNG.normal(size=(2, 4)),
-    )
+    matrices = RNG.normal(size=(3, 4, 5))
+    vectors = RNG.normal(size=(4, 5))
+    shared = RNG.normal(size=(2, 4))
     expected = jax.vmap(function, (-1, -1, None), -1)(matrices, vectors, shared)
     for found, wanted in zip(
         batch_last(function)(matrices, vectors, shared), expected, strict=True
@@ -113,11 +111,9 @@ def test_every_kernel_lowers_for_cuda_without_host_callbacks(monkeypatch, hs, hs
 
     monkeypatch.setattr(worker, "run_compiled", record)
     monkeypatch.setattr(Execution, "_workers", small_gpu)
-    four, few, gaps = (
-        "f =~ x4 + x5 + x6 + x1",
-        hs.round().clip(2, 4),
-        hs_missing[["x1", "x4", "x5", "x6"]],
-    )
+    four = "f =~ x4 + x5 + x6 + x1"
+    few = hs.round().clip(2, 4)
+    gaps = hs_missing[["x1", "x4", "x5", "x6"]]
     jaxfa.bootstrap(jaxfa.EFA(3), hs, 4, seed=0).fit.standard_errors()
     jaxfa.monte_carlo(
         jaxfa.EFA(1, method="pf"), jaxfa.Population.simple(1, 3), 200, 2, seed=0

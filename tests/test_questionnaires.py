@@ -121,10 +121,8 @@ def test_ordered_categories_of_text(bfi):
     ],
 )
 def test_a_resample_can_be_refitted_even_if_it_lacks_a_category(bfi, options):
-    data, model = (
-        bfi.assign(N1=bfi.N1.mask(bfi.index == 3, 2.5), N2=bfi.N2.mask(bfi.index == 3, 9)),
-        EFA(1, **options),
-    )
+    data = bfi.assign(N1=bfi.N1.mask(bfi.index == 3, 2.5), N2=bfi.N2.mask(bfi.index == 3, 9))
+    model = EFA(1, **options)
     boot = bootstrap(model, data, 20, seed=1)
     assert boot.used.all()
     assert {3 in boot.rows(i) for i in range(6)} == {True, False}
@@ -163,7 +161,8 @@ def test_polychorics_undo_the_bias_of_categories():
 
 def test_the_test_of_an_efa_with_fiml_is_the_casewise_one(hs_missing):
     data = hs_missing.loc[:, "x1":"x6"]
-    efa, cfa = EFA(1, missing="fiml").fit(data), SEM(FOUR + " + x5 + x6", missing="fiml").fit(data)
+    efa = EFA(1, missing="fiml").fit(data)
+    cfa = SEM(FOUR + " + x5 + x6", missing="fiml").fit(data)
     close(efa.chi_square, cfa.chi_square / 301 * (300 - 17 / 6 - 2 / 3), 1e-6)
     assert np.isnan(EFA(1).fit(Moments.from_data(data, "fiml")).chi_square)
 

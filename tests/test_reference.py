@@ -36,10 +36,8 @@ def test_extraction(case):
 
 @cases("rotation")
 def test_rotation(case):
-    rotated, expected = (
-        jaxfa.rotate(case["unrotated"], case_rotation(case["options"])),
-        case["expected"],
-    )
+    rotated = jaxfa.rotate(case["unrotated"], case_rotation(case["options"]))
+    expected = case["expected"]
     turn = match(rotated.loadings, expected["loadings"])
     assert rotated.status == jaxfa.Status.CONVERGED
     close(rotated.loadings @ turn, expected["loadings"], case["tol"])
@@ -51,7 +49,8 @@ def test_rotation(case):
 @cases("efa_se")
 def test_standard_errors(case):
     fit, expected = case_fit(case), case["expected"]
-    errors, order = fit.standard_errors(), np.abs(match(fit.loadings, expected["loadings"]))
+    errors = fit.standard_errors()
+    order = np.abs(match(fit.loadings, expected["loadings"]))
     to_n = np.sqrt((fit.n_obs - 1) / fit.n_obs)
     close(to_n * errors.loadings @ order, expected["loadings_se"], case["tol"])
     close(
@@ -65,7 +64,8 @@ def test_standard_errors(case):
 @cases("scores")
 def test_scores(case):
     fit, expected = case_fit(case), case["expected"]
-    scorer, turn = fit.scorer(case["options"]["scores"]), match(fit.loadings, expected["loadings"])
+    scorer = fit.scorer(case["options"]["scores"])
+    turn = match(fit.loadings, expected["loadings"])
     close(scorer.weights @ turn, expected["weights"], case["tol"])
     close(scorer(case_data(case).dropna()[:20]) @ turn, expected["scores"], case["tol"])
 
@@ -78,7 +78,8 @@ def test_three_items(method):
 
 
 def test_decathlon():
-    data, model = pd.read_csv(data_file("decathlon.csv")), jaxfa.EFA(2, method="minres")
+    data = pd.read_csv(data_file("decathlon.csv"))
+    model = jaxfa.EFA(2, method="minres")
     by_rows = jaxfa.bootstrap(model, data.drop(columns="athlete"), seed=1)
     by_athlete = jaxfa.bootstrap(model, data, seed=1, cluster="athlete")
     close(by_rows.fit.factor_correlation[0, 1], -0.31905, 1e-5)
@@ -90,11 +91,9 @@ def test_sas_standard_errors():
     source = published("sas_nine_tests")
     moments = jaxfa.read_matrix(REFERENCE / source["input"], source["n_obs"])
     fit = jaxfa.EFA(3, rotation=jaxfa.Rotation("quartimin", normalize=True)).fit(moments)
-    turn, errors, printed = (
-        match(fit.loadings, source["recomputed"]["pattern"]),
-        fit.standard_errors(),
-        source["printed"],
-    )
+    turn = match(fit.loadings, source["recomputed"]["pattern"])
+    errors = fit.standard_errors()
+    printed = source["printed"]
     close((turn.T @ fit.factor_correlation @ turn)[0, 1:], printed["phi"], 1e-5)
     close(np.abs(turn.T @ errors.factor_correlation @ turn)[0, 1:], printed["phi_se"], 1e-5)
     limits = [(turn.T @ limit.factor_correlation @ turn)[0, 1:] for limit in errors.interval(0.9)]

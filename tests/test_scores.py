@@ -53,10 +53,8 @@ def test_each_method_has_its_defining_property(fit, hs):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_determinacy_and_errors_describe_simulated_factors(method):
-    population, rng = (
-        jaxfa.Population.simple(3, 3, factor_correlation=0.4),
-        np.random.default_rng(0),
-    )
+    population = jaxfa.Population.simple(3, 3, factor_correlation=0.4)
+    rng = np.random.default_rng(0)
     factors = rng.multivariate_normal(np.zeros(3), population.factor_correlation, 100_000)
     rows = factors @ population.loadings.T + rng.normal(size=(100_000, 9)) * np.sqrt(
         population.uniquenesses

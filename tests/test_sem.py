@@ -31,7 +31,8 @@ def estimate(fit, label):
 )
 def test_units_change_nothing(hs, estimator, column, factor):
     model = SEM(THREE, estimator=estimator)
-    plain, scaled = model.fit(hs), model.fit(hs.assign(**{column: (hs[column] + 1e4) * factor}))
+    plain = model.fit(hs)
+    scaled = model.fit(hs.assign(**{column: (hs[column] + 1e4) * factor}))
     close(scaled.chi_square, plain.chi_square, 1e-6)
     for name in ("std_all", "z"):
         close(scaled.parameters()[name], plain.parameters()[name], 1e-5)
@@ -88,7 +89,8 @@ def test_the_search_finds_the_better_cluster():
             [np.full((3, 5), 0.03), one_factor([0.8] * 3)],
         ]
     )
-    moments, syntax = Moments(cor, 200), "f =~ " + " + ".join(f"x{i}" for i in range(1, 9))
+    moments = Moments(cor, 200)
+    syntax = "f =~ " + " + ".join(f"x{i}" for i in range(1, 9))
     fit = SEM(syntax).fit(moments)
     close(fit.discrepancy, jaxfa.EFA(1).fit(moments).discrepancy, 1e-9)
     assert fit.n_optima > 1
@@ -224,10 +226,8 @@ def test_simulation_has_the_right_coverage_and_size():
 
 
 def test_robust_errors_hold_where_the_plain_ones_do_not():
-    population, model = (
-        Population.simple(1, 5, skewness=2, kurtosis=7),
-        SEM("f =~ x1 + x2 + x3 + x4"),
-    )
+    population = Population.simple(1, 5, skewness=2, kurtosis=7)
+    model = SEM("f =~ x1 + x2 + x3 + x4")
     plain, robust = (
         monte_carlo(model, population, 1000, 300, seed=1, se=se).summary().coverage.mean()
         for se in ("information", "sandwich")
@@ -252,10 +252,8 @@ def test_scores_follow_the_textbook(school, tmp_path):
     fit = SEM(THREE + "; x1 ~~ x9; x1 ~ 0*1; visual ~ 1").fit(school)
     rows, inverse = school.loc[:, "x1":].to_numpy(), np.linalg.inv(fit.implied)
     loadings = np.kron(np.eye(3), np.ones((3, 1))) * fit.parameters().est[:9].to_numpy()[:, None]
-    origin, pulled = (
-        [estimate(fit, "visual~1"), 0, 0],
-        (rows - fit.implied_mean) @ inverse @ loadings,
-    )
+    origin = [estimate(fit, "visual~1"), 0, 0]
+    pulled = (rows - fit.implied_mean) @ inverse @ loadings
     close(fit.scores(school), origin + pulled @ fit.factor_covariance, 1e-9)
     close(
         fit.scores(rows, "bartlett"),

@@ -22,12 +22,10 @@ def own_rows(frame, expected):
     "case", published("sem") + published("sem_extra"), ids=lambda case: case["id"]
 )
 def test_lavaan(case):
-    options, expected, tol, data = (
-        dict(case["options"]),
-        case["expected"],
-        case["tol"],
-        case_data(case),
-    )
+    options = dict(case["options"])
+    expected = case["expected"]
+    tol = case["tol"]
+    data = case_data(case)
     syntax = options.pop("model")
     fit = SEM(syntax, **options).fit(data)
     assert fit.converged

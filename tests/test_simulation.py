@@ -122,7 +122,8 @@ def test_impossible_populations_are_refused(options, message):
 
 
 def test_wishart_shortcut_and_raw_draws_agree_in_distribution():
-    model, population = EFA(1, method="pca"), Population([0.8, 0.7, 0.6], uniquenesses=[1, 2, 3])
+    model = EFA(1, method="pca")
+    population = Population([0.8, 0.7, 0.6], uniquenesses=[1, 2, 3])
     shortcut = monte_carlo(model, population, 8, 20_000, seed=0).replicates
     raw = model.fit(population.sample(8 * 20_000, seed=1).to_numpy().reshape(-1, 8, 3))
     for measure in (
@@ -285,10 +286,8 @@ def test_running_until_a_target_error():
 @given(st.integers(0, 10**6), st.integers(1, 199))
 def test_tallies_add_up_to_the_plain_formulas(seed, cut):
     rng = np.random.default_rng(seed)
-    values, truth = (
-        rng.exponential(size=(200, 2)),
-        summary.Truth(["a", "b"], np.array([0.5, -2]), np.zeros(2)),
-    )
+    values = rng.exponential(size=(200, 2))
+    truth = summary.Truth(["a", "b"], np.array([0.5, -2]), np.zeros(2))
     values[rng.random(200) < 0.1] = np.nan
     first, second = (
         summary.Tally.of(truth, summary.Outcomes(part, {}, {"e": part[:, 0]}))

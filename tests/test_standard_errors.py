@@ -60,7 +60,8 @@ def test_information_errors_equal_the_numerical_delta_method(model, hs):
 @pytest.mark.parametrize("method", ["ml", "minres"])
 def test_sandwich_errors_equal_the_infinitesimal_jackknife(method, hs_missing):
     model, rows = EFA(3, method=method), hs_missing.dropna()
-    fit, z = model.fit(hs_missing), ((rows - rows.mean()) / rows.std(ddof=0)).to_numpy()
+    fit = model.fit(hs_missing)
+    z = ((rows - rows.mean()) / rows.std(ddof=0)).to_numpy()
     influence = np.einsum(
         "ni,ijq,nj->nq", z, numerical_slopes(model, rows.corr().to_numpy(), fit), z
     )

@@ -108,7 +108,8 @@ def sem(
     common.require_only_with("the printed fit", not as_json, modifications=modifications)
     common.require_outputs(file, model, save=save, scores_out=scores_out, report=report)
 
-    syntax, items = _read_syntax(model), _names_or_all(ordered)
+    syntax = _read_syntax(model)
+    items = _names_or_all(ordered)
     if moderators is None:
         from jaxfa.sem.model import SEM
 

@@ -43,7 +43,8 @@ def study(
     from jaxfa.study.study import Study, dask_executor
 
     config = _example_or_file(config)
-    design, out = Study.from_toml(config), out or Path("results") / config.stem
+    design = Study.from_toml(config)
+    out = out or Path("results") / config.stem
     if report is None or report.parent.resolve() != out.resolve():  # the run makes that folder
         common.require_outputs(config, report=report)
     common.notice(f"{design}, into {out}")

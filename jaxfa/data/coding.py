@@ -51,7 +51,8 @@ class Columns:
         """The labels that occur, in a categorical's own order, or else sorted."""
         import narwhals as nw
 
-        series, found = self.series[name], self.labels(name, None)[1]
+        series = self.series[name]
+        found = self.labels(name, None)[1]
         if isinstance(series.dtype, nw.Enum | nw.Categorical):
             return tuple(label for label in series.cat.get_categories().to_list() if label in found)
         return tuple(sorted(found, key=str))

@@ -67,7 +67,8 @@ class Recipe(NamedTuple):
 
     def rows(self, normal: Any, numbers: Any, squares: Any, uniform: Any) -> Any:
         """Items, then covariates. `squares` are chi-square draws for t, and `uniform` for gaps."""
-        xp, covariates = normal.__array_namespace__(), normal[:, :0]
+        xp = normal.__array_namespace__()
+        covariates = normal[:, :0]
         if self.moderation is None:
             values = self.margins(normal @ self.root.T)
         else:

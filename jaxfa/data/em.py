@@ -78,7 +78,8 @@ def em_moments(worker: Worker, rows: Rows) -> tuple[Arrays, Patterns]:
     patterns = group_by_pattern(rows, np.nan_to_num(found["mean"], posinf=0, neginf=0), sd)
     ids = np.flatnonzero(usable & (found["n_obs"] > sd.shape[1]))
     solved = worker_for(worker, patterns).solve_each(_Solver(), patterns, ids, ())
-    scale, failed = patterns.scale[ids], np.where(solved["converged"], 0, np.nan)
+    scale = patterns.scale[ids]
+    failed = np.where(solved["converged"], 0, np.nan)
     found["cov"][ids] = solved["cov"] * scale[:, None] * scale[..., None] + failed[:, None, None]
     found["mean"][ids] = patterns.centre[ids] + solved["mean"] * scale
     found["deviance"] = np.full(rows.size, np.nan)

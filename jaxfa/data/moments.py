@@ -55,7 +55,8 @@ class Moments(Result):
         source, names = self.cov, self.names
         if is_frame(source):
             table = as_table(source)
-            source, names = table.values, table.names if names is None else names
+            source = table.values
+            names = table.names if names is None else names
         cov = copy_if_small("cov", source)
         if cov.ndim < 2 or cov.shape[-1] != cov.shape[-2] or cov.size == 0:
             raise InputError(

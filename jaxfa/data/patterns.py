@@ -101,7 +101,8 @@ def group_by_pattern(rows: Rows, centre: Array, scale: Array) -> Patterns:
     flat = rows.values.reshape(-1, p)
     used = np.flatnonzero(~np.isnan(flat).all(axis=1))
     missing, places = _layout(rows, used)
-    n_light, size = missing[0].shape[-1], sum(part.shape[-1] for part in missing)
+    n_light = missing[0].shape[-1]
+    size = sum(part.shape[-1] for part in missing)
     sums = np.zeros((rows.size * size, (p + 1) ** 2))
     for span in spans(len(used), (p + 1) ** 2 + rows.size * (rows.weights is not None), 2**22):
         some, own = used[span], used[span] // n
@@ -130,7 +131,8 @@ def stacked(groups: Sequence[Patterns]) -> Patterns:
     """Patterns of several groups along a second axis, padded to one size."""
 
     def stack(*parts: Array) -> Array:
-        shape, filler = np.max([part.shape for part in parts], axis=0), groups[0].centre.shape[-1]
+        shape = np.max([part.shape for part in parts], axis=0)
+        filler = groups[0].centre.shape[-1]
         whole = np.full(
             (shape[0], len(parts), *shape[1:]),
             filler * (parts[0].dtype.kind == "i"),

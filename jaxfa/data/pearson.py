@@ -19,7 +19,8 @@ def pearson(rows: Rows, pairwise: bool) -> Arrays:
 def stack_moments(stack: Array, pairwise: bool, weights: Array | None = None) -> Arrays:
     """Works through `(datasets, n, p)` in blocks, so the data are never copied whole."""
     _, n, p = stack.shape
-    group, step = max(_BLOCK_CELLS // (n * p), 1), max(_BLOCK_CELLS // p, 512)
+    group = max(_BLOCK_CELLS // (n * p), 1)
+    step = max(_BLOCK_CELLS // p, 512)
     stretches = [slice(row, row + step) for row in range(0, n, step)]
     parts = []
     with np.errstate(all="ignore"):
@@ -52,7 +53,8 @@ def _centre(blocks: list[Array], pairwise: bool) -> tuple[Array, Array]:
     means: Any = sum(np.ones(block.shape[1]) @ block for block in blocks) / np.float64(n)
     if np.isfinite(means).all():
         return means, np.ones(len(means), bool)
-    totals, counts = np.zeros(means.shape), np.zeros(means.shape)
+    totals = np.zeros(means.shape)
+    counts = np.zeros(means.shape)
     for block in blocks:
         observed = ~np.isnan(block)
         used = observed & sums.used_rows(observed, pairwise)[..., None]

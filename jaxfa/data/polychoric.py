@@ -58,7 +58,8 @@ def density(pair: Any, growth: Any) -> Any:
 @dataclass(frozen=True)
 class _Solver:
     def init(self, pair: _Pair, start: jax.Array, _: Any) -> tuple[_Pair, _State]:
-        zero, edge = jnp.zeros(()), jnp.array(np.arctanh(LARGEST))
+        zero = jnp.zeros(())
+        edge = jnp.array(np.arctanh(LARGEST))
         return pair, _State(zero, jnp.zeros_like(pair.apart), zero, -edge, edge, zero, zero > 0)
 
     def step(self, state: _State, pair: _Pair, _: Any) -> _State:
@@ -72,7 +73,9 @@ class _Solver:
         bend = slope * (
             (1 - growth) / (1 + growth) - 2 * (pair.apart * growth - pair.together / growth)
         )
-        chance, first, second = pair.independent + by_cell(excess), by_cell(slope), by_cell(bend)
+        chance = pair.independent + by_cell(excess)
+        first = by_cell(slope)
+        second = by_cell(bend)
         # Far in a tail the probability falls as fast as its derivative, which keeps its digits.
         tail = jnp.where(first != 0, second / jnp.where(first != 0, first, 1), 0)
         ratio = jnp.where(chance > _TINY, first / chance, tail)
@@ -80,7 +83,8 @@ class _Solver:
         score, curvature = ((pair.counts * part).sum() for part in (ratio, curve))
 
         # Newton's step, kept inside what is known to bracket the maximum.
-        low, high = jnp.where(score > 0, z, state.low), jnp.where(score > 0, state.high, z)
+        low = jnp.where(score > 0, z, state.low)
+        high = jnp.where(score > 0, state.high, z)
         newton = jnp.where(curvature > 0, score / curvature, jnp.where(score > 0, 1, -1))
         target = z + jnp.clip(newton, -_LONGEST_STEP, _LONGEST_STEP)
         target = jnp.where((low <= target) & (target <= high), target, (low + high) / 2)
@@ -93,7 +97,8 @@ class _Solver:
 
 def _without_empty_cells(counts: Array) -> Array:
     """A 2 x 2 table with an empty cell would give r = 1: move half a row into it, margins kept."""
-    in_rows, in_columns = counts.sum(axis=-1) > 0, counts.sum(axis=-2) > 0
+    in_rows = counts.sum(axis=-1) > 0
+    in_columns = counts.sum(axis=-2) > 0
     square = (in_rows.sum(axis=-1) == 2) & (in_columns.sum(axis=-1) == 2)
     if not square.any():
         return counts
@@ -125,7 +130,9 @@ def polychoric(worker: Worker, codes: Rows, size: int, with_chances: bool = Fals
     first, second = np.triu_indices(p, 1)
     finite = np.clip(np.nan_to_num(thresholds), -FAR, FAR)
     shares = np.diff(ndtr(finite), prepend=0, append=1)
-    h, k, counts = finite[:, first, :, None], finite[:, second, None, :], tables[..., :-1, :-1]
+    h = finite[:, first, :, None]
+    k = finite[:, second, None, :]
+    counts = tables[..., :-1, :-1]
     pairs = _Pair(
         _without_empty_cells(counts),
         shares[:, first, :, None] * shares[:, second, None, :],
@@ -135,7 +142,8 @@ def polychoric(worker: Worker, codes: Rows, size: int, with_chances: bool = Fals
     varies = np.all([(counts.sum(axis=axis) > 0).sum(axis=-1) > 1 for axis in (-1, -2)], axis=0)
     flat = _Pair(*(part.reshape(-1, *part.shape[2:]) for part in pairs))
     found = worker.for_small(size**2).solve_each(_Solver(), flat, np.flatnonzero(varies), ())
-    z, excess = np.full(varies.shape, np.nan), np.zeros(pairs.apart.shape)
+    z = np.full(varies.shape, np.nan)
+    excess = np.zeros(pairs.apart.shape)
     z[varies], excess[varies] = found["z"], found["excess"]
     cor = np.tile(np.eye(p), (len(z), 1, 1))
     cor[:, first, second] = cor[:, second, first] = np.tanh(z)

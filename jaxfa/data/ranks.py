@@ -24,10 +24,8 @@ def _correlate(codes: Array, observed: Array, weights: Array) -> Array:
     cor = np.eye(len(codes))
     for j in range(1, len(codes)):  # each pair is ranked on its own rows, as in R
         shared = observed[:j] * (observed[j] * weights)
-        others, own = (
-            _ranks(codes[:j], shared),
-            _ranks(np.broadcast_to(codes[j], shared.shape), shared),
-        )
+        others = _ranks(codes[:j], shared)
+        own = _ranks(np.broadcast_to(codes[j], shared.shape), shared)
         sums = [
             np.einsum("pn,pn,pn->p", shared, *pair)
             for pair in ((own, others), (own, own), (others, others))

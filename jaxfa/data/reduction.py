@@ -79,7 +79,8 @@ class Reduction:
         levels = [categories.levels_of(values[..., j], name) for j, name in enumerate(names)]
         size = max(*map(len, levels), 2)
         codes = rows._replace(values=categories.as_codes(values, levels))
-        cors, cuts = [], np.full((rows.size, len(names), categories.MAX_CATEGORIES - 1), np.nan)
+        cors = []
+        cuts = np.full((rows.size, len(names), categories.MAX_CATEGORIES - 1), np.nan)
         for part in codes._replace(span=slice(0, rows.size)).parts(4 * (len(names) * size) ** 2):
             found = polychoric(worker, part, size)
             real = (found.margins[..., : size - 1] > 0) & np.isfinite(found.thresholds)

@@ -45,7 +45,8 @@ class Rows(NamedTuple):
 
     def of_group(self, code: int) -> "Rows":
         """The rows whose last column holds `code`, without that column."""
-        inside, values = self.values[..., -1] == code, self.values[..., :-1]
+        inside = self.values[..., -1] == code
+        values = self.values[..., :-1]
         if len(values) > 1 or not inside.any():
             return self._replace(values=np.where(inside[..., None], values, np.nan))
         weights = None if self.weights is None else self.weights[:, inside[0]]

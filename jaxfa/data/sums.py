@@ -46,7 +46,8 @@ def covariances(sums: Any, p: int) -> tuple[Any, Any, Any]:
         centred = xp.where(constant[..., None] | constant[..., None, :], 0, centred)
         return centred / (n - 1)[..., None, None], mean, n
 
-    pairs, totals = sums[..., observed, observed], sums[..., x, observed]
+    pairs = sums[..., observed, observed]
+    totals = sums[..., x, observed]
     spread = sums[..., squares, observed] - totals**2 / pairs
     spread = xp.where(spread < _CANCELLED * sums[..., squares, observed], 0, spread)
     variances = diagonal(spread) / (diagonal(pairs) - 1)

@@ -21,7 +21,9 @@ class _Design(NamedTuple):
 
 
 def _draw(replicate: jax.Array, design: _Design) -> tuple[jax.Array, jax.Array]:
-    key, p, n_obs = random.stream(design.seed, replicate), len(design.root), design.n_obs
+    key = random.stream(design.seed, replicate)
+    p = len(design.root)
+    n_obs = design.n_obs
     lower = np.tril(np.ones((p, p), bool))
     normals = random.normal(random.substream(key, 0), (int(lower.sum()),))
     normals = normals[lower.cumsum().reshape(p, p) - 1]

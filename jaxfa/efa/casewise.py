@@ -30,7 +30,8 @@ def casewise_test(
         return {"casewise": found}
     cov, mean = fetch((chunk.cov, chunk.mean), count)
     sd = np.sqrt(np.where(wanted[:, None], diagonal(cov), 1))
-    centre, places = np.where(wanted[:, None], mean, 0), wanted.cumsum() - 1
+    centre = np.where(wanted[:, None], mean, 0)
+    places = wanted.cumsum() - 1
     for rows in (part for some in chunk.rows() for part in in_parts(some)):
         inside = np.flatnonzero((wanted & ~chunk.testable)[rows.span])
         ids = rows.span.start + inside
@@ -55,7 +56,8 @@ def _least_deviance(
     points: Array,
 ) -> Array:
     cov, mean = start
-    deviance, active = np.full(len(cov), np.inf), np.arange(len(cov))
+    deviance = np.full(len(cov), np.inf)
+    active = np.arange(len(cov))
     for _ in range(_MOST_ROUNDS):
         if not len(active):
             break
@@ -76,6 +78,8 @@ def _least_deviance(
         sound = screened.status == 0
         deviance[active[~sound]] = np.nan
         points = extract.resumed(worker, screened, points)
-        active, cov, mean = active[sound], cov[sound], mean[sound]
+        active = active[sound]
+        cov = cov[sound]
+        mean = mean[sound]
     deviance[active] = np.nan
     return deviance

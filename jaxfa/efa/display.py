@@ -54,7 +54,8 @@ def fit_blocks(fit: "EFAFit") -> Blocks:
 
 
 def _item_notices(fit: "EFAFit") -> Iterator[str]:
-    names, rotation = np.array(fit.names), fit.model.resolved_rotation
+    names = np.array(fit.names)
+    rotation = fit.model.resolved_rotation
     salient = np.abs(fit.loadings) >= SALIENT
     if (weak := ~salient.any(axis=1)).any():
         yield f"Weak (no loading of {SALIENT} or more): {quoted(names[weak], 30)}."

@@ -69,7 +69,8 @@ class _Job:
         self.options, self.worker, self.cor = extractor, worker, data.cor
         self.count = len(n_obs)
         self.rows = np.flatnonzero(data.status == Status.CONVERGED)
-        self.n_obs, self.logdet = n_obs[self.rows], data.logdet[self.rows]
+        self.n_obs = n_obs[self.rows]
+        self.logdet = data.logdet[self.rows]
         self.p, self.k = data.cor.shape[-1], extractor.n_factors
         self.floor = max(extractor.floor, _SAFE_FLOOR)
         self.width = max(extractor.width, self.k)
@@ -136,7 +137,8 @@ class _Job:
     ) -> Arrays:
         if guess is None and plan.n_anchors.any():
             own = np.searchsorted(self.rows, rows)
-            n_anchors, anchor = plan.n_anchors[own], plan.anchors[own, (starts - 1) % self.p]
+            n_anchors = plan.n_anchors[own]
+            anchor = plan.anchors[own, (starts - 1) % self.p]
             starts = np.where(starts <= n_anchors, anchored_on(anchor), starts - n_anchors)
             guess = np.zeros((self.count, self.k + 1, self.p))
             guess[self.rows, -1] = plan.unexplained
@@ -147,7 +149,8 @@ class _Job:
         while self.floor > self.options.floor:
             held = best["point"][:, -1].min(axis=1, initial=1) <= self.floor
             self.floor = max(self.floor / 32, self.options.floor)
-            loadings, psi = best["point"][held, :-1], best["point"][held, -1]
+            loadings = best["point"][held, :-1]
+            psi = best["point"][held, -1]
             axes = np.linalg.eigh(loadings / psi[:, None] @ loadings.mT).eigenvectors
             guess = np.zeros((self.count, self.k + 1, self.p))
             guess[self.rows[held]] = np.concatenate([axes.mT @ loadings, psi[:, None]], axis=1)

@@ -180,7 +180,8 @@ class EFAFit(CovarianceFit):
     def paths(self, cut: float | None, group: Any) -> list[Path]:
         if group is not None:
             raise InputError("An EFA has no groups.")
-        k, phi = self.model.n_factors, np.triu(self.factor_correlation, 1)
+        k = self.model.n_factors
+        phi = np.triu(self.factor_correlation, 1)
         cut = max(display.SALIENT if cut is None else cut, 1e-9)
         arrows = np.argwhere(np.abs(self.loadings) >= cut).tolist()
         # Correlations get a third of the cut: smaller ones than loadings still matter.
@@ -220,7 +221,8 @@ class EFAFit(CovarianceFit):
         `mean` and `sd` standardise new data in place of the training sample's, which a fit to a
         matrix lacks.
         """
-        method, shape = require_method(method), self.uniquenesses.shape
+        method = require_method(method)
+        shape = self.uniquenesses.shape
 
         def of_chunk(chunk: Chunk, _: slice) -> Arrays:
             return (

@@ -29,7 +29,8 @@ def chi_square(discrepancy: Array, n_obs: Array, p: int, k: int, valid: Array) -
 
 def from_chi_square(chi_square: Array, logdet: Array, n_obs: Array, p: int, k: int) -> Arrays:
     """The indices that need no residuals. The baseline is the model of no factors."""
-    df, baseline_df = degrees_of_freedom(p, k), degrees_of_freedom(p, 0)
+    df = degrees_of_freedom(p, k)
+    baseline_df = degrees_of_freedom(p, 0)
     baseline = -bartlett(n_obs, p, 0) * logdet
     return (
         rmsea(chi_square, df, n_obs - 1)

@@ -169,12 +169,11 @@ def _matching_rows(fit: "EFAFit", data: Any) -> Array:
 
 def _solution(worker: Worker, fits: "EFAFit", some: Array, rotation: Rotation | None) -> Solution:
     fits = fits.subset(some)
-    loadings, root = fits.loadings, np.linalg.cholesky(fits.factor_correlation)
+    loadings = fits.loadings
+    root = np.linalg.cholesky(fits.factor_correlation)
     if rotation is not None and rotation.criterion == "promax":
-        loadings, root = (
-            _varimax_behind(worker, loadings, root, rotation),
-            root * 0 + np.eye(root.shape[-1]),
-        )
+        loadings = _varimax_behind(worker, loadings, root, rotation)
+        root = root * 0 + np.eye(root.shape[-1])
     cor = to_correlations(fits.implied)
     return Solution(
         loadings.mT, root, fits.uniquenesses, fits.heywood, cor, None, fits.n_obs.astype(float)

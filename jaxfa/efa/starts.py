@@ -73,7 +73,8 @@ def plan_search(
         n_anchors = np.full(count, min(n_starts // 2, _MANY_ANCHORS))
     n_anchors = np.minimum(n_anchors, p)
 
-    anchors, unexplained = np.zeros((count, p), int), np.ones((count, p))
+    anchors = np.zeros((count, p), int)
+    unexplained = np.ones((count, p))
     several_weak = np.zeros(count, bool)
     if len(weak := np.flatnonzero(n_anchors)):
         matrices = cor_of(weak)

@@ -84,7 +84,8 @@ def _apply(equation: Any, operands: list[_Value]) -> list[_Value]:
         shape = equation.outvars[0].aval.shape
         results = bind(*(_spread(operand, shape, lanes) for operand in operands))
     elif primitive.name == "broadcast_in_dim":
-        shape, axes = params["shape"], params["broadcast_dimensions"]
+        shape = params["shape"]
+        axes = params["broadcast_dimensions"]
         results = [lax.broadcast_in_dim(arrays[0], (*shape, lanes), (*axes, len(shape)))]
     elif primitive.name in ("concatenate", "stack"):
         shapes = (var.aval.shape for var in equation.invars)
@@ -109,7 +110,8 @@ def _spread(value: _Value, shape: tuple[int, ...], lanes: int) -> jax.Array:
 
 def _gather(equation: Any, operand: jax.Array, indices: jax.Array) -> jax.Array:
     """Indices that all datasets share pick whole runs of lanes."""
-    params, rank = equation.params, equation.outvars[0].aval.ndim
+    params = equation.params
+    rank = equation.outvars[0].aval.ndim
     numbers = params["dimension_numbers"]
     numbers = numbers._replace(offset_dims=(*numbers.offset_dims, rank))
     sizes = (*params["slice_sizes"], operand.shape[-1])
@@ -121,7 +123,8 @@ def _gather(equation: Any, operand: jax.Array, indices: jax.Array) -> jax.Array:
 def _is_small_product(equation: Any, operands: list[_Value]) -> bool:
     """The others are left to the library: those with a shared matrix, and large ones."""
     (contracted, _), (stacked, _) = equation.params["dimension_numbers"]
-    shape, result = equation.invars[0].aval.shape, equation.outvars[0].aval.shape
+    shape = equation.invars[0].aval.shape
+    result = equation.outvars[0].aval.shape
     work = math.prod(shape[axis] for axis in contracted) * math.prod(result[len(stacked) :])
     return work <= _MOST_FUSED and all(batched for _, batched in operands)
 

@@ -85,7 +85,8 @@ def map_chunk(
     function: Callable[[Any, Any], Any], layout: Layout, data: Any, shared: Any, count: jax.Array
 ) -> Any:
     """`function(data[i], shared)` for the first `count` datasets."""
-    lanes, capacity = layout.lanes, len(jax.tree.leaves(data)[0])
+    lanes = layout.lanes
+    capacity = len(jax.tree.leaves(data)[0])
     batched = jax.jit(jax.vmap(function, (0, None)))
 
     def group(first: jax.Array | int) -> Any:
@@ -111,7 +112,9 @@ def solve_chunk(
     Finished tasks are frozen, then retired and replaced from the queue, all on the device. A
     slow dataset so holds up one lane and not the chunk.
     """
-    lanes, capacity, axis = layout.lanes, len(tasks), -1 if layout.batch_last else 0
+    lanes = layout.lanes
+    capacity = len(tasks)
+    axis = -1 if layout.batch_last else 0
     refill_cost = 1 / lanes if isinstance(solver, RoundSolver) else _REFILL_COST
     init = jax.jit(jax.vmap(solver.init, (0, 0, None)))
     finish = jax.jit(jax.vmap(lambda *one: Packed.of(solver.finish(*one)), (0, 0, None)))

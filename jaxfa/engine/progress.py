@@ -65,7 +65,9 @@ def progress_bar(
     With `show=None` a bar appears on a terminal or in a notebook, once the work proves slow.
     """
     watched = sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
-    began, lock, done = time.monotonic(), threading.Lock(), 0
+    began = time.monotonic()
+    lock = threading.Lock()
+    done = 0
     display: _Bar | _Log | None = None
     if show and total != 0:
         display = _Bar(label, total, transient=False) if watched else _Log(label, total)

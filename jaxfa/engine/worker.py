@@ -65,7 +65,8 @@ class Worker:
         """As `map`, from and to host arrays of any length."""
         count, whole = len(jax.tree.leaves(data)[0]), None
         for first in range(0, max(count, 1), self.capacity):
-            span, size = slice(first, first + self.capacity), min(self.capacity, count - first)
+            span = slice(first, first + self.capacity)
+            size = min(self.capacity, count - first)
             chunk = self.place(jax.tree.map(operator.itemgetter(span), data))
             part = fetch(self.map(function, chunk, size, shared), size)
             if whole is None:

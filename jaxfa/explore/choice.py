@@ -77,7 +77,9 @@ class FactorChoice(Fit):
     @cached_property
     def _tests(self) -> Arrays:
         """The indices of the ML fits, from no factors on."""
-        p, n_obs, columns = len(self.names), self.stored["n_obs"], []
+        p = len(self.names)
+        n_obs = self.stored["n_obs"]
+        columns = []
         for k in range(self._n_tried + 1):
             misfit = self._optional("discrepancies", self._n_tried + 1)[..., k]
             chi_square = indices.chi_square(misfit, n_obs, p, k, self.stored["testable"])
@@ -153,7 +155,8 @@ class FactorChoice(Fit):
 
     @property
     def sphericity_chi_square(self) -> Any:
-        misfit, testable = -self.stored["logdet"], self.stored["testable"]
+        misfit = -self.stored["logdet"]
+        testable = self.stored["testable"]
         return indices.chi_square(misfit, self.n_obs, len(self.names), 0, testable)[()]
 
     @property
@@ -266,7 +269,8 @@ class FactorChoice(Fit):
         return f"{count} or more" if capped and rule not in ("parallel", "ekc") else str(count)
 
     def _notes(self) -> list[str]:
-        model, poor = self.model, np.array(self.names)[self.kmo_items < _POOR_KMO]
+        model = self.model
+        poor = np.array(self.names)[self.kmo_items < _POOR_KMO]
         notes = [
             f"KMO {number_text(self.kmo)}"
             + f"; below {_POOR_KMO} for {quoted(poor)}" * bool(len(poor))

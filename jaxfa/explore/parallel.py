@@ -69,10 +69,8 @@ class Parallel:
     def of_permuted(self, rows: Array, reduction: Any, execution: Execution) -> Array:
         rows = rows[used_rows(~np.isnan(rows), reduction.keeps_incomplete)]
         columns = np.ascontiguousarray((rows - np.nanmean(rows, axis=0)).T)
-        plain, names = (
-            reduction.from_sums and not np.isnan(columns).any(),
-            default_names(len(columns)),
-        )
+        plain = reduction.from_sums and not np.isnan(columns).any()
+        names = default_names(len(columns))
 
         def draw(worker: Worker, streams: list[np.random.Generator]) -> Array:
             if plain:

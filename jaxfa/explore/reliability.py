@@ -119,7 +119,8 @@ class ReliabilityFit(Fit):
         return self.first_order.null_moments(kind)
 
     def _alpha(self, variance_share: Array) -> Any:
-        p, refused = len(self.names), np.isnan(self.stored["uniquenesses"][..., 0])
+        p = len(self.names)
+        refused = np.isnan(self.stored["uniquenesses"][..., 0])
         return np.where(refused, np.nan, p / (p - 1) * (1 - variance_share))[()]
 
     @property
@@ -141,7 +142,8 @@ class ReliabilityFit(Fit):
     @property
     def schmid_leiman(self) -> Array:
         """`(..., p, 1 + k)`: loadings on the general factor, then on the group factors."""
-        pattern, specific = self.stored["loadings"], np.maximum(self.stored["specific"], 0)
+        pattern = self.stored["loadings"]
+        specific = np.maximum(self.stored["specific"], 0)
         parts = (
             pattern @ self.stored["general"][..., None],
             pattern * np.sqrt(specific)[..., None, :],
@@ -193,7 +195,8 @@ class ReliabilityFit(Fit):
         ]
 
     def _notices(self) -> list[str]:
-        lines, reversed_items = [], np.array(self.names)[self.schmid_leiman[:, 0] < 0]
+        lines = []
+        reversed_items = np.array(self.names)[self.schmid_leiman[:, 0] < 0]
         if len(reversed_items):
             lines.append(
                 f"Negative loadings on the general factor: {quoted(reversed_items, 30)}. No item "

@@ -146,7 +146,9 @@ class _Estimator:
         return spread_rows(found, good) | about(chunk) | known
 
     def _parallel(self, worker: Worker, chunk: Chunk, data: Screened, values: Array) -> Arrays:
-        model, count, execution = self.model, len(chunk.n_obs), Nested(worker=worker)
+        model = self.model
+        count = len(chunk.n_obs)
+        execution = Nested(worker=worker)
         good = data.status == Status.CONVERGED
         limits = np.full((count, self.p), np.nan)
         permuted = np.full(count, model.null == "permuted") | ~chunk.testable

@@ -82,7 +82,8 @@ class MNLFAEstimator:
         return joined(parts)
 
     def _nothing(self) -> Arrays:
-        p, terms = len(self.layout.items), len(self.layout.terms)
+        p = len(self.layout.items)
+        terms = len(self.layout.terms)
         shapes: dict[str, Any] = dict(
             zip(Units._fields, [(p,), (p,), (terms,), (terms,)], strict=True)
         )
@@ -125,7 +126,8 @@ class MNLFAEstimator:
         self, worker: Worker, data: Dataset, point: Array, places: Array
     ) -> tuple[Array, Array]:
         """Half the gradient of the mean deviance by these places, and half its Hessian."""
-        worker, solver = self.sized(worker, data), LBFGS(self.layout.shape)
+        worker = self.sized(worker, data)
+        solver = LBFGS(self.layout.shape)
         task = worker.place(stack([(data._replace(mask=np.ones_like(data.mask)), point)]))
         here, *around = (
             worker.solve(solver, task, np.zeros(len(places) + 1), np.append(0, places + 1), 1)[
@@ -139,9 +141,11 @@ class MNLFAEstimator:
     def errors(self, worker: Worker, good: list[Sample], points: Array, status: Array) -> Arrays:
         """From the observed information, by the delta method. Also says what is unidentified."""
         free, status = self.layout.free, status.copy()
-        se, loose = np.full((len(good), len(free)), np.nan), np.zeros((len(good), len(free)), bool)
+        se = np.full((len(good), len(free)), np.nan)
+        loose = np.zeros((len(good), len(free)), bool)
         for i in np.flatnonzero(status == Status.CONVERGED):
-            sample, information = good[i], self.curvature(worker, good[i].data, points[i], free)[1]
+            sample = good[i]
+            information = self.curvature(worker, good[i].data, points[i], free)[1]
             # A residual variance that has gone to zero is held there.
             active = np.flatnonzero(information.diagonal() > 1e-5)
             scale = 1 / np.sqrt(information.diagonal()[active])
@@ -149,10 +153,8 @@ class MNLFAEstimator:
                 information[np.ix_(active, active)] * np.outer(scale, scale)
             )
             if sizes[0] < SINGULAR:
-                status[i], loose[i, active] = (
-                    Status.NOT_IDENTIFIED,
-                    np.linalg.norm(vectors[:, sizes < SINGULAR], axis=1) > 0.01,
-                )
+                status[i] = Status.NOT_IDENTIFIED
+                loose[i, active] = np.linalg.norm(vectors[:, sizes < SINGULAR], axis=1) > 0.01
                 continue
             stepped = points[i] + 1j * _STEP * np.eye(len(points[i]))[free[active]]
             with np.errstate(all="ignore"):

@@ -76,10 +76,8 @@ class MNLFAFit(Fit):
         self, function: Callable[[Any, Worker, list[Sample], Arrays], Arrays]
     ) -> Arrays:
         """`function(estimator, worker, samples, stored)` on the fitted data, made again."""
-        flat, estimator = (
-            self.flattened(),
-            self.model.estimator(self.names, Guide(levels=self.levels)),
-        )
+        flat = self.flattened()
+        estimator = self.model.estimator(self.names, Guide(levels=self.levels))
 
         def job(worker: Worker, span: slice) -> Arrays:
             parts, first = [], span.start
@@ -148,7 +146,8 @@ class MNLFAFit(Fit):
             rows: Any = self.source.load(worker, self.ids.ravel()).rows
             return next(next(rows()).each())[0]
 
-        values, p = Execution().once(load, len(self.names) ** 2), len(self.names)
+        values = Execution().once(load, len(self.names) ** 2)
+        p = len(self.names)
         return values[~np.isnan(values[:, :p]).all(axis=1), p:]
 
     def values_for(self, covariates: Array) -> Parts:
@@ -173,7 +172,8 @@ class MNLFAFit(Fit):
     def responses(self, values: Array, normal: Array) -> Array:
         """`(datasets, n, columns)` drawn from the model, for the covariates in `values`."""
         p, shape = len(self.names), self.layout.shape
-        own, drawn = self.values_for(values[:, p:]), np.tile(values, (len(normal), 1, 1))
+        own = self.values_for(values[:, p:])
+        drawn = np.tile(values, (len(normal), 1, 1))
         spread = np.einsum("fgn,bng->bnf", own.factor_correlation, normal[..., p:]) * np.exp(
             own.factor_log_variance.T / 2
         )
@@ -211,13 +211,15 @@ class MNLFAFit(Fit):
         if not self.converged:
             raise InputError("Modification indices need a converged fit.")
         layout, units = self.layout, Units.of(self.stored)
-        absent, size = np.flatnonzero(layout.possible & ~layout.mask), len(layout.free)
+        absent = np.flatnonzero(layout.possible & ~layout.mask)
+        size = len(layout.free)
 
         def of_sample(estimator: Any, worker: Worker, good: list[Sample], stored: Arrays) -> Arrays:
             slopes, information = estimator.curvature(
                 worker, good[0].data, stored["point"][0], np.append(layout.free, absent)
             )
-            cross, own = information[size:, :size], information.diagonal()[size:]
+            cross = information[size:, :size]
+            own = information.diagonal()[size:]
             left = own - (cross @ np.linalg.pinv(information[:size, :size]) * cross).sum(axis=1)
             change = -slopes[size:] / np.where(left > 1e-4 * np.abs(own), left, np.nan)
             return {"mi": (-self.n_obs * slopes[size:] * change)[None], "change": change[None]}
@@ -246,8 +248,10 @@ class MNLFAFit(Fit):
 
     def _standardised(self) -> Array:
         """Baseline loadings and correlations, standardised where the moderators are zero."""
-        shape, result = self.layout.shape, np.full(self._natural.shape, np.nan)
-        own, out = self._parts(self._natural), self._parts(result)
+        shape = self.layout.shape
+        result = np.full(self._natural.shape, np.nan)
+        own = self._parts(self._natural)
+        out = self._parts(result)
         loadings = np.zeros((*self.ids.shape, shape.n_items, shape.n_factors))
         loadings[..., shape.item_of, shape.factor_of] = own.loading[..., 0]
         upper = np.zeros((*self.ids.shape, shape.n_factors, shape.n_factors))
@@ -312,10 +316,8 @@ class MNLFAFit(Fit):
         columns = {"estimate": self.estimates, "se": self.se} | dict(
             zip("zp", wald_tests(self.estimates, self.se), strict=True)
         )
-        labels, is_effect = (
-            np.array(self.labels),
-            np.array([one.moderator is not None for one in self.free_parameters]),
-        )
+        labels = np.array(self.labels)
+        is_effect = np.array([one.moderator is not None for one in self.free_parameters])
         tables = [
             Grid(title, labels[rows].tolist(), {name: part[rows] for name, part in columns.items()})
             for title, rows in (("Baselines", ~is_effect), ("Effects", is_effect))

@@ -68,7 +68,8 @@ class Shape:
 
     def unpack(self, point: Any) -> tuple[Any, Any]:
         """The coefficients `(..., rows, 1 + terms)`, and the thresholds `(..., items, cuts)`."""
-        batch, first_cut = point.shape[:-1], point.shape[-1] - self.n_items * self.n_cuts
+        batch = point.shape[:-1]
+        first_cut = point.shape[-1] - self.n_items * self.n_cuts
         coefficients = point[..., :first_cut].reshape(
             *batch, sum(self.sizes), first_cut // sum(self.sizes)
         )

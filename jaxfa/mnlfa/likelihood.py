@@ -94,7 +94,8 @@ def _by_factor(shape: Shape, loadings: jax.Array) -> jax.Array:
 
 def _continuous(shape: Shape, own: Parts, block: Block) -> tuple[jax.Array, jax.Array]:
     """Woodbury's identity, with a precision of zero for what is missing."""
-    k, loadings = shape.n_factors, _by_factor(shape, own.loading)
+    k = shape.n_factors
+    loadings = _by_factor(shape, own.loading)
     gaps = block.items - own.intercept - (loadings * own.factor_mean[:, None]).sum(0)
     precision = block.observed * jnp.exp(-own.log_residual_variance)
     root = jnp.exp(own.factor_log_variance / 2)[:, None] * correlation_root(
@@ -125,13 +126,15 @@ def _factor_logs(
     shape: Shape, own: Parts, cuts: jax.Array, block: Block, factor: int, nodes: jax.Array
 ) -> Any:
     """`(nodes, n)`: the log likelihood of the answers to one factor's items, at its `nodes`."""
-    categories, total = np.array(shape.categories), jnp.zeros(nodes.shape)
+    categories = np.array(shape.categories)
+    total = jnp.zeros(nodes.shape)
     for is_ordinal in (True, False):
         members = np.flatnonzero((shape.factor_of == factor) & ((categories > 0) == is_ordinal))
         for rows in (
             members[first : first + _AT_ONCE] for first in range(0, len(members), _AT_ONCE)
         ):
-            answers, seen = block.items[rows], block.observed[rows] > 0
+            answers = block.items[rows]
+            seen = block.observed[rows] > 0
             scale = jnp.exp(-own.log_residual_variance[rows] / 2)
             shift = (own.loading[rows] * scale)[:, None] * nodes
 
@@ -142,7 +145,8 @@ def _factor_logs(
                 logs = jnp.log(scale)[:, None] - (standard(answers) - shift) ** 2 / 2
                 total += jnp.where(seen[:, None], logs, 0).sum(0)
                 continue
-            numbers, own_cuts = np.arange(shape.n_cuts)[:, None, None], cuts[rows].T[..., None]
+            numbers = np.arange(shape.n_cuts)[:, None, None]
+            own_cuts = cuts[rows].T[..., None]
             below, above = (
                 standard(jnp.where(answers == numbers + step, own_cuts, 0).sum(0))
                 for step in (1, 0)

@@ -215,7 +215,8 @@ class MNLFA(Model):
             if len(found[name]) < 2:
                 raise InputError(f"The moderator {name!r} is constant. Drop it.")
             parts.append(codes)
-        values, names = np.stack(parts, axis=-1), self.items + self.covariates
+        values = np.stack(parts, axis=-1)
+        names = self.items + self.covariates
         return Table(values, names, found | dict(ordinal_codes(values, names, self.ordered, known)))
 
     def moments(self, given: Moments) -> Moments:
@@ -238,7 +239,8 @@ class MNLFA(Model):
 
     def explain(self, status: Status, data: Data) -> str:
         assert data.table is not None
-        values, layout = data.table.values, self.layout(data.levels)
+        values = data.table.values
+        layout = self.layout(data.levels)
         found: Any = sample.prepare(
             layout,
             values,

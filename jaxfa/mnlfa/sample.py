@@ -35,7 +35,8 @@ def block_length(layout: Layout) -> int:
 def in_blocks(
     layout: Layout, items: Array, design: Array, weights: Array, units: Units, capacity: int
 ) -> Block:
-    observed, length = ~np.isnan(items), block_length(layout)
+    observed = ~np.isnan(items)
+    length = block_length(layout)
     columns = Block(
         np.nan_to_num((items - units.item_mean) / units.item_sd),
         observed,
@@ -69,13 +70,12 @@ def prepare(
     p = len(layout.items)
     used = ~np.isnan(values[:, :p]).all(axis=1)
     items, n_obs = values[used, :p], weights[used].sum()
-    design, weights = (
-        design_matrix(layout.terms, values[used, p:], covariates),
-        weights[used] / (n_obs or 1),
-    )
+    design = design_matrix(layout.terms, values[used, p:], covariates)
+    weights = weights[used] / (n_obs or 1)
     if refusal := _refusal(layout, items, design, weights, n_obs):
         return refusal
-    present, ordinal = weights @ ~np.isnan(items), np.array(layout.shape.categories) > 0
+    present = weights @ ~np.isnan(items)
+    ordinal = np.array(layout.shape.categories) > 0
     mean = weights @ np.nan_to_num(items) / present
     sd = np.sqrt(weights @ np.nan_to_num(items - mean) ** 2 / present)
     centre = weights @ design
@@ -133,16 +133,20 @@ def start_of(layout: Layout, sample: Sample) -> Array:
     centred = (items - (items @ weights / present)[:, None]) * observed
     cov = centred * weights @ centred.T / np.maximum(observed * weights @ observed.T, 1e-12)
     cor = np.clip(cov / np.sqrt(np.outer(cov.diagonal(), cov.diagonal())), -1, 1)
-    loadings, shared = np.zeros((shape.n_items, shape.n_factors)), np.bincount(shape.item_of)
+    loadings = np.zeros((shape.n_items, shape.n_factors))
+    shared = np.bincount(shape.item_of)
     for f in range(shape.n_factors):
         own = shape.item_of[shape.factor_of == f]
         loadings[own, f] = one_factor(cor[np.ix_(own, own)]) / np.sqrt(shared[own])
-    rest, sizes = np.maximum(1 - (loadings**2).sum(axis=1), 0.1), (loadings**2).sum(axis=0) + 1e-3
+    rest = np.maximum(1 - (loadings**2).sum(axis=1), 0.1)
+    sizes = (loadings**2).sum(axis=0) + 1e-3
     between = np.clip(loadings.T @ cor @ loadings / np.outer(sizes, sizes), -0.7, 0.7)
 
-    point, ordinal = np.zeros(len(layout.mask)), np.array(shape.categories) > 0
+    point = np.zeros(len(layout.mask))
+    ordinal = np.array(shape.categories) > 0
     coefficients, steps = shape.unpack(point)
-    parts, stretch = shape.split(coefficients), np.where(ordinal, 1 / np.sqrt(rest), 1)
+    parts = shape.split(coefficients)
+    stretch = np.where(ordinal, 1 / np.sqrt(rest), 1)
     parts.loading[:, 0] = (loadings * stretch[:, None])[shape.item_of, shape.factor_of]
     parts.log_residual_variance[:, 0] = np.where(ordinal, 0, np.log(rest))
     parts.factor_correlation[:, 0] = np.arctanh(between[np.triu_indices(shape.n_factors, 1)]) * 0.8

@@ -44,19 +44,20 @@ class MNLFAScorer:
 
     def of_rows(self, worker: Worker, rows: Array) -> Array:
         """`rows` have the items, then the covariates, coded as in the fit."""
-        layout, p, units = self.model.layout(self.levels), len(self.model.items), self.units
+        layout = self.model.layout(self.levels)
+        p = len(self.model.items)
+        units = self.units
         nobody = Dataset(None, None, -units.term_mean / units.term_sd, None, None)
         shared = self.point, with_mask(layout, nobody, layout.mask)
-        length, (shift, scale) = block_length(layout), factor_units(layout, self.point, units)
+        length = block_length(layout)
+        (shift, scale) = factor_units(layout, self.point, units)
         worker = worker.for_steps(
             length * p * max(layout.shape.n_nodes, 1), batch_last=False
         ).one_lane(64)
         scores = np.empty((len(rows), len(layout.factors)))
         for span in spans(len(rows), rows.shape[1]):
-            items, design = (
-                rows[span, :p],
-                design_matrix(layout.terms, rows[span, p:], self.model.covariates),
-            )
+            items = rows[span, :p]
+            design = design_matrix(layout.terms, rows[span, p:], self.model.covariates)
             blocks = in_blocks(
                 layout, items, design, np.ones(len(items)), units, -(-len(items) // length)
             )

@@ -39,7 +39,8 @@ def adjusted(p_values: Array, correction: str) -> Array:
     if correction == "none":
         return p_values
     order = np.argsort(p_values, axis=-1)
-    ranked, rank = np.take_along_axis(p_values, order, -1), np.arange(p_values.shape[-1])
+    ranked = np.take_along_axis(p_values, order, -1)
+    rank = np.arange(p_values.shape[-1])
     count = np.isfinite(p_values).sum(axis=-1, keepdims=True)
     if correction == "holm":
         ranked = np.maximum.accumulate(ranked * (count - rank), axis=-1)
@@ -119,7 +120,8 @@ class DIFScreen(Model):
 
 class _Estimator:
     def __init__(self, screen: DIFScreen, names: tuple[str, ...], guide: Guide) -> None:
-        self.screen, self.inner = screen, screen.model.estimator(names, Guide(levels=guide.levels))
+        self.screen = screen
+        self.inner = screen.model.estimator(names, Guide(levels=guide.levels))
         layout = self.inner.layout
         self.bias = np.array([layout.bias_of(item) for item in layout.items])
         self.members = (
@@ -163,7 +165,8 @@ class _Estimator:
 
         screen, items = self.screen, self.inner.layout.items
         anchors = np.isin(items, screen.anchors)
-        freed, single = ~anchors & anchors.any(), np.eye(len(items), dtype=bool)
+        freed = ~anchors & anchors.any()
+        single = np.eye(len(items), dtype=bool)
         (base,), (point,) = self._fits(
             worker, sample, freed[None], start_of(self.inner.layout, sample)
         )
@@ -179,7 +182,8 @@ class _Estimator:
             if not open_to_doubt.any():
                 return tests
             worst = np.argmax(np.where(open_to_doubt, tests / self.bias.sum(axis=1), -1))
-            freed[worst], (place,) = True, np.flatnonzero(tested == worst)
+            freed[worst] = True
+            (place,) = np.flatnonzero(tested == worst)
             base, point = values[place], points[place]
 
     def assemble(self, stored: Arrays, source: Source, ids: Array) -> "ScreenResult":
@@ -270,7 +274,8 @@ class ScreenResult(Fit):
         return f"Screen for differential item functioning\n{self.describe_data()}"
 
     def blocks(self) -> Blocks:
-        model, problems = self.model, describe_problems(np.asarray(self.status))
+        model = self.model
+        problems = describe_problems(np.asarray(self.status))
         if self.ids.ndim:
             shares = {"share flagged": self.flagged[self.converged].mean(axis=0)}
             return [
@@ -282,7 +287,8 @@ class ScreenResult(Fit):
             "anchor" if item in model.anchors else "yes" * bool(flag)
             for item, flag in zip(self.names, self.flagged, strict=True)
         ]
-        moderators, correction = quoted(model.model.moderators, 40), CORRECTIONS[model.correction]
+        moderators = quoted(model.model.moderators, 40)
+        correction = CORRECTIONS[model.correction]
         rule = f"Likelihood ratio tests on {moderators}, at {model.alpha:g} with {correction}."
         return [
             self.heading(),

@@ -44,7 +44,9 @@ class LBFGS:
     ) -> tuple[Dataset, State]:
         data, point = task
         point = point + NUDGE * (jnp.arange(1, len(point) + 1) == start)
-        zeros, one, no = jnp.zeros_like(point), jnp.ones(()), jnp.array(False)
+        zeros = jnp.zeros_like(point)
+        one = jnp.ones(())
+        no = jnp.array(False)
         history = optax.scale_by_lbfgs(_MEMORY).init(point)
         return data, State(point, one * jnp.inf, zeros, zeros, history, one, 0 * one, no, no)
 
@@ -55,7 +57,8 @@ class LBFGS:
         of_block = jax.value_and_grad(functools.partial(block_deviance, self.shape))
         value, gradient = over_blocks(lambda block: of_block(point, block, data), data)
         gradient = jnp.where(data.mask, gradient, 0)
-        size, enough = jnp.linalg.norm(gradient), state.value + 1e-4 * (move @ state.gradient)
+        size = jnp.linalg.norm(gradient)
+        enough = state.value + 1e-4 * (move @ state.gradient)
         accept = (value <= enough + 1e-14 * (1 + jnp.abs(value))) & jnp.isfinite(value + size)
 
         direction, history = optax.scale_by_lbfgs(_MEMORY).update(gradient, state.history, point)

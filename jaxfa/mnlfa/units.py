@@ -36,10 +36,8 @@ def unmatched_terms(layout: Layout, mask: Array) -> Array:
 
 def factor_units(layout: Layout, point: Array, units: Units) -> tuple[Array, Array]:
     """The user's factor is `(shift + standard one) * scale`."""
-    parts, means = (
-        layout.shape.split(layout.shape.unpack(point)[0], -2),
-        (units.term_mean / units.term_sd)[..., None, :],
-    )
+    parts = layout.shape.split(layout.shape.unpack(point)[0], -2)
+    means = (units.term_mean / units.term_sd)[..., None, :]
     shift, log_variance = (
         (part[..., 1:] * means).sum(-1) for part in (parts.factor_mean, parts.factor_log_variance)
     )
@@ -50,7 +48,8 @@ def natural(layout: Layout, point: Array, units: Units) -> Array:
     """For real or complex points. Baseline correlations are given as such, and not as z."""
     shape = layout.shape
     coefficients, steps = shape.unpack(point)
-    own, (shift, scale) = shape.split(coefficients, -2), factor_units(layout, point, units)
+    own = shape.split(coefficients, -2)
+    (shift, scale) = factor_units(layout, point, units)
     moved = np.eye(shape.n_items)[shape.item_of].T @ (
         own.loading * shift[..., shape.factor_of, None]
     )

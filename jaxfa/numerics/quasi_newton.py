@@ -34,7 +34,9 @@ class State(NamedTuple):
 
 
 def init(point: jax.Array) -> State:
-    zeros, one, no = jnp.zeros_like(point), jnp.ones(()), jnp.array(False)
+    zeros = jnp.zeros_like(point)
+    one = jnp.ones(())
+    no = jnp.array(False)
     return State(
         point, zeros, zeros, jnp.zeros((len(point),) * 2), one * np.inf, one, 0 * one, one, no, no
     )
@@ -95,7 +97,8 @@ def step(
     trial = state.point + state.rate * jnp.minimum(1, _LONGEST / _length(state)) * state.direction
     trial = trial if bounds is None else _up_to_bounds(state.point, trial, bounds)
     value, gradient, noise = evaluate(trial)
-    move, change = trial - state.point, gradient - state.gradient
+    move = trial - state.point
+    change = gradient - state.gradient
     curvature = move @ change
     accept = (value <= state.value + 1e-4 * (move @ state.gradient) + noise) & jnp.isfinite(
         curvature + value

@@ -18,7 +18,8 @@ _LEAST_SHOWN = 25
 def scree(choice: FactorChoice, *, ax: Any = None) -> Any:
     """The leading eigenvalues, against those that parallel analysis finds in noise."""
     require_single(choice, FactorChoice, "scree", _WANTED)
-    ax, kept = one_panel(ax, 6, 3.8), choice.suggested.get("parallel")
+    ax = one_panel(ax, 6, 3.8)
+    kept = choice.suggested.get("parallel")
     values = choice.eigenvalues if kept is None else choice.parallel_observed
     values = values[: max(_LEAST_SHOWN, 2 * (kept or 0))]
     places = np.arange(1, len(values) + 1)
@@ -43,7 +44,8 @@ def vss(choice: FactorChoice, *, ax: Any = None) -> Any:
     require_single(choice, FactorChoice, "vss", _WANTED)
     if np.isnan(choice.vss1).all():
         raise InputError("There is no VSS to draw: include 'vss1' in the rules.")
-    ax, counts = one_panel(ax, 6, 3.8), np.arange(1, len(choice.vss1) + 1)
+    ax = one_panel(ax, 6, 3.8)
+    counts = np.arange(1, len(choice.vss1) + 1)
     for complexity, values, colour, marker in (
         (1, choice.vss1, BLUE, "o"),
         (2, choice.vss2, RED, "s"),

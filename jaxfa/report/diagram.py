@@ -90,7 +90,9 @@ def _layout(
 
 def _curve(start: Any, end: Any, bend: float, along: Array) -> Array:
     """Points of matplotlib's `arc3`. The height runs downwards, which mirrors the bend."""
-    start, end, t = np.array(start), np.array(end), along[:, None]
+    start = np.array(start)
+    end = np.array(end)
+    t = along[:, None]
     control = (start + end) / 2 + bend * (end - start)[::-1] * [-1, 1]
     return (1 - t) ** 2 * start + 2 * t * (1 - t) * control + t**2 * end
 
@@ -105,7 +107,10 @@ class _Pen:
     """Draws arrows round the nodes, and puts each value where no other stands."""
 
     def __init__(self, ax: Any, places: _Place, boxes: dict[int, Any]) -> None:
-        self.ax, self.places, self.boxes, self.taken = ax, places, boxes, list(places.values())
+        self.ax = ax
+        self.places = places
+        self.boxes = boxes
+        self.taken = list(places.values())
 
     def arrow(self, path: Path, bends: list[float], along: float) -> None:
         ends = self.places[path.source], self.places[path.target]
@@ -196,7 +201,8 @@ def path_diagram(
         if node not in ends:
             boxes[node] = text.get_bbox_patch()
             text.set_zorder(0.5)  # drawn first, since arrows stop at the outline that drawing finds
-    pen, arrows = _Pen(ax, places, boxes), {path[:2] for path in paths if path.directed}
+    pen = _Pen(ax, places, boxes)
+    arrows = {path[:2] for path in paths if path.directed}
     for path in sorted(
         (path for path in paths if path.directed), key=lambda path: -abs(path.value)
     ):

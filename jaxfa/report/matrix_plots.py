@@ -34,9 +34,11 @@ def _clustered(cor: Array) -> Array:
 
 def _heat_map(ax: Any, matrix: Array, names: Sequence[str], limit: float, title: str) -> Any:
     p = len(matrix)
-    labels, points = (names if p <= MOST_LABELS else []), (9 if p <= 30 else 7)
+    labels = names if p <= MOST_LABELS else []
+    points = 9 if p <= 30 else 7
     side = 0.42 * max(p, 7) if p <= _MOST_NUMBERED else float(np.clip(0.13 * len(labels), 6, 20))
-    margin, upright = label_inches(labels, points), label_inches(labels, points) < side / p
+    margin = label_inches(labels, points)
+    upright = label_inches(labels, points) < side / p
     ax = one_panel(ax, side + margin + 1.2, side + 0.7 + margin * (not upright))
     image = ax.imshow(matrix, cmap="RdBu", vmin=-limit, vmax=limit, interpolation="none")
     ax.set_xticks(range(len(labels)), labels, size=points, rotation=0 if upright else 90)

@@ -46,7 +46,8 @@ def moderation(fit: Any, across: str | None = None, parameters: Sequence[str] | 
     from jaxfa.mnlfa.fit import MNLFAFit
 
     canvas.require_single(fit, MNLFAFit, "moderation", "the fit of an MNLFA")
-    names, rows = fit.model.covariates, fit.covariate_values()
+    names = fit.model.covariates
+    rows = fit.covariate_values()
     if all(one.moderator is None for one in fit.free_parameters):
         raise InputError("Nothing is moderated in this model.")
     settings = {

@@ -41,7 +41,8 @@ def study(result: Any, measure: str | None = None) -> Any:
     """
     if not hasattr(result, "design_columns"):
         raise InputError(f"This plot takes the result of a Study, not a {type(result).__name__}.")
-    table, design = result.conditions(), result.design_columns
+    table = result.conditions()
+    design = result.design_columns
     if not design:
         raise InputError("Nothing varies in this study, so there is nothing to plot across.")
     measure = result.plotted[0] if measure is None else measure

@@ -57,7 +57,8 @@ def bootstrap(
     require_count("n_resamples", n_resamples, 2, MAX_DATASETS)
     require_choice("kind", kind, KINDS)
     require_choice("align", align, ALIGNMENTS)
-    seed, execution = require_seed(seed), Execution(**options)
+    seed = require_seed(seed)
+    execution = Execution(**options)
     if statistic is not None and not callable(statistic):
         raise InputError(f"statistic must be a function of (fit, weights), not {statistic!r}.")
     sample = _one_dataset(model, data, kind, cluster, strata, execution.quiet())
@@ -116,7 +117,8 @@ def _resamples(fit: Any, sample: Data, design: Design, seed: Array, imposed: boo
     model, (table, moments, _), terms, values = fit.model, sample, None, None
     assert table is not None
     if imposed:
-        groups, table = model.groups(table), Table(table.values.astype(np.float64), table.names)
+        groups = model.groups(table)
+        table = Table(table.values.astype(np.float64), table.names)
         for code, (mean, cov) in enumerate(fit.null_moments("bollen-stine")):
             chosen = design.rows if groups is None else design.rows[groups[design.rows] == code]
             rows = table.values[chosen, : len(cov)]

@@ -23,7 +23,8 @@ class Pipeline:
         self, source: Source, count: int, execution: Execution, label: str
     ) -> tuple[Fit, Arrays]:
         """The fits of the first `count` datasets, and the fields of their statistic."""
-        estimator, ids = self.model.estimator(source.names, self.guide), np.arange(count)
+        estimator = self.model.estimator(source.names, self.guide)
+        ids = np.arange(count)
 
         def job(worker: Worker, span: slice) -> Arrays:
             chunk = source.load(worker, ids[span])

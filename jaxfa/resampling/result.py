@@ -143,7 +143,8 @@ class Bootstrap(Result):
 
     def _table(self, fits: Any, statistics: Arrays) -> Array:
         """Every field side by side, a row for each fit; NaN where it failed."""
-        good, fields = np.atleast_1d(fits.converged), fits.parameter_fields() | statistics
+        good = np.atleast_1d(fits.converged)
+        fields = fits.parameter_fields() | statistics
         table = np.hstack([fields[name].reshape(len(good), -1) for name in self._estimates])
         table[~good[:, None] | np.isinf(table)] = np.nan
         return table

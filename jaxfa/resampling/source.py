@@ -79,10 +79,8 @@ class Resamples(Drawn):
             return chunk_of_rows(worker, rows, len(ids), self.reduction, self.names)
         # Wide groups spread the cost of forming the cross-products.
         lanes = min(max(_WEIGHT_CELLS // len(self.terms), 1), 128)
-        kernel, replicates = (
-            weights.WeightedMoments(len(self.names), self.design.rows_are_units),
-            worker.put(ids.astype(np.int32)),
-        )
+        kernel = weights.WeightedMoments(len(self.names), self.design.rows_are_units)
+        replicates = worker.put(ids.astype(np.int32))
         cov, mean, n_obs = worker.map(kernel, replicates, len(ids), self.shared(worker), lanes)
         n_obs = np.rint(fetch(n_obs, len(ids))).astype(np.int64)
         return Chunk(

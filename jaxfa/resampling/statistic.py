@@ -87,10 +87,8 @@ class Statistic:
         """`source` and `ids` say which resamples these are, where there are weights."""
         shared = replicates = None
         if self.n_rows is not None and isinstance(source, Resamples) and ids is not None:
-            shared, replicates = (
-                (source.shared(worker)[0], source.design.rows),
-                ids.astype(np.int32),
-            )
+            shared = (source.shared(worker)[0], source.design.rows)
+            replicates = ids.astype(np.int32)
         data = worker.place(
             (fits.parameter_fields(), chunk.cov, chunk.mean, fits.n_obs, replicates)
         )

@@ -83,7 +83,8 @@ def pairing(loadings: Array, reference: Array, freedom: Freedom) -> tuple[Array,
     Returns the signed permutation, and the reference's column for each resulting factor. A number
     past the reference's last column means that the factor has no partner.
     """
-    k, size = loadings.shape[1], max(loadings.shape[1], reference.shape[1])
+    k = loadings.shape[1]
+    size = max(loadings.shape[1], reference.shape[1])
     widened = [
         np.pad(matrix, ((0, 0), (0, size - matrix.shape[1]))) for matrix in (loadings, reference)
     ]

@@ -33,7 +33,8 @@ def orthomax(loadings: jax.Array, weight: float) -> jax.Array:
 
 def crawford_ferguson(loadings: jax.Array, kappa: float) -> jax.Array:
     squares = loadings**2
-    by_variable, by_factor = (squares.sum(0) ** 2).sum(), (squares.sum(1) ** 2).sum()
+    by_variable = (squares.sum(0) ** 2).sum()
+    by_factor = (squares.sum(1) ** 2).sum()
     return ((1 - kappa) * by_variable + kappa * by_factor - (squares**2).sum()) / 4
 
 

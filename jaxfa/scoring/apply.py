@@ -39,13 +39,11 @@ class RowScorer:
     ) -> None:
         """`units` are the factors' means and deviations; `weights` include the latter."""
         self.units = units
-        self.method, self.solution, self.mean, self.sd, self.names = (
-            method,
-            solution,
-            mean,
-            sd,
-            names,
-        )
+        self.method = method
+        self.solution = solution
+        self.mean = mean
+        self.sd = sd
+        self.names = names
         self.weights = np.ascontiguousarray(weights / sd[:, None])
         self.origin = 0.0 if units is None else units[0]
         self.offset = mean @ self.weights - self.origin
@@ -68,7 +66,8 @@ class RowScorer:
                 if not np.isfinite(block).all():
                     incomplete.append(first + np.flatnonzero(~np.isfinite(block.sum(axis=1))))
         if incomplete:
-            numbers, step = np.concatenate(incomplete), max(_PATTERN_CELLS // len(self.mean), 1)
+            numbers = np.concatenate(incomplete)
+            step = max(_PATTERN_CELLS // len(self.mean), 1)
             for first in range(0, len(numbers), step):
                 some = numbers[first : first + step]
                 scores[some] = self._from_observed(rows(some), some + first_row)

@@ -82,8 +82,10 @@ def _checked(stored: dict[str, Any]) -> dict[str, Any]:
             raise InputError(f"{name} has the shape {array.shape}, not {shape}.")
         return array
 
-    method, names = require_method(stored["method"]), require_names(stored["names"])
-    p, k = len(names), np.atleast_2d(finite_copy("weights", stored["weights"])).shape[1]
+    method = require_method(stored["method"])
+    names = require_names(stored["names"])
+    p = len(names)
+    k = np.atleast_2d(finite_copy("weights", stored["weights"])).shape[1]
     require_size(p, k)
     weights, sd = field("weights", p, k), field("sd", p)
     solution = Solution(

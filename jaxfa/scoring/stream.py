@@ -74,7 +74,8 @@ def score_file(
         for others, values, scores in scored_batches():
             blank = np.isnan(scores[:, 0])
             write([*others, *(pa.array(column, mask=blank) for column in scores.T)])
-            rows, unscored = rows + len(scores), unscored + int(blank.sum())
+            rows = rows + len(scores)
+            unscored = unscored + int(blank.sum())
             partial += int((np.isnan(values).any(axis=1) & ~blank).sum())
             advance(len(scores))
     return Scored(rows, partial, unscored, names)

@@ -96,7 +96,8 @@ def implied_by(matrices: Matrices, depth: int | None) -> Implied:
     effects, latent_cov, latent_mean = matrices.loadings, matrices.psi, matrices.alpha
     if matrices.paths is not None:
         totals = _totals(matrices.paths, depth)
-        effects, latent_cov = effects @ totals, totals @ latent_cov @ totals.mT
+        effects = effects @ totals
+        latent_cov = totals @ latent_cov @ totals.mT
         latent_mean = None if latent_mean is None else times(totals, latent_mean)
     structure = matrices.loadings @ latent_cov
     mean = (
@@ -134,7 +135,8 @@ def information(
     """tr(W dSigma_a W dSigma_b) / 2 + dmu_a' W dmu_b, for a in `cells` and b in `others`."""
     others = cells if others is None else others
     products = inner_products(implied, weight)
-    with_u, with_v = pick(products, cells.u, -2), pick(products, cells.v, -2)
+    with_u = pick(products, cells.u, -2)
+    with_v = pick(products, cells.v, -2)
     uu = pick(with_u, others.u)
     result = uu * pick(with_v, others.v) + pick(with_u, others.v) * pick(with_v, others.u)
     result = result * (cells.weight[:, None] * others.weight)

@@ -115,10 +115,8 @@ def compare(fit_a: Fit, fit_b: Fit) -> Comparison:
             if np.isnan(difference)
             else "The model with fewer parameters fits better, so the two are not nested."
         )
-    difference, (estimator, _) = (
-        np.where(difference > -1e-4, np.maximum(difference, 0), np.nan),
-        estimators.pop(),
-    )
+    difference = np.where(difference > -1e-4, np.maximum(difference, 0), np.nan)
+    (estimator, _) = estimators.pop()
     if estimator == "wlsmv":
         difference = _ordinal_difference(general, restricted, difference, df)
     elif estimator in _METHODS:

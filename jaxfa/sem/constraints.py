@@ -101,7 +101,8 @@ def _constrained(terms: Array, owners: Array, rows: list[Row], syntax: Syntax) -
     kept = np.flatnonzero(substitution[:, 1:].any(axis=0))
     substitution = substitution[:, np.append(0, 1 + kept)]
 
-    lower, upper = np.full(len(kept), -np.inf), np.full(len(kept), np.inf)
+    lower = np.full(len(kept), -np.inf)
+    upper = np.full(len(kept), np.inf)
     for equation, form in limits:
         constant, slopes = np.split(_cleaned(form @ substitution), [1])
         if np.count_nonzero(slopes) > 1:

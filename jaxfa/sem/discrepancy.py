@@ -54,14 +54,17 @@ def generalised(implied: Implied, target: Target) -> Any:
 
 def unweighted(implied: Implied, target: Target) -> Any:
     """Each distinct variance, covariance and mean counts once, as in lavaan."""
-    gap, eye = target.cov - implied.cov, np.eye(implied.cov.shape[-1])
+    gap = target.cov - implied.cov
+    eye = np.eye(implied.cov.shape[-1])
     return (gap**2 * (1 + eye)).sum((-2, -1)) / 2 + _quadratic(eye, implied, target)
 
 
 def ordinal_statistics(matrices: Matrices, implied: Implied, plan: Plan) -> Any:
     """Thresholds, then correlations, in the delta parameterisation."""
-    xp, p = implied.cov.__array_namespace__(), implied.cov.shape[-1]
-    scales, (first, second) = matrices.scales, np.triu_indices(p, 1)
+    xp = implied.cov.__array_namespace__()
+    p = implied.cov.shape[-1]
+    scales = matrices.scales
+    (first, second) = np.triu_indices(p, 1)
     cuts = (matrices.thresholds - pick(implied.mean, plan.cut_items)) * pick(scales, plan.cut_items)
     cor = (implied.cov * scales[..., None] * scales[..., None, :]).reshape(
         *scales.shape[:-1], p * p
@@ -71,10 +74,14 @@ def ordinal_statistics(matrices: Matrices, implied: Implied, plan: Plan) -> Any:
 
 def ordinal_slopes(matrices: Matrices, implied: Implied, plan: Plan) -> Any:
     """`(..., statistics, moving)`: the derivatives of `ordinal_statistics`."""
-    xp, cells, items = implied.cov.__array_namespace__(), plan.cells, plan.cut_items
+    xp = implied.cov.__array_namespace__()
+    cells = plan.cells
+    items = plan.cut_items
     first, second = np.triu_indices(implied.cov.shape[-1], 1)
-    columns, scales = algebra.directions(implied), matrices.scales[..., None]
-    u, v = pick(columns, cells.u) * scales, pick(columns, cells.v) * scales
+    columns = algebra.directions(implied)
+    scales = matrices.scales[..., None]
+    u = pick(columns, cells.u) * scales
+    v = pick(columns, cells.v) * scales
     is_cut, is_scale = (
         pick(plan.slots, place)[:, None] == xp.arange(len(cells.u))
         for place in (plan.places.thresholds, plan.places.scales)

@@ -97,7 +97,8 @@ def _fit_lines(fit: "SEMFit") -> str:
 
 
 def _notices(fit: "SEMFit") -> list[Any]:
-    lines, structure = describe_problems(np.asarray(fit.status)), fit.structure
+    lines = describe_problems(np.asarray(fit.status))
+    structure = fit.structure
     if names := fit.unidentified:
         lines.append(f"The parameters involved are {quoted(names, 30)}.")
     if not fit.admissible and not is_refused(fit.status):

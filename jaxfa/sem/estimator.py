@@ -33,7 +33,8 @@ _BUDGET = search.Budget(least=8, per_rival=13, most=64)
 class SEMEstimator:
     def __init__(self, model: "SEM", structure: Structure, guide: Guide) -> None:
         self.model, self.structure, self.guide, self.kind = model, structure, guide, model.kind
-        self.signs, self.inference = Signs(structure), Inference(model, structure)
+        self.signs = Signs(structure)
+        self.inference = Inference(model, structure)
 
     def samples(self, worker: Worker, chunk: Chunk, with_rows: bool) -> Any:
         grouped = self.model.group is not None
@@ -59,8 +60,11 @@ class SEMEstimator:
         )
 
     def _solution(self, worker: Worker, sample: Sample) -> Arrays:
-        structure, reference, count = self.structure, self.guide.reference, len(sample.cov)
-        job, rows = Job(structure, self.kind, worker, sample), np.arange(count)
+        structure = self.structure
+        reference = self.guide.reference
+        count = len(sample.cov)
+        job = Job(structure, self.kind, worker, sample)
+        rows = np.arange(count)
         if self.guide.resampled:
             guess = np.tile(structure.free_of(reference.stored["values"][None]), (count, 1))
             marker = np.ones(count)

@@ -130,8 +130,12 @@ class SEMFit(CovarianceFit):
 
     @cached_property
     def indices(self) -> dict[str, Any]:
-        structure, model, n_obs = self.structure, self.model, self.stored["n_obs"]
-        p, x, n_groups = len(self.names), len(model.roles.covariates), structure.n_groups
+        structure = self.structure
+        model = self.model
+        n_obs = self.stored["n_obs"]
+        p = len(self.names)
+        x = len(model.roles.covariates)
+        n_groups = structure.n_groups
         baseline_df = n_groups * (p * (p - 1) - x * (x - 1)) // 2
         multiplier = n_obs / n_groups - (model.kind not in ("ml", "fiml"))
         return fit_indices(self._inferred, structure, baseline_df, n_obs, multiplier, model)
@@ -143,13 +147,13 @@ class SEMFit(CovarianceFit):
         with_rows: bool = False,
     ) -> Arrays:
         """`function(estimator, worker, sample, rows, stored)` on the fitted data, made again."""
-        flat, estimator = (
-            self.flattened(),
-            self.model.estimator(self.names, Guide(levels=self.levels)),
-        )
+        flat = self.flattened()
+        estimator = self.model.estimator(self.names, Guide(levels=self.levels))
 
         def job(worker: Worker, span: slice) -> Arrays:
-            chunk, parts, first = self.source.load(worker, flat.ids[span]), [], span.start
+            chunk = self.source.load(worker, flat.ids[span])
+            parts = []
+            first = span.start
             self.require_unchanged(chunk, span)
             for sample, rows in estimator.samples(worker, chunk, with_rows):
                 stored = flat.subset(slice(first, first := first + len(sample.cov))).stored
@@ -289,7 +293,9 @@ class SEMFit(CovarianceFit):
 
     def responses(self, values: Array, normal: Array) -> Array:
         """`(datasets, n, columns)` drawn from the model, for the groups of the rows in `values`."""
-        p, implied, structure = len(self.names), self._implied, self.structure
+        p = len(self.names)
+        implied = self._implied
+        structure = self.structure
         drawn = np.tile(values, (len(normal), 1, 1))
         for g, cov in enumerate(implied.cov):
             own = values[:, -1] == g if self.group_labels else slice(None)
@@ -301,10 +307,8 @@ class SEMFit(CovarianceFit):
             mean = np.nanmean(values[own, :p], axis=0) if implied.mean is None else implied.mean[g]
             items = mean + normal[:, own, :p] @ np.linalg.cholesky(cov).T
             if structure.thresholds:
-                cuts, owners = (
-                    matrices_from(self.stored["values"][g], structure.places).thresholds,
-                    structure.plan.cut_items,
-                )
+                cuts = matrices_from(self.stored["values"][g], structure.places).thresholds
+                owners = structure.plan.cut_items
                 items = (items[..., owners] > cuts) @ np.eye(p)[owners]
             drawn[:, own, :p] = items
         return drawn

@@ -16,7 +16,8 @@ def involved(structure: Structure, values: Array, singular: float) -> list[str]:
     matrices = matrices_from(values[None], structure.places)
     implied = implied_by(matrices, structure.depth)
     if structure.thresholds:
-        kind, weight = "dwls", np.ones(structure.n_moments // structure.n_groups)
+        kind = "dwls"
+        weight = np.ones(structure.n_moments // structure.n_groups)
     else:
         kind, weight = "ml", host_inverse(implied.cov)
     by_cell = Discrepancy(kind, structure.depth).information(

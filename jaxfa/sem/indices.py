@@ -23,7 +23,8 @@ def fit_indices(
     def family(
         chisq: Array, baseline_chisq: Array, scaling: Any = 1.0, baseline_scaling: Any = 1.0
     ) -> Arrays:
-        excess, worst = chisq - scaling * df, baseline_chisq - baseline_scaling * baseline_df
+        excess = chisq - scaling * df
+        worst = baseline_chisq - baseline_scaling * baseline_df
         if not df:
             return {"cfi": 1 + 0 * chisq, "tli": 1 + 0 * chisq} | dict.fromkeys(
                 ["rmsea", "rmsea_ci_lower", "rmsea_ci_upper"], 0 * chisq

@@ -91,11 +91,13 @@ class Inference:
                 "status": found["status"]
             }
         tables = list(itertools.compress(zip(*(group.each() for group in rows), strict=True), good))
-        sample, values = sample.take(good), found["values"][good]
+        sample = sample.take(good)
+        values = found["values"][good]
         with np.errstate(all="ignore"):
             job = _Job(self, worker, sample, tables, values, found["discrepancy"][good])
             vcov, test, baseline = getattr(job, self.estimator)()
-            status, singular = found["status"].copy(), np.isnan(vcov).any(axis=(1, 2))
+            status = found["status"].copy()
+            singular = np.isnan(vcov).any(axis=(1, 2))
             status[good] = np.where(
                 singular & (status[good] == Status.CONVERGED), Status.NOT_IDENTIFIED, status[good]
             )
@@ -146,22 +148,22 @@ class _Job:
         values: Array,
         discrepancy: Array,
     ) -> None:
-        self.inference, self.worker, self.sample, self.tables, self.values = (
-            inference,
-            worker,
-            sample,
-            tables,
-            values,
-        )
+        self.inference = inference
+        self.worker = worker
+        self.sample = sample
+        self.tables = tables
+        self.values = values
         self.structure, self.kind = inference.structure, inference.kind
         self.implied = self.structure.implied(values)
-        self.shares, self.total = sample.shares(self.kind), sample.counted(self.kind).sum(axis=1)
+        self.shares = sample.shares(self.kind)
+        self.total = sample.counted(self.kind).sum(axis=1)
         self.chisq = self.total * discrepancy
         self.is_covariate = np.isin(self.structure.names, self.structure.roles.covariates)
 
     def _vcov(self, bread: Array, meat: Array | None = None) -> Array:
         """A parameter at a bound is held there, and has no error."""
-        free, affine = self.structure.free_of(self.values), self.structure.affine
+        free = self.structure.free_of(self.values)
+        affine = self.structure.affine
         held = (free <= affine.lower) | (free >= affine.upper)
         if held.any():
             crossed = held[:, None] | held[..., None]
@@ -191,10 +193,8 @@ class _Job:
         variances, mean = diagonal(sample.cov), sample.mean
         if sample.patterns is not None:
             shift, spread = patterns.univariate(sample.patterns)
-            variances, mean = (
-                spread * sample.patterns.scale**2,
-                sample.patterns.centre + shift * sample.patterns.scale,
-            )
+            variances = spread * sample.patterns.scale**2
+            mean = sample.patterns.centre + shift * sample.patterns.scale
         return np.where(np.outer(x, x), sample.cov, variances[..., None] * np.eye(len(x))), mean
 
     def _baseline_ratio(self) -> Array:
@@ -204,7 +204,8 @@ class _Job:
         if sample.patterns is None:
             least = least + (np.log(diagonal(cov)[..., ~x]) + 1).sum(axis=-1)
         else:
-            spread, present = patterns.univariate(sample.patterns)[1], sample.patterns.present
+            spread = patterns.univariate(sample.patterns)[1]
+            present = sample.patterns.present
             least = least + (present * (np.log(spread) + 1))[..., ~x].sum(axis=-1)
             least -= 2 * np.log(sample.patterns.scale[..., x]).sum(axis=-1)
         return ((least - sample.saturated) * sample.sizes).sum(axis=1)
@@ -240,10 +241,8 @@ class _Job:
         )
 
     def _baseline_values(self, cov: Array, mean: Any) -> Array:
-        baseline, number = (
-            self.inference.baseline,
-            {name: i for i, name in enumerate(self.structure.names)},
-        )
+        baseline = self.inference.baseline
+        number = {name: i for i, name in enumerate(self.structure.names)}
         columns = [
             cov[..., number[row.lhs], number[row.rhs]] if row.rhs else mean[..., number[row.lhs]]
             for row in baseline.rows
@@ -269,10 +268,12 @@ class _Job:
         )
 
     def _saturated_trace(self) -> Array:
-        sample, everything = self.sample, np.ones(len(self.is_covariate), bool)
+        sample = self.sample
+        everything = np.ones(len(self.is_covariate), bool)
         if sample.patterns is None:
             return robust.saturated_trace(sample, self.tables, everything, self.structure.has_means)
-        saturated, total = self.inference.saturated, np.zeros(len(sample.cov))
+        saturated = self.inference.saturated
+        total = np.zeros(len(sample.cov))
         first, second = np.triu_indices(len(everything))
         for g in range(self.structure.n_groups):
             group = sample._replace(status=sample.sizes).take((slice(None), slice(g, g + 1)))
@@ -342,19 +343,20 @@ class _Job:
         )
 
     def srmr(self) -> Array:
-        sample, implied, p = self.sample, self.implied, len(self.is_covariate)
+        sample = self.sample
+        implied = self.implied
+        p = len(self.is_covariate)
         scale = 1 / np.sqrt(diagonal(sample.cov))
         cov = implied.cov
         if sample.ordinal is not None:
             own = 1 / np.sqrt(diagonal(cov))
             cov = cov * own[..., None] * own[..., None, :]
         gaps = (sample.cov - cov) * scale[..., None] * scale[..., None, :]
-        squares, count = (gaps**2 * np.tri(p)).sum(axis=(-2, -1)), p * (p + 1) / 2
+        squares = (gaps**2 * np.tri(p)).sum(axis=(-2, -1))
+        count = p * (p + 1) / 2
         if implied.mean is not None and sample.ordinal is None:
-            squares, count = (
-                squares + (((sample.mean - implied.mean) * scale) ** 2).sum(axis=-1),
-                count + p,
-            )
+            squares = squares + (((sample.mean - implied.mean) * scale) ** 2).sum(axis=-1)
+            count = count + p
         return (np.sqrt(squares / count) * sample.sizes).sum(axis=1) / sample.sizes.sum(axis=1)
 
     def logl(self) -> Array:

@@ -27,16 +27,15 @@ class Job:
 
     def __init__(self, structure: Structure, kind: str, worker: Worker, sample: Sample) -> None:
         self.structure, self.kind, self.sample = structure, kind, sample
-        self.target, count = sample.target(structure, kind), len(sample.cov)
+        self.target = sample.target(structure, kind)
+        count = len(sample.cov)
         self.worker = sized(worker, structure, self.target)
         self.least = (sample.saturated * self.target.shares).sum(axis=1)
         # ULS has the units of the data; this gives its tolerances the same meaning as the others'.
         self.unit = np.exp(2 * np.log(diagonal(sample.cov)).mean(axis=(1, 2)) * (kind == "uls"))
         # The lowest point that a run reached without converging.
-        self._slow_value, self._slow_point = (
-            np.full(count, np.inf),
-            np.zeros((count, structure.n_free)),
-        )
+        self._slow_value = np.full(count, np.inf)
+        self._slow_point = np.zeros((count, structure.n_free))
 
     def start(self, rows: Array, numbers: Array) -> tuple[Array, Array]:
         """See `Starter`."""
@@ -50,17 +49,20 @@ class Job:
         )
 
     def _run(self, rows: Array, points: Array, tolerance: float, max_steps: int) -> Arrays:
-        structure, base, twin = self.structure, self.target.base[rows], twin_of(self.structure)
+        structure = self.structure
+        base = self.target.base[rows]
+        twin = twin_of(self.structure)
         if twin is not None:
-            values, structure = twin.entered(structure.values(base, points)), twin.structure
-            points, base = (
-                structure.free_of(values),
-                np.where(structure.is_free, structure.offset, values),
-            )
+            values = twin.entered(structure.values(base, points))
+            structure = twin.structure
+            points = structure.free_of(values)
+            base = np.where(structure.is_free, structure.offset, values)
         round_length = 7 if structure.n_free <= MOST_SWEPT else 15  # a large inverse costs more
         solver = FisherScoring(Discrepancy(self.kind, structure.depth), round_length)
-        settings, worker = Settings(structure.plan, tolerance, max_steps), self.worker
-        target, parts = self.target._replace(shares=self.target.shares / self.unit[:, None]), []
+        settings = Settings(structure.plan, tolerance, max_steps)
+        worker = self.worker
+        target = self.target._replace(shares=self.target.shares / self.unit[:, None])
+        parts = []
         for first in range(0, max(len(rows), 1), worker.capacity):
             span = slice(first, first + worker.capacity)
             own = jax.tree.map(operator.itemgetter(rows[span]), target)._replace(base=base[span])
@@ -85,10 +87,8 @@ class Job:
         slow = slow[
             np.argsort(-found["reached"][slow])
         ]  # so that each row's lowest is written last
-        self._slow_value[rows[slow]], self._slow_point[rows[slow]] = (
-            found["reached"][slow],
-            found["point"][slow],
-        )
+        self._slow_value[rows[slow]] = found["reached"][slow]
+        self._slow_point[rows[slow]] = found["point"][slow]
         return found
 
     def finish_the_slow(self, best: Arrays) -> None:

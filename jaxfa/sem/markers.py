@@ -54,7 +54,8 @@ def twin_of(structure: Structure) -> Twin | None:
     )
     loose: Any = affine.basis[:, alone].any(axis=1).reshape(shape)
     absent = ~structure.is_free & (structure.offset == 0)
-    scalable, table = (loose | absent).all(axis=0), [list(rows) for rows in structure.table]
+    scalable = (loose | absent).all(axis=0)
+    table = [list(rows) for rows in structure.table]
     markers, all_powers = [], []
     for factor in structure.roles.latent:
         powers = _powers(structure, factor)

@@ -179,11 +179,14 @@ class SEM(Model):
         def fit(self, data: Any, **options: Unpack[ExecutionOptions]) -> SEMFit: ...
 
     def table(self, data: Any, without: Sequence[str] = (), levels: Levels | None = None) -> Table:
-        columns, names, known = Columns(data), self.roles.observed, levels or {}
+        columns = Columns(data)
+        names = self.roles.observed
+        known = levels or {}
         require_variables(parse(self.syntax).terms, columns.names, self.roles.latent)
         if self.reduction is not None:
             return columns.select(names)
-        parts, found = [columns.numbers(name, name in self.ordered) for name in names], {}
+        parts = [columns.numbers(name, name in self.ordered) for name in names]
+        found = {}
         if self.group is not None:
             codes, found[self.group] = columns.labels(self.group, known.get(self.group))
             parts, names = [*parts, codes], (*names, self.group)

@@ -47,7 +47,8 @@ def _local(
 ) -> tuple[Array, Array]:
     """For one group: minus half the gradient by `cells`, and their information."""
     matrices = algebra.matrices_from(values, structure.places)
-    implied, plan = algebra.implied_by(matrices, structure.depth), structure.plan
+    implied = algebra.implied_by(matrices, structure.depth)
+    plan = structure.plan
     if kind == "dwls":
         slots = np.where(plan.slots < len(structure.moving), plan.slots, -1)
         slopes = ordinal_slopes(matrices, implied, plan._replace(cells=cells, slots=slots))
@@ -57,7 +58,8 @@ def _local(
         ), weighted @ slopes
     if kind == "fiml":
         return _casewise(implied, sample.patterns, cells)
-    gap, eye = sample.cov - implied.cov, np.eye(len(sample.cov))
+    gap = sample.cov - implied.cov
+    eye = np.eye(len(sample.cov))
     weight = eye if kind == "uls" else host_inverse(implied.cov if kind == "ml" else sample.cov)
     by_mean = None if implied.mean is None else weight @ (sample.mean - implied.mean)
     by_cov = gap * (1 + eye) if kind == "uls" else weight @ gap @ weight
@@ -70,7 +72,8 @@ def _local(
 
 
 def _casewise(implied: algebra.Implied, patterns: Any, cells: Cells) -> tuple[Array, Array]:
-    slopes, information = np.zeros(len(cells.u)), np.zeros((len(cells.u),) * 2)
+    slopes = np.zeros(len(cells.u))
+    information = np.zeros((len(cells.u),) * 2)
     to_deviations = np.column_stack([patterns.centre - implied.mean, np.diag(patterns.scale)])
     each = (
         zip(observed_masks(tier), np.moveaxis(tier.sums, -1, 0), strict=True)
@@ -78,7 +81,8 @@ def _casewise(implied: algebra.Implied, patterns: Any, cells: Cells) -> tuple[Ar
     )
     for observed, sums in itertools.chain(*each):
         if sums[0, 0]:
-            weight, block = np.zeros_like(implied.cov), np.ix_(observed, observed)
+            weight = np.zeros_like(implied.cov)
+            block = np.ix_(observed, observed)
             weight[block] = host_inverse(implied.cov[block])
             pull = weight @ to_deviations
             slopes += algebra.slopes(
@@ -94,18 +98,21 @@ def modification_indices(fit: "SEMFit") -> "pd.DataFrame":
 
     if not (fit.converged and fit.stored["testable"]):
         raise InputError("Modification indices need a converged fit that has a test.")
-    structure, kind, rows = fit.structure, fit.model.kind, _candidates(fit.structure)
+    structure = fit.structure
+    kind = fit.model.kind
+    rows = _candidates(fit.structure)
     moving = [structure.rows[i] for i in structure.moving]
-    size, shape = len(moving), (structure.n_groups, len(rows))
+    size = len(moving)
+    shape = (structure.n_groups, len(rows))
 
     def of_sample(_: Any, worker: Any, sample: Any, *__: Any) -> Arrays:
-        scores, own, cross = np.zeros(shape), np.zeros(shape), np.zeros((*shape, structure.n_free))
+        scores = np.zeros(shape)
+        own = np.zeros(shape)
+        cross = np.zeros((*shape, structure.n_free))
         bread = np.zeros((structure.n_free,) * 2)
         for g, count in enumerate(sample.counted(kind)[0]):
-            group, basis = (
-                jax.tree.map(lambda part, g=g: part[0, g], sample._replace(status=None)),
-                structure.basis[g],
-            )
+            group = jax.tree.map(lambda part, g=g: part[0, g], sample._replace(status=None))
+            basis = structure.basis[g]
             for span in spans(len(rows), 1, max(size, 200)):
                 slopes, information = _local(
                     structure,
@@ -114,10 +121,8 @@ def modification_indices(fit: "SEMFit") -> "pd.DataFrame":
                     group,
                     structure.derivatives(moving + rows[span]),
                 )
-                scores[g, span], own[g, span] = (
-                    count * slopes[size:],
-                    count * information.diagonal()[size:],
-                )
+                scores[g, span] = count * slopes[size:]
+                own[g, span] = count * information.diagonal()[size:]
                 cross[g, span] = count * information[size:, :size] @ basis
             bread += count * basis.T @ information[:size, :size] @ basis
         left = own - (cross @ scaled_inverse(bread) * cross).sum(axis=-1)

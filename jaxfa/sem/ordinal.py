@@ -39,8 +39,10 @@ def _cut_slopes(cuts: Array, others: Array, r: Array, scores: Array) -> Array:
 def _influences(found: Polychoric, n_obs: Array) -> tuple[Array, Array, Array]:
     from scipy.special import ndtr, ndtri
 
-    margins, (first, second) = found.margins, np.triu_indices(found.cor.shape[-1], 1)
-    size, present = margins.shape[-1] - 1, margins[..., :-1].sum(axis=-1, keepdims=True)
+    margins = found.margins
+    (first, second) = np.triu_indices(found.cor.shape[-1], 1)
+    size = margins.shape[-1] - 1
+    present = margins[..., :-1].sum(axis=-1, keepdims=True)
     # An end category with no rows counts as half a row, so that its threshold stays finite.
     edge = -ndtri(0.5 / present)
     cuts = np.clip(found.thresholds, -edge, edge)
@@ -51,11 +53,13 @@ def _influences(found: Polychoric, n_obs: Array) -> tuple[Array, Array, Array]:
     of_cuts[..., -1] = 0
     of_cuts *= np.isfinite(found.thresholds)[..., None]
 
-    real, r = found.chances > 1e-14, found.cor[:, first, second, None, None]
+    real = found.chances > 1e-14
+    r = found.cor[:, first, second, None, None]
     chances = np.where(real, found.chances, 1)
     score = np.where(real, found.slopes / chances, 0)
     shares = found.tables[..., :-1, :-1] / n_obs[:, None, None, None]
-    weighted, finite = shares * score / chances, np.clip(found.thresholds, -FAR, FAR)
+    weighted = shares * score / chances
+    finite = np.clip(found.thresholds, -FAR, FAR)
     by_row, by_column = (
         np.einsum(
             "nkc,nkca->nka",
@@ -81,10 +85,8 @@ def statistics_of(
     items = structure.plan.cut_items
     numbers = np.arange(len(items)) - np.searchsorted(items, items)
     found = polychoric(worker, codes, int(numbers.max()) + 2, with_chances=True)
-    n_obs, (first, second) = (
-        found.margins[:, 0].sum(axis=-1),
-        np.triu_indices(len(structure.names), 1),
-    )
+    n_obs = found.margins[:, 0].sum(axis=-1)
+    (first, second) = np.triu_indices(len(structure.names), 1)
     with np.errstate(all="ignore"):
         cuts, of_cuts, of_pairs = _influences(found, n_obs)
         cuts, chance = cuts[:, items, numbers], ndtr(cuts[:, items, numbers])

@@ -17,7 +17,8 @@ def _rows(text: str) -> tuple[Roles, list[Row]]:
     syntax = parse(text)
     if syntax.constraints:
         raise syntax.constraints[0].line.error("a population has values, and no constraints.")
-    stated, roles = stated_rows(syntax.terms, 0, 1), Roles.of(syntax.terms)
+    stated = stated_rows(syntax.terms, 0, 1)
+    roles = Roles.of(syntax.terms)
     labelled = {
         row.label: row.fixed for row in stated.values() if row.label and row.fixed is not None
     }
@@ -47,7 +48,8 @@ def _rows(text: str) -> tuple[Roles, list[Row]]:
 
 def _with_unit_variances(structure: Structure) -> Array:
     """Total variances are linear in the residual ones, so those left out solve a linear system."""
-    names, values = structure.names + structure.roles.latent, structure.offset[0].copy()
+    names = structure.names + structure.roles.latent
+    values = structure.offset[0].copy()
     open_rows = [i for i, row in enumerate(structure.rows) if row.given]
     trials = np.tile(values, (1 + len(open_rows), 1))
     trials[1 + np.arange(len(open_rows)), open_rows] = 1
@@ -70,18 +72,18 @@ def _with_unit_variances(structure: Structure) -> Array:
 def describe(text: str) -> dict[str, Any]:
     """The arguments of `Population`: the reduced form, on standardised factors."""
     roles, rows = _rows(text)
-    structure, k = Structure(roles, [rows], Syntax([], [], [])), len(roles.latent)
+    structure = Structure(roles, [rows], Syntax([], [], []))
+    k = len(roles.latent)
     values = _with_unit_variances(structure)
-    matrices, implied = matrices_from(values, structure.places), structure.implied(values)
+    matrices = matrices_from(values, structure.places)
+    implied = structure.implied(values)
     for part in (matrices.psi, matrices.theta):
         if np.linalg.eigvalsh(part)[0] < -1e-12 * np.abs(part).max():
             raise InputError(
                 "The variances and covariances of this population are not positive definite."
             )
-    phi, sd = (
-        to_correlations(implied.latent_cov[:k, :k]),
-        np.sqrt(implied.latent_cov.diagonal()[:k]),
-    )
+    phi = to_correlations(implied.latent_cov[:k, :k])
+    sd = np.sqrt(implied.latent_cov.diagonal()[:k])
     if not np.isfinite(phi).all() or np.linalg.eigvalsh(phi).min(initial=1) < 1e-10:
         raise InputError(
             "The factors of this population are not positive definite: one has no variance of its "

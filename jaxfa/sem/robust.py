@@ -41,7 +41,8 @@ def _products(implied: Implied, cells: Cells, weighted: Array) -> Array:
 
 def score_products(structure: Structure, implied: Implied, tables: Any) -> Array:
     """`(n, groups, moving, moving)`: mean products of the casewise ML scores, for any gaps."""
-    cells, size = structure.plan.cells, len(structure.moving)
+    cells = structure.plan.cells
+    size = len(structure.moving)
     result = np.zeros((*implied.cov.shape[:2], size, size))
     for index, values, weights in _each(tables):
         one = _at(implied, index)
@@ -80,16 +81,18 @@ def moment_spread(
     is_covariate: Array,
 ) -> tuple[Array, Array]:
     """D' W Gamma W D and tr(W Gamma) by group, with the Gamma of the moments given covariates."""
-    cells, size = structure.plan.cells, len(structure.moving)
-    meat, trace = np.zeros((*weight.shape[:2], size, size)), np.zeros(weight.shape[:2])
+    cells = structure.plan.cells
+    size = len(structure.moving)
+    meat = np.zeros((*weight.shape[:2], size, size))
+    trace = np.zeros(weight.shape[:2])
     for index, values, weights in _each(tables):
-        one, inverse, cov = _at(implied, index), weight[index], sample.cov[index]
+        one = _at(implied, index)
+        inverse = weight[index]
+        cov = sample.cov[index]
         coefficients = np.linalg.solve(cov[np.ix_(is_covariate, is_covariate)], cov[is_covariate])
         spread = inverse @ (cov - cov[:, is_covariate] @ coefficients)
-        expected, centre = (
-            algebra.slopes(one._replace(mean=None), cells, spread @ inverse, None),
-            weights @ values,
-        )
+        expected = algebra.slopes(one._replace(mean=None), cells, spread @ inverse, None)
+        centre = weights @ values
         trace[index] = np.trace(spread) * (one.mean is not None) - (spread * spread.T).sum() / 2
         for span in spans(len(values), size):
             own = values[span] - centre
@@ -136,10 +139,8 @@ def independent_trace(cov: Array, mean: Any, tables: Any, chosen: Array, with_me
 
 def normal_spread(implied: Implied, cells: Cells, cov: Array) -> Array:
     """The covariances of the ULS scores for normal data with the covariances `cov`."""
-    columns, on_diagonal = (
-        cov @ algebra.directions(implied),
-        algebra.variance_slopes(implied, cells),
-    )
+    columns = cov @ algebra.directions(implied)
+    on_diagonal = algebra.variance_slopes(implied, cells)
     mixed = on_diagonal.mT @ (cells.weight * columns[..., cells.u] * columns[..., cells.v])
     return (
         algebra.information(implied, cov, cells)
@@ -153,13 +154,17 @@ def ordinal_spread(
     structure: Structure, slopes: Array, sample: Sample, tables: Any, shares: Array
 ) -> tuple[Array, Array, Array, Array]:
     """Bread and meat; then tr(U Gamma) and tr((U Gamma)^2) for the model, and for the baseline."""
-    count, size, first_pair = len(slopes), structure.n_free, len(structure.thresholds)
+    count = len(slopes)
+    size = structure.n_free
+    first_pair = len(structure.thresholds)
     root = 1 / np.sqrt(sample.ordinal.variances)
     slopes = slopes * (root * np.sqrt(shares)[..., None])[..., None]
     bread, meat, squared = (slopes.mT @ slopes).sum(axis=1), *np.zeros((2, count, size, size))
     traces, alone = np.zeros((2, 2, count))
     for index, codes, weights in _each(tables):
-        gamma, details, i = np.zeros((root.shape[-1],) * 2), _at(sample.ordinal, index), index[0]
+        gamma = np.zeros((root.shape[-1],) * 2)
+        details = _at(sample.ordinal, index)
+        i = index[0]
         for span in spans(len(codes), len(gamma), 2**22):
             rows = ordinal.row_influences(details, codes[span], structure.plan.cut_items)
             rows *= root[index] * np.sqrt(weights[span, None])

@@ -31,7 +31,8 @@ def scorer(fit: "SEMFit", implied: Implied, method: str, group: int) -> Scorer:
         lambda part: part.take(group, batch), implied
     )
     with np.errstate(invalid="ignore"):
-        sd, factor_sd = np.sqrt(diagonal(cov)), np.sqrt(diagonal(latent_cov)[..., :k])
+        sd = np.sqrt(diagonal(cov))
+        factor_sd = np.sqrt(diagonal(latent_cov)[..., :k])
     if not batch and not (factor_sd > 0).all():
         raise InputError("A factor's variance is not positive, so it has no scores.")
     phi = to_correlations(latent_cov[..., :k, :k])
@@ -48,10 +49,8 @@ def by_group(fit: "SEMFit", data: Any, method: str) -> Any:
     """A row without a group gets NaN."""
     fit.require_single("Scoring by group")
     columns = Columns(data)
-    codes, values = (
-        columns.labels(str(fit.model.group), fit.group_labels)[0],
-        columns.select(fit.names).values,
-    )
+    codes = columns.labels(str(fit.model.group), fit.group_labels)[0]
+    values = columns.select(fit.names).values
     scores = np.full((*codes.shape, len(fit.factor_names)), np.nan)
     for code, label in enumerate(fit.group_labels):
         scores[codes == code] = fit.scorer(method, group=label)(values[codes == code])

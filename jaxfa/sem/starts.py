@@ -37,7 +37,8 @@ class Starter:
         self.variances: dict[int, int] = {}
         absent: Any = ~structure.is_free.any(axis=0) & ~structure.offset.any(axis=0)
         for i, row in enumerate(structure.rows):
-            left, right = self.number[row.lhs], self.number.get(row.rhs, -1)
+            left = self.number[row.lhs]
+            right = self.number.get(row.rhs, -1)
             if row.op == "=~" and not absent[i]:
                 self.indicators[left].append((i, right))
             elif row.op == "~" and not absent[i]:
@@ -55,10 +56,12 @@ class Starter:
         """The free parameters, and the weakest standardised loading that sets a factor's scale."""
         structure, (count, n_groups, p, _) = self.structure, cov.shape
         size, rng = len(self.number), _Draws(starts)
-        cor, sd = np.tile(np.eye(size), (count, n_groups, 1, 1)), np.ones((count, n_groups, size))
+        cor = np.tile(np.eye(size), (count, n_groups, 1, 1))
+        sd = np.ones((count, n_groups, size))
         sd[..., :p] = np.sqrt(diagonal(cov))
         cor[..., :p, :p] = cov / sd[..., :p, None] / sd[..., None, :p]
-        sketch, weakest = _Sketch(cor, sd, base.copy(), np.zeros(sd.shape)), np.ones(count)
+        sketch = _Sketch(cor, sd, base.copy(), np.zeros(sd.shape))
+        weakest = np.ones(count)
         for factor in self.order:
             weakest = np.minimum(weakest, self._place_factor(factor, sketch, rng).min(axis=1))
         self._place_regressions(sketch, rng)
@@ -95,7 +98,8 @@ class Starter:
         caused = {*self.predictors, *np.flatnonzero(self.n_factors)}
         for i in structure.moving.tolist():
             row = structure.rows[i]
-            left, right = self.number[row.lhs], self.number.get(row.rhs, -1)
+            left = self.number[row.lhs]
+            right = self.number.get(row.rhs, -1)
             if row.op == "~~" and left == right:
                 rest = np.clip(1 - explained[..., left], 0.1, 1)
                 is_latent = left >= len(structure.names)
@@ -112,10 +116,8 @@ class Starter:
         """No run leads from a positive factor variance to a negative one, so some begin there."""
         structure = self.structure
         for factor, pairs in self.indicators.items() if rng.random.any() else ():
-            rows, variance = (
-                [i for i, _ in pairs if structure.is_free[:, i].all()],
-                self.variances[factor],
-            )
+            rows = [i for i, _ in pairs if structure.is_free[:, i].all()]
+            variance = self.variances[factor]
             if (
                 structure.is_free[:, variance].all()
                 and len(rows) < len(pairs) <= _MOST_FOR_NEGATIVE
@@ -153,7 +155,8 @@ class Starter:
         # A weak marker may belong on the other side of the remaining indicators.
         weak = (marker < WEAK_MARKER)[..., None] & (len(markers) > 0)
         flip = np.where(weak & rng.random & (rng.uniform(1) < 0.4), -1, 1)
-        loadings, with_others = loadings * flip, with_others * flip
+        loadings = loadings * flip
+        with_others = with_others * flip
         loadings[..., first] = np.maximum(np.abs(loadings[..., first]), _LEAST_MARKER) * np.sign(
             fixed
         )
@@ -176,7 +179,8 @@ class Starter:
         is_mean = np.array([row.op == "~1" for row in structure.rows])[structure.moving]
         own = np.flatnonzero(structure.basis[:, is_mean].any(axis=(0, 1)))
         with np.errstate(all="ignore"):
-            implied, cells = structure.implied(structure.values(base, free)), structure.plan.cells
+            implied = structure.implied(structure.values(base, free))
+            cells = structure.plan.cells
             slopes = algebra.directions(implied)[..., cells.u[is_mean]] / sd[..., None]
             slopes = (slopes @ structure.basis[:, is_mean][..., own]).reshape(
                 len(free), sd[0].size, len(own)
@@ -223,7 +227,8 @@ def _near(cor: Array, preference: Array | None) -> Array:
 
 def one_factor(cor: Array) -> Array:
     """Rough loadings, from a few rounds of principal factors."""
-    off, loadings = cor * (1 - np.eye(cor.shape[-1])), _near(cor, None)
+    off = cor * (1 - np.eye(cor.shape[-1]))
+    loadings = _near(cor, None)
     for _ in range(5):
         image = algebra.times(off, loadings) + np.minimum(loadings**2, 0.9) * loadings
         loadings = image / np.sqrt(np.abs(image * loadings).sum(axis=-1, keepdims=True) + 1e-12)

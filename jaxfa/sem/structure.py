@@ -35,7 +35,10 @@ class Structure:
     """Values are `(..., groups, rows)`. Observed variables in paths get a latent stand-in."""
 
     def __init__(self, roles: Roles, table: list[list[Row]], syntax: Syntax) -> None:
-        self.roles, self.table, self.syntax, self.rows = roles, table, syntax, table[0]
+        self.roles = roles
+        self.table = table
+        self.syntax = syntax
+        self.rows = table[0]
         self.names, self.n_groups = roles.observed, len(table)
         require_size(len(self.names), len(roles.latent))
         self.nodes = roles.latent + self._stand_ins() or (
@@ -51,7 +54,8 @@ class Structure:
 
         self.affine = affine_map(table, syntax)
         shape = self.n_groups, len(self.rows)
-        self.offset, self.n_free = self.affine.offset.reshape(shape), self.affine.basis.shape[1]
+        self.offset = self.affine.offset.reshape(shape)
+        self.n_free = self.affine.basis.shape[1]
         self.is_free: Any = self.affine.basis.any(axis=1).reshape(shape)
         self.moving = np.flatnonzero(self.is_free.any(axis=0))
         self.basis = self.affine.basis.reshape(*shape, self.n_free)[:, self.moving]
@@ -102,7 +106,9 @@ class Structure:
 
     @cached_property
     def places(self) -> Matrices:
-        p, m, zero = len(self.names), len(self.nodes), len(self.rows)
+        p = len(self.names)
+        m = len(self.nodes)
+        zero = len(self.rows)
         shapes = (p, m), (m, m), (m, m), (p, p), (p, 1), (m, 1), (len(self.thresholds), 1), (p, 1)
         places: Any = {
             name: np.full(shape, zero, np.int32)

@@ -73,8 +73,10 @@ class Roles(NamedTuple):
         def side(which: str, *ops: str) -> tuple[str, ...]:
             return _unique(getattr(term, which) for term in terms if term.op in ops)
 
-        latent, indicators = side("lhs", "=~"), side("rhs", "=~")
-        outcomes, predictors = side("lhs", "~"), side("rhs", "~")
+        latent = side("lhs", "=~")
+        indicators = side("rhs", "=~")
+        outcomes = side("lhs", "~")
+        predictors = side("rhs", "~")
         others = side("lhs", "~~", "~1", "|", "~*~") + side("rhs", "~~")
         observed = _unique(indicators + outcomes + predictors + others, set(latent))
         covariates = _unique(predictors, {*latent, *indicators, *outcomes, *others})
@@ -191,12 +193,14 @@ def build_table(terms: list[Term], roles: Roles, options: Options) -> list[list[
     markers = {term.lhs: key_of(*term[1:4]) for term in reversed(terms) if term.op == "=~"}
     table = []
     for group in range(options.n_groups):
-        rows, stated = [], stated_rows(terms, group, options.n_groups)
+        rows = []
+        stated = stated_rows(terms, group, options.n_groups)
         for key, row in (
             stated | {key: row for key, row in defaults.items() if key not in stated}
         ).items():
             _require_possible(row, defaults, options)
-            fixed, by_default = row.fixed, key not in stated or row.fixed is None
+            fixed = row.fixed
+            by_default = key not in stated or row.fixed is None
             is_marker = row.op == "=~" and markers[row.lhs] == key
             if by_default and (
                 _kind(row, roles) == "lv.variances" if options.std_lv else is_marker

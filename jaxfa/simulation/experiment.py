@@ -170,7 +170,8 @@ class Experiment:
         return found | dict(zip(_UNCERTAINTY, spread, strict=True))
 
     def _resample(self, worker: Worker, fit: Any, values: Array, replicate: int) -> list[Array]:
-        condition, table = self.condition, Table(values, self.source.names, self.source.levels)
+        condition = self.condition
+        table = Table(values, self.source.names, self.source.levels)
         boot = resample(
             fit,
             condition.model.reduced(table, Nested(worker=worker)),

@@ -21,7 +21,8 @@ _ENDLESS = 10**9  # rows, so that N and N - 1 are the same
 
 def _exact_rows(population: "Population") -> tuple[Array, Array]:
     """Weighted rows with the exact means and covariances, at each value of the moderators."""
-    p, moderation = len(population.names), population.recipe.moderation
+    p = len(population.names)
+    moderation = population.recipe.moderation
     nodes = [(1.0, np.empty(0), np.zeros(p), population.latent_cov)]
     rows, weights = [], []
     for weight, values, mean, cov in nodes if moderation is None else conditionals(moderation):

@@ -46,7 +46,9 @@ def fleishman(skewness: float, kurtosis: float) -> tuple[float, float, float]:
 def intermediate_correlations(cor: Array, polynomials: Array, names: tuple[str, ...]) -> Array:
     """Vale and Maurelli: the normal correlations that the polynomials `(3, p)` turn into `cor`."""
     b, c, d = polynomials
-    linear, square, cube = np.outer(b + 3 * d, b + 3 * d), 2 * np.outer(c, c), 6 * np.outer(d, d)
+    linear = np.outer(b + 3 * d, b + 3 * d)
+    square = 2 * np.outer(c, c)
+    cube = 6 * np.outer(d, d)
     normal = cor.copy()
     with np.errstate(all="ignore"):
         for _ in range(50):

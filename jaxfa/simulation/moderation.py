@@ -76,7 +76,8 @@ def conditionals(moderation: Moderation) -> Iterator[tuple[float, Array, Array, 
     The means and covariances are of the items, before any thresholds, and then of the factors.
     """
     nodes, weights = np.polynomial.hermite_e.hermegauss(_N_NODES)
-    normal, binary = list(zip(nodes, weights / weights.sum(), strict=True)), [(0, 0.5), (1, 0.5)]
+    normal = list(zip(nodes, weights / weights.sum(), strict=True))
+    binary = [(0, 0.5), (1, 0.5)]
     size = sum(moderation.loadings.shape)
     for choice in itertools.product(
         *(binary if period else normal for period in moderation.periods)

@@ -64,7 +64,8 @@ class MonteCarlo(Result):
         """The rows of replication `i`, drawn again."""
         import pandas as pd
 
-        source, ids = self._experiment.source, np.array([require_position(i, len(self.replicates))])
+        source = self._experiment.source
+        ids = np.array([require_position(i, len(self.replicates))])
         require_sample_size(source.n_obs, len(source.names))
         rows = Execution().once(
             lambda worker: next(source.raw_rows(worker, ids))[1], len(source.names) ** 2

@@ -88,7 +88,8 @@ class Population:
         phi = _factor_correlation(self.factor_correlation, k)
         communalities = np.einsum("pk,pk->p", loadings @ phi, loadings)
         residual = _residual_covariances(self.uniquenesses, communalities, names)
-        latent, psi = loadings @ phi @ loadings.T + residual, residual.diagonal()
+        latent = loadings @ phi @ loadings.T + residual
+        psi = residual.diagonal()
         require_count("model_error_seed", self.model_error_seed, least=0)
         if require_number("rmsea", self.rmsea, 0, 1):
             latent = latent + minor_covariances(latent, psi, k, self.rmsea, self.model_error_seed)
@@ -162,7 +163,8 @@ class Population:
         if recipe.cuts is not None:
             rows[:, : len(self.names)] = 1 + numbers % (1 + np.isfinite(recipe.cuts).sum(axis=0))
         if recipe.moderation is not None:
-            periods, covariates = recipe.moderation.periods, rows[:, len(self.names) :]
+            periods = recipe.moderation.periods
+            covariates = rows[:, len(self.names) :]
             covariates[:] = np.where(periods > 0, numbers // np.maximum(periods, 1) % 2, covariates)
         return Table(rows, self.columns)
 
@@ -207,10 +209,8 @@ class Population:
 
         The last `n_cross_loadings` items of each factor also load `cross_loading` on the next.
         """
-        k, size = (
-            require_count("n_factors", n_factors),
-            require_count("items_per_factor", items_per_factor),
-        )
+        k = require_count("n_factors", n_factors)
+        size = require_count("items_per_factor", items_per_factor)
         require_size(k * size, k)
         ends = finite_copy("loadings", loadings)
         if ends.shape not in ((), (2,)):
@@ -244,7 +244,8 @@ class Population:
         import pandas as pd
 
         require_sample_size(require_count("n_obs", n_obs), len(self.names))
-        words, first = seed_words(require_seed(seed)), np.zeros(1, int)
+        words = seed_words(require_seed(seed))
+        first = np.zeros(1, int)
         rows = Execution().once(
             lambda worker: draw_rows(worker, self.recipe, words, first, n_obs), self.cov.size
         )

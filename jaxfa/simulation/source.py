@@ -41,7 +41,8 @@ class Samples(Drawn):
         return Wishart(population.cov, self.n_obs, self.seed, population.names, population.means)
 
     def load(self, worker: Worker, ids: Array) -> Chunk:
-        rows, reduction = functools.partial(self.rows, worker, ids), self.model.reduction
+        rows = functools.partial(self.rows, worker, ids)
+        reduction = self.model.reduction
         if not (self._wishart and reduction and reduction.from_sums):
             return chunk_of_rows(worker, rows, len(ids), reduction, self.names)
         chunk = self._wishart.load(worker, ids)._replace(rows=rows)

@@ -33,7 +33,9 @@ class Outcomes(NamedTuple):
 def _power_sums(values: Array, highest: int) -> Array:
     """Down the rows: the count of finite values, their sum, their sum of squares, ..."""
     finite = np.isfinite(values)
-    sums, power, values = [finite.sum(axis=0)], np.ones(1), np.where(finite, values, 0)
+    sums = [finite.sum(axis=0)]
+    power = np.ones(1)
+    values = np.where(finite, values, 0)
     for _ in range(highest):
         power = power * values
         sums.append(np.sum(power, axis=0))

@@ -171,7 +171,8 @@ def _kind(measure: Any) -> str:
 
 
 def _overview(tally: Tally, focus: list[str]) -> pd.DataFrame:
-    summary, rates = tally.summary(), tally.rates().set_index("measure")["value"]
+    summary = tally.summary()
+    rates = tally.rates().set_index("measure")["value"]
     row: dict[Any, Any] = {"n_replications": tally.count}
     if len(loadings := summary[summary["parameter"].str.startswith("loadings[")]):
         row["loading_abs_bias"] = loadings["bias"].abs().mean()

@@ -30,7 +30,8 @@ class Schedule:
     ) -> int:
         """Keep `window` tasks under way or waiting to be added. Returns the replications run."""
         before = self._total()
-        tasks, places = self._tasks(), itertools.cycle(executions)
+        tasks = self._tasks()
+        places = itertools.cycle(executions)
         running: dict[Future[Finished], Task] = {}
         with progress_bar(
             "Simulating", sum(map(self._left, self.config.cells)), progress

@@ -127,10 +127,8 @@ def _square(values: Array, names: list[str], labels: list[str]) -> tuple[Array, 
     n_rows, n_columns = values.shape
     lower = np.isnan(values[np.triu_indices(n_rows, 1, n_columns)]).all()
     if lower and n_rows == len(names) - 1:  # with no diagonal, the first row is empty
-        values, labels = (
-            np.pad(values, ((1, 0), (0, 0)), constant_values=np.nan),
-            labels and [names[0], *labels],
-        )
+        values = np.pad(values, ((1, 0), (0, 0)), constant_values=np.nan)
+        labels = labels and [names[0], *labels]
     p = len(values)
     if n_columns not in (p, p - lower) or len(names) not in (0, p, n_columns):
         described = f" under {len(names)} names" if names else ""

@@ -183,7 +183,8 @@ def read_frame(
     with reading(path) as file:
         sheet = open_sheet(file, options)
         places = {name: sheet.find(name) for name in (*items, *covariates, *labels)}
-        whole, columns = _whole_columns(sheet, sorted(set(places.values()))), {}
+        whole = _whole_columns(sheet, sorted(set(places.values())))
+        columns = {}
         for name in (*items, *covariates):
             values = _numbers_or_text(
                 sheet, places[name], whole[places[name]], insist=name in items

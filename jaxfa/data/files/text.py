@@ -115,7 +115,8 @@ class TextFile:
                 faults.append(row)
             return "skip"
 
-        names, content = [str(j) for j in range(width)], f"{block}\n".encode()
+        names = [str(j) for j in range(width)]
+        content = f"{block}\n".encode()
         table = pyarrow.csv.read_csv(
             pa.py_buffer(content),
             pyarrow.csv.ReadOptions(use_threads=False, block_size=len(content), column_names=names),
