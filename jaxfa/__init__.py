@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from jaxfa.resampling.bootstrap import bootstrap as bootstrap
     from jaxfa.rotation.options import Rotation as Rotation
     from jaxfa.rotation.rotate import rotate as rotate
-    from jaxfa.score_regression import ScoreRegression as ScoreRegression
+    from jaxfa.score_regression.model import ScoreRegression as ScoreRegression
     from jaxfa.scoring.scorer import Scorer as Scorer
     from jaxfa.sem.compare import compare as compare
     from jaxfa.sem.fit import SEMFit as SEMFit
@@ -51,7 +51,7 @@ _HOMES = {
     "Rotation": "rotation.options",
     "SEM": "sem.model",
     "SEMFit": "sem.fit",
-    "ScoreRegression": "score_regression",
+    "ScoreRegression": "score_regression.model",
     "Scorer": "scoring.scorer",
     "Status": "engine.status",
     "Study": "study.study",

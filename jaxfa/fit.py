@@ -12,9 +12,10 @@ from jaxfa.arrays import Array, Arrays
 from jaxfa.data.moments import Moments
 from jaxfa.data.source import Chunk, Source, map_chunks
 from jaxfa.display import Blocks
+from jaxfa.engine.execution import Execution
 from jaxfa.engine.status import Status, as_status, describe_problems, is_converged
 from jaxfa.errors import InputError
-from jaxfa.parameters import Listing, parameter_frame, parameter_grid
+from jaxfa.parameters import Cells, Listing, WaldErrors, parameter_frame, parameter_grid
 from jaxfa.results import Result, plain
 
 if TYPE_CHECKING:
@@ -160,6 +161,32 @@ class Fit(Result):
         return map_chunks(checked, self.source, self.ids)
 
 
+class VectorFit(Fit):
+    """A fit whose parameters are one labelled vector."""
+
+    @property
+    @abc.abstractmethod
+    def labels(self) -> list[str]: ...
+
+    @property
+    @abc.abstractmethod
+    def estimates(self) -> Array: ...
+
+    @property
+    @abc.abstractmethod
+    def se(self) -> Array: ...
+
+    @property
+    def listing(self) -> Listing:
+        return Listing(estimates=Cells.of(self.labels))
+
+    def parameter_fields(self) -> Arrays:
+        return {"estimates": self.estimates}
+
+    def errors_from(self, kind: str, rows: Array | None, execution: Execution) -> WaldErrors:
+        return WaldErrors({"estimates": self.se}, self)
+
+
 class Path(NamedTuple):
     """An arrow of a path diagram. Nodes are numbered: the factors, then the observed variables."""
 
@@ -198,6 +225,12 @@ def about(chunk: Chunk) -> Arrays:
     """What every fit stores of its datasets."""
     guard = {} if chunk.checksum is None else {"checksum": chunk.checksum}
     return {"n_obs": chunk.n_obs, "testable": chunk.testable, **guard}
+
+
+def not_definite(kind: str) -> InputError:
+    return InputError(
+        f"A {kind} bootstrap needs a model whose implied matrix is positive definite."
+    )
 
 
 def rejected(p_value: Array, level: float) -> Array:

@@ -13,6 +13,7 @@ import typer
 from jaxfa.cli.common import notice
 from jaxfa.cli.factors import factors
 from jaxfa.cli.fit import fit
+from jaxfa.cli.groups import with_groups
 from jaxfa.cli.score import score
 from jaxfa.cli.sem import sem
 from jaxfa.cli.study import study
@@ -26,7 +27,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (factors, fit, score, sem, study):
-    app.command()(command)
+    app.command()(with_groups(command))
 
 
 def _show_version(asked: bool) -> None:

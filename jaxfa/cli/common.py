@@ -35,37 +35,6 @@ Progress = Annotated[
 Threads = Annotated[int | None, typer.Option(help="Default: enough for every core.")]
 Device = Annotated[str | None, typer.Option(help="cpu or gpu. Default: a GPU if JAX sees one.")]
 
-Na = Annotated[
-    list[str] | None, typer.Option(help="Further codes for missing values, such as -99.")
-]
-Separator = Annotated[
-    str | None, typer.Option(help="Of a text file; one character, or tab. Default: found.")
-]
-Decimal = Annotated[str | None, typer.Option(help="The decimal mark, . or , Default: found.")]
-Encoding = Annotated[str | None, typer.Option(help="Needed unless UTF-8, UTF-16 or Windows-1252.")]
-HeaderRow = Annotated[
-    int | None, typer.Option(help="The row of column names, from 1; 0 for none. Default: found.")
-]
-SheetName = Annotated[str | None, typer.Option(help="The sheet of a workbook.")]
-
-
-def read_options(
-    na: list[str] | None,
-    separator: str | None,
-    decimal: str | None,
-    encoding: str | None,
-    header_row: int | None,
-    sheet: str | None,
-) -> "ReadOptions":
-    return {
-        "na": [code for codes in na or [] for code in split_names(codes) or []] or None,
-        "separator": "\t" if separator in ("tab", r"\t") else separator,
-        "decimal": decimal,
-        "encoding": encoding,
-        "header_row": header_row,
-        "sheet": sheet,
-    }
-
 
 def split_names(text: str | None) -> list[str] | None:
     """A comma-separated list; a name with a comma in it goes in double quotes."""
@@ -79,25 +48,29 @@ def split_names(text: str | None) -> list[str] | None:
     ]
 
 
+def given(**options: Any) -> dict[str, Any]:
+    """Those that the user gave, so that the library's defaults hold for the others."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
 def require_only_with(needed: str, present: bool, **options: Any) -> None:
     """An option that would have no effect is a mistake, not something to ignore."""
-    for name, value in options.items():
-        if value is not None and not present:
-            raise InputError(f"--{name.replace('_', '-')} applies only with {needed}.")
+    if not present and (name := next(iter(given(**options)), None)):
+        raise InputError(f"--{name.replace('_', '-')} applies only with {needed}.")
 
 
 def require_outputs(*inputs: Path, **outputs: Path | None) -> None:
     """Before any work: each output has a folder to go in, and replaces no input or other output."""
-    given = {name: path.expanduser() for name, path in outputs.items() if path is not None}
-    for out in given.values():
+    paths = {name: path.expanduser() for name, path in given(**outputs).items()}
+    for out in paths.values():
         if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
             raise InputError(
                 f"{out} is an input of this command and would be lost. Write to another file."
             )
         if not out.parent.is_dir():
             raise InputError(f"Cannot write {out}: there is no folder {out.parent}.")
-    if len({path.resolve() for path in given.values()}) < len(given):
-        raise InputError(f"--{' and --'.join(given)} name the same file.")
+    if len({path.resolve() for path in paths.values()}) < len(paths):
+        raise InputError(f"--{' and --'.join(paths)} name the same file.")
 
 
 def read_data(

@@ -5,12 +5,14 @@ from typing import Annotated
 from typer import Option
 
 from jaxfa.cli import common
+from jaxfa.cli.groups import Reading, Running
 from jaxfa.explore.choice import RULES
 from jaxfa.explore.retention import Retention
 
 
 def factors(
     file: common.DataFile,
+    *,
     columns: common.Columns = None,
     max_factors: Annotated[int, Option(help="The most factors to fit.")] = 8,
     method: Annotated[str, Option(help="For VSS: minres, ml, ipf, pf or pca.")] = "minres",
@@ -28,14 +30,8 @@ def factors(
     matrix: common.Matrix = False,
     n_obs: common.NObs = None,
     report: common.Report = None,
-    na: common.Na = None,
-    separator: common.Separator = None,
-    decimal: common.Decimal = None,
-    encoding: common.Encoding = None,
-    header_row: common.HeaderRow = None,
-    sheet: common.SheetName = None,
-    threads: common.Threads = None,
-    device: common.Device = None,
+    reading: Reading,
+    running: Running,
     as_json: common.Json = False,
 ) -> None:
     """Suggest how many factors one file holds."""
@@ -49,12 +45,12 @@ def factors(
         eigenvalues=eigenvalues,
         null=null,
         n_draws=draws,
-        missing=missing or "listwise",
-        correlation=correlation or "pearson",
+        **common.given(missing=missing, correlation=correlation),
     )
-    reading = common.read_options(na, separator, decimal, encoding, header_row, sheet)
-    data, _ = common.read_data(file, matrix, n_obs, common.split_names(columns), [], reading)
-    choice = model.fit(data, n_threads=threads, device=device)
+    data, _ = common.read_data(
+        file, matrix, n_obs, common.split_names(columns), [], reading.options
+    )
+    choice = model.fit(data, **running.options)
     common.notice_data(choice)
     common.show(choice, as_json)
     common.write_report(choice, report, file)

@@ -5,9 +5,10 @@ from typing import Annotated
 
 from typer import Option
 
-from jaxfa.cli import common, uncertainty
+from jaxfa.cli import common
+from jaxfa.cli.groups import Reading, Running
+from jaxfa.cli.uncertainty import Uncertainty
 from jaxfa.efa.model import EFA
-from jaxfa.engine.execution import ExecutionOptions
 from jaxfa.errors import InputError, require_choice
 from jaxfa.rotation.criteria import CRITERIA
 from jaxfa.rotation.options import Rotation
@@ -16,6 +17,7 @@ from jaxfa.scoring.weights import require_method
 
 def fit(
     file: common.DataFile,
+    *,
     factors: Annotated[int, Option(help="The number of factors.")],
     columns: common.Columns = None,
     method: Annotated[str, Option(help="ml, minres, ipf, pf, pca or triads.")] = "ml",
@@ -37,46 +39,25 @@ def fit(
     matrix: common.Matrix = False,
     n_obs: common.NObs = None,
     se: Annotated[str | None, Option(help="Standard errors: information or sandwich.")] = None,
-    resamples: uncertainty.Resamples = None,
-    kind: uncertainty.Kind = None,
-    cluster: uncertainty.Cluster = None,
-    strata: uncertainty.Strata = None,
+    wanted: Uncertainty,
     align: Annotated[str | None, Option(help="order (the default) or procrustes.")] = None,
-    interval: uncertainty.Interval = None,
-    level: uncertainty.Level = None,
-    seed: uncertainty.Seed = None,
     save: Annotated[Path | None, Option(help="Write the model here, for `jaxfa score`.")] = None,
     scores: Annotated[
         str | None, Option(help="regression (the default), bartlett, anderson-rubin or ten-berge.")
     ] = None,
     report: common.Report = None,
-    na: common.Na = None,
-    separator: common.Separator = None,
-    decimal: common.Decimal = None,
-    encoding: common.Encoding = None,
-    header_row: common.HeaderRow = None,
-    sheet: common.SheetName = None,
-    threads: common.Threads = None,
-    device: common.Device = None,
-    progress: common.Progress = None,
+    reading: Reading,
+    running: Running,
     as_json: common.Json = False,
 ) -> None:
     """Fit an exploratory factor analysis to one file."""
-    resampling = {"kind": kind, "cluster": cluster, "strata": strata, "align": align, "seed": seed}
-    wanted = uncertainty.Uncertainty(resamples, interval, level, resampling)
-    common.require_only_with(
-        "--bootstrap or --se", resamples is not None or se is not None, level=level
-    )
-    common.require_only_with(
-        "rows of data",
-        not matrix,
-        missing=missing,
-        correlation=correlation,
-        cluster=cluster,
-        strata=strata,
-    )
+    common.require_only_with("--bootstrap", wanted.resampled, align=align)
+    with_errors = wanted.resampled or se is not None
+    common.require_only_with("--bootstrap or --se", with_errors, level=wanted.level)
+    reduction = common.given(missing=missing, correlation=correlation)
+    common.require_only_with("rows of data", not matrix, **reduction, **wanted.design)
     common.require_only_with("--save", save is not None, scores=scores)
-    if se is not None and resamples is not None:
+    if se is not None and wanted.resampled:
         raise InputError("Give --se or --bootstrap, not both.")
     scores = require_method(scores or "regression")
     common.require_outputs(file, save=save, report=report)
@@ -84,20 +65,17 @@ def fit(
         factors,
         method=method.lower(),
         rotation=_rotation(rotation.lower(), oblique, normalize, starts),
-        missing=missing or "listwise",
-        correlation=correlation or "pearson",
-        n_starts="auto" if starts is None else starts,
         smooth=smooth,
+        **reduction,
+        **common.given(n_starts=starts),
     )
-    execution: ExecutionOptions = {"n_threads": threads, "device": device, "progress": progress}
 
-    reading = common.read_options(na, separator, decimal, encoding, header_row, sheet)
     data, labels = common.read_data(
-        file, matrix, n_obs, common.split_names(columns), wanted.labels, reading
+        file, matrix, n_obs, common.split_names(columns), wanted.labels, reading.options
     )
-    result, errors = wanted.fit(model, data, labels, execution)
+    result, errors = wanted.fit(model, data, labels, running.options, align)
     if se is not None:
-        errors = result.standard_errors(se, data if se == "sandwich" else None, **execution)
+        errors = result.standard_errors(se, data if se == "sandwich" else None, **running.options)
     common.notice_data(result)
     if save is not None:
         result.scorer(scores).save(save)

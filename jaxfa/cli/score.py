@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from jaxfa.cli import common
+from jaxfa.cli.groups import Reading
 from jaxfa.errors import quoted
 from jaxfa.scoring.scorer import Scorer
 
@@ -13,18 +14,14 @@ from jaxfa.scoring.scorer import Scorer
 def score(
     model: Annotated[Path, typer.Argument(help="A model saved by `jaxfa fit --save`.")],
     file: Annotated[Path, typer.Argument(help="The rows to score. Columns match by name.")],
+    *,
     out: Annotated[
         Path, typer.Option(help="A .csv, .tsv or .parquet file. It appears when complete.")
     ],
     keep: Annotated[
         str | None, typer.Option(help="Columns to copy to the output. Default: all but the items.")
     ] = None,
-    na: common.Na = None,
-    separator: common.Separator = None,
-    decimal: common.Decimal = None,
-    encoding: common.Encoding = None,
-    header_row: common.HeaderRow = None,
-    sheet: common.SheetName = None,
+    reading: Reading,
     progress: common.Progress = None,
     as_json: common.Json = False,
 ) -> None:
@@ -33,8 +30,7 @@ def score(
 
     common.require_outputs(model, file, out=out)
     scorer = Scorer.load(model)
-    options = common.read_options(na, separator, decimal, encoding, header_row, sheet)
-    done = score_file(scorer, file, out, common.split_names(keep), options, progress)
+    done = score_file(scorer, file, out, common.split_names(keep), reading.options, progress)
     common.notice(
         f"{scorer.method.title()} scores from {len(scorer.names)} columns: "
         f"{', '.join(scorer.names)}"

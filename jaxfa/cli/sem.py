@@ -1,11 +1,14 @@
 """`jaxfa sem`."""
 
+import dataclasses
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
-from jaxfa.cli import common, uncertainty
+from jaxfa.cli import common
+from jaxfa.cli.groups import Reading, Running
+from jaxfa.cli.uncertainty import Uncertainty
 from jaxfa.display import Grid
 from jaxfa.errors import InputError
 
@@ -14,6 +17,7 @@ _Names = str | None
 
 def sem(
     file: common.DataFile,
+    *,
     model: Annotated[Path, Option(help="A text file in lavaan's syntax.")],
     estimator: Annotated[
         str | None, Option(help="ml (the default), mlm, mlr, gls, uls or wlsmv.")
@@ -49,46 +53,27 @@ def sem(
     ] = None,
     matrix: common.Matrix = False,
     n_obs: common.NObs = None,
-    resamples: uncertainty.Resamples = None,
-    kind: uncertainty.Kind = None,
-    cluster: uncertainty.Cluster = None,
-    strata: uncertainty.Strata = None,
-    interval: uncertainty.Interval = None,
-    level: uncertainty.Level = None,
-    seed: uncertainty.Seed = None,
+    errors: Uncertainty,
     save: Annotated[Path | None, Option(help="Write the scorer here, for `jaxfa score`.")] = None,
     scores_out: Annotated[
         Path | None, Option(help="Write each row's factor scores to this CSV file.")
     ] = None,
     report: common.Report = None,
-    na: common.Na = None,
-    separator: common.Separator = None,
-    decimal: common.Decimal = None,
-    encoding: common.Encoding = None,
-    header_row: common.HeaderRow = None,
-    sheet: common.SheetName = None,
-    threads: common.Threads = None,
-    device: common.Device = None,
-    progress: common.Progress = None,
+    reading: Reading,
+    running: Running,
     as_json: common.Json = False,
 ) -> None:
     """Fit a confirmatory factor model, an SEM or an MNLFA to one file."""
-    errors = uncertainty.Uncertainty(
-        resamples,
-        interval,
-        level,
-        {"kind": kind, "cluster": cluster, "strata": strata, "seed": seed},
+    of_sem = common.given(
+        estimator=estimator,
+        missing=missing,
+        std_lv=std_lv,
+        meanstructure=meanstructure,
+        group=group,
+        group_equal=common.split_names(group_equal),
+        group_partial=common.split_names(group_partial),
     )
-    of_sem: dict[str, Any] = {
-        "estimator": estimator,
-        "missing": missing,
-        "std_lv": std_lv,
-        "meanstructure": meanstructure,
-        "group": group,
-        "group_equal": common.split_names(group_equal),
-        "group_partial": common.split_names(group_partial),
-    }
-    common.require_only_with("--bootstrap", resamples is not None, level=level)
+    common.require_only_with("--bootstrap", errors.resampled, level=errors.level)
     common.require_only_with("an SEM, not with --moderators", moderators is None, **of_sem)
     common.require_only_with("an SEM of one group", moderators is None and group is None, save=save)
     common.require_only_with(
@@ -100,11 +85,9 @@ def sem(
         not screen,
         modifications=modifications,
         scores_out=scores_out,
-        bootstrap=resamples,
+        bootstrap=errors.resamples,
     )
-    common.require_only_with(
-        "rows of data", not matrix, scores_out=scores_out, cluster=cluster, strata=strata
-    )
+    common.require_only_with("rows of data", not matrix, scores_out=scores_out, **errors.design)
     common.require_only_with("the printed fit", not as_json, modifications=modifications)
     common.require_outputs(file, model, save=save, scores_out=scores_out, report=report)
 
@@ -113,11 +96,7 @@ def sem(
     if moderators is None:
         from jaxfa.sem.model import SEM
 
-        analysis: Any = SEM(
-            syntax,
-            ordered=items,
-            **{name: value for name, value in of_sem.items() if value is not None},
-        )
+        analysis: Any = SEM(syntax, ordered=items, **of_sem)
         covariates = [] if group is None else [group]
     else:
         from jaxfa.mnlfa.model import MNLFA
@@ -132,11 +111,8 @@ def sem(
         )
         covariates = list(analysis.covariates)
         analysis = DIFScreen(analysis, anchors=common.split_names(anchors)) if screen else analysis
-    reading = common.read_options(na, separator, decimal, encoding, header_row, sheet)
-    data, labels = _read(file, syntax, matrix, n_obs, covariates, errors.labels, reading)
-    fit, boot = errors.fit(
-        analysis, data, labels, {"n_threads": threads, "device": device, "progress": progress}
-    )
+    data, labels = _read(file, syntax, matrix, n_obs, covariates, errors.labels, reading.options)
+    fit, boot = errors.fit(analysis, data, labels, running.options)
     common.notice_data(fit)
     errors.show(fit, boot, as_json)
     if modifications:
@@ -180,8 +156,6 @@ def _read(
     options: Any,
 ) -> tuple[Any, dict[str, Any]]:
     """The model's own columns, under the model's own names."""
-    import dataclasses
-
     from jaxfa.data.files.read import column_names, read_frame
     from jaxfa.sem.syntax import parse, require_variables
     from jaxfa.sem.table import Roles

@@ -43,9 +43,8 @@ def pair_tables(rows: Rows, size: int) -> tuple[Array, Array]:
             f"{p} items of up to {size} categories pass the limit of {MAX_ALL_CATEGORIES:,} in all."
         )
     first, second = np.triu_indices(p, 1)
-    width = size + int(
-        (np.isnan(rows.values).any(axis=2) != np.isnan(rows.values).all(axis=2)).any()
-    )
+    gaps = np.isnan(rows.values)
+    width = size + int((gaps.any(axis=2) & ~gaps.all(axis=2)).any())
     margins = np.zeros((rows.size, p, size + 1))
     tables = np.zeros((rows.size, len(first), size + 1, size + 1))
     for i, values in enumerate(rows.values):
@@ -55,14 +54,12 @@ def pair_tables(rows: Rows, size: int) -> tuple[Array, Array]:
             # Sums of whole numbers this small are exact in float32, at half the cost.
             codes = np.nan_to_num(block, nan=size)[..., None]
             marks = (codes == np.arange(width)).reshape(len(block), -1).astype(np.float32)
-            for j, weights in enumerate(
-                [used] if rows.weights is None else rows.weights[:, span] * used
-            ):
+            by_dataset = [used] if rows.weights is None else rows.weights[:, span] * used
+            for j, weights in enumerate(by_dataset):
                 kept = np.flatnonzero(weights)
                 some = marks[kept]
-                products = (some.T * weights[kept].astype(np.float32) @ some).reshape(
-                    p, width, p, width
-                )
+                products = (some.T * weights[kept].astype(np.float32)) @ some
+                products = products.reshape(p, width, p, width)
                 tables[i + j, :, :width, :width] += products[first, :, second]
                 margins[i + j, :, :width] += np.einsum("jcjc->jc", products)
     return margins, tables

@@ -100,7 +100,9 @@ def ordinal_codes(
 ) -> Levels:
     """Turn the `ordinal` columns of `values` into codes, in place, and return their levels."""
     levels = {}
-    for j, name in ((j, name) for j, name in enumerate(names) if name in ordinal):
+    for j, name in enumerate(names):
+        if name not in ordinal:
+            continue
         found = categories.levels_of(values[..., j], name)
         own = np.array(known.get(name, found))
         if len(strange := np.setdiff1d(found, own)):
@@ -111,8 +113,7 @@ def ordinal_codes(
             raise InputError(
                 f"Column {name!r} has only one category in the rows used, or none. Drop it."
             )
-        values[..., j] = np.where(
-            np.isfinite(values[..., j]), np.searchsorted(own, values[..., j]), values[..., j]
-        )
+        column = values[..., j]
+        column[:] = np.where(np.isfinite(column), np.searchsorted(own, column), column)
         levels[name] = tuple(own.tolist())
     return levels

@@ -36,12 +36,10 @@ class Moderation(NamedTuple):
         xp, p = normal.__array_namespace__(), len(self.loadings)
         spread = xp.exp(covariates @ self.factor_log_variance / 2)
         factors = covariates @ self.factor_mean + spread * (normal[:, p:] @ self.factor_root.T)
-        errors = xp.exp(covariates @ self.log_residual_variance / 2) * (
-            normal[:, :p] @ self.residual_root.T
-        )
-        bias = covariates @ self.intercept + covariates @ self.loading * (
-            factors @ (self.loadings != 0).T
-        )
+        residual_spread = xp.exp(covariates @ self.log_residual_variance / 2)
+        errors = residual_spread * (normal[:, :p] @ self.residual_root.T)
+        own_factors = factors @ (self.loadings != 0).T
+        bias = covariates @ self.intercept + (covariates @ self.loading) * own_factors
         return factors @ self.loadings.T + bias + errors, factors
 
 
@@ -113,9 +111,8 @@ def draw_rows(worker: Worker, recipe: Recipe, seed: Array, ids: Array, n_obs: in
     """`(len(ids), n_obs, p)`."""
     n_blocks = -(-n_obs // BLOCK_ROWS)
     tasks = np.stack([np.repeat(ids, n_blocks), np.tile(np.arange(n_blocks), len(ids))], axis=1)
-    blocks = worker.for_cells(BLOCK_ROWS * recipe.width).map_host(
-        _block, tasks.astype(np.uint32), (seed, recipe)
-    )
+    worker = worker.for_cells(BLOCK_ROWS * recipe.width)
+    blocks = worker.map_host(_block, tasks.astype(np.uint32), (seed, recipe))
     return blocks.reshape(len(ids), -1, blocks.shape[-1])[:, :n_obs]
 
 

@@ -76,15 +76,13 @@ def _layout(rows: Rows, used: Array) -> tuple[list[Array], Array]:
         numbers = np.arange(own.sum()) - np.searchsorted(owner[own], owner[own])
         size = 8 * _rounded_up(numbers.max(initial=0) // 8 + 1)
         missing.append(np.full((tables, length, size), p, np.int32))
-        missing[-1][owner[own], :, numbers] = np.sort(np.where(kinds[own], np.arange(p), p))[
-            :, :length
-        ]
+        absent_first = np.sort(np.where(kinds[own], np.arange(p), p))
+        missing[-1][owner[own], :, numbers] = absent_first[:, :length]
         place[own], first = first + numbers, first + size
     if first * (p + 1) ** 2 > MAX_PATTERN_CELLS:
         raise InputError(
             f"There are about {first:,} patterns of missing values; with {p} variables the limit "
-            "is "
-            f"{MAX_PATTERN_CELLS // (p + 1) ** 2:,}. Use pairwise deletion."
+            f"is {MAX_PATTERN_CELLS // (p + 1) ** 2:,}. Use pairwise deletion."
         )
     return missing, place[pattern]
 
@@ -132,12 +130,8 @@ def stacked(groups: Sequence[Patterns]) -> Patterns:
 
     def stack(*parts: Array) -> Array:
         shape = np.max([part.shape for part in parts], axis=0)
-        filler = groups[0].centre.shape[-1]
-        whole = np.full(
-            (shape[0], len(parts), *shape[1:]),
-            filler * (parts[0].dtype.kind == "i"),
-            parts[0].dtype,
-        )
+        filler = groups[0].centre.shape[-1] if parts[0].dtype.kind == "i" else 0
+        whole = np.full((shape[0], len(parts), *shape[1:]), filler, parts[0].dtype)
         for g, part in enumerate(parts):
             whole[:, g][tuple(map(slice, part.shape))] = part
         return whole

@@ -64,9 +64,8 @@ class _Solver:
 
     def step(self, state: _State, pair: _Pair, _: Any) -> _State:
         nodes = jnp.exp(2 * state.z + state.move * (1 + _NODES))[:, None, None]
-        excess = state.excess + state.move / 2 * (
-            density(pair, nodes) * _WEIGHTS[:, None, None]
-        ).sum(0)
+        area = (density(pair, nodes) * _WEIGHTS[:, None, None]).sum(0)
+        excess = state.excess + state.move / 2 * area
         z = state.z + state.move
         growth = jnp.exp(2 * z)
         slope = density(pair, growth)

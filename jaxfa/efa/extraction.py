@@ -154,9 +154,8 @@ class _Job:
             axes = np.linalg.eigh(loadings / psi[:, None] @ loadings.mT).eigenvectors
             guess = np.zeros((self.count, self.k + 1, self.p))
             guess[self.rows[held]] = np.concatenate([axes.mT @ loadings, psi[:, None]], axis=1)
-            for name, column in self.solve(
-                self.rows[held], search.GUESS, search.TOLERANCE, guess
-            ).items():
+            lower = self.solve(self.rows[held], search.GUESS, search.TOLERANCE, guess)
+            for name, column in lower.items():
                 best[name][held] = column
 
     def _drop_needless_factors(self, best: Arrays) -> None:

@@ -16,7 +16,7 @@ from jaxfa.efa import axes, display, indices
 from jaxfa.efa.standard_errors import StandardErrors, checked_rows, standard_errors
 from jaxfa.engine.execution import Execution, ExecutionOptions
 from jaxfa.errors import InputError
-from jaxfa.fit import CovarianceFit, Path, rejected
+from jaxfa.fit import CovarianceFit, Path, not_definite, rejected
 from jaxfa.fit_indices import p_value
 from jaxfa.parameters import Listing, all_cells, cells_where
 from jaxfa.results import factor_names, matrix_frame, plain
@@ -32,8 +32,7 @@ if TYPE_CHECKING:
 _REPORTED = (
     "names loadings structure unrotated_loadings rotation_matrix factor_correlation uniquenesses "
     "communalities complexity heywood residuals discrepancy chi_square df p_value n_obs converged "
-    "status "
-    "n_starts n_optima smoothed indices"
+    "status n_starts n_optima smoothed indices"
 ).split()
 
 
@@ -86,9 +85,8 @@ class EFAFit(CovarianceFit):
             return self.loadings
         *_, p, k = shape = self.loadings.shape
         loadings = axes.uncorrelated(self.loadings, self.factor_correlation).reshape(-1, p, k)
-        return axes.principal_axes(
-            loadings, self.uniquenesses.reshape(-1, p), self.model.method
-        ).reshape(shape)
+        uniquenesses = self.uniquenesses.reshape(-1, p)
+        return axes.principal_axes(loadings, uniquenesses, self.model.method).reshape(shape)
 
     @property
     def rotation_matrix(self) -> Array:
@@ -126,9 +124,8 @@ class EFAFit(CovarianceFit):
     def chi_square(self) -> Any:
         """With Bartlett's correction. NaN without N, for PCA, and where it would not be valid."""
         misfit, valid, _ = self._tested
-        return indices.chi_square(misfit, self.n_obs, len(self.names), self.model.n_factors, valid)[
-            ()
-        ]
+        p, k = self.loadings.shape[-2:]
+        return indices.chi_square(misfit, self.n_obs, p, k, valid)[()]
 
     @property
     def _tested(self) -> tuple[Array, Array, Array]:
@@ -164,9 +161,8 @@ class EFAFit(CovarianceFit):
     @property
     def implied(self) -> Array:
         """The correlations that the model implies."""
-        return self.structure @ self.loadings.mT + self.uniquenesses[..., None] * np.eye(
-            len(self.names)
-        )
+        unique = self.uniquenesses[..., None] * np.eye(len(self.names))
+        return self.structure @ self.loadings.mT + unique
 
     @cached_property
     def residuals(self) -> Array:
@@ -288,9 +284,7 @@ class EFAFit(CovarianceFit):
                 f"{self.source.origin or 'a smoothed matrix'}. Use kind='rows'."
             )
         if np.linalg.eigvalsh(self.implied)[0] < 1e-10:
-            raise InputError(
-                f"A {kind} bootstrap needs a model whose implied matrix is positive definite."
-            )
+            raise not_definite(kind)
         sd = np.sqrt(self.moments.cov.diagonal())
         return [(None, self.implied * np.outer(sd, sd))]
 

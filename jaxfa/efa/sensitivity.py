@@ -64,11 +64,9 @@ class Variances:
             return jnp.concatenate([loadings.T.ravel(), phi[np.triu_indices(k, 1)], psi])
 
         hessian = jax.jacfwd(jax.grad(objective))(x, solution.cor)
-        border = (
-            jax.jacrev(lambda x: self._conditions(*unpack(x), settings))(x)
-            if k > 1
-            else jnp.zeros((0, len(x)))
-        )
+        border = jnp.zeros((0, len(x)))
+        if k > 1:
+            border = jax.jacrev(lambda x: self._conditions(*unpack(x), settings))(x)
         free = jnp.concatenate([jnp.ones(len(x) - p, bool), ~solution.bounded])
         moves = jax.jacfwd(reported)(x) @ _constrained_inverse(hessian, border, free)
 

@@ -43,9 +43,8 @@ class StandardErrors(WaldErrors):
         phi = self._estimates["factor_correlation"]
         with np.errstate(divide="ignore", invalid="ignore"):
             shifted = np.arctanh(phi) + z * self.factor_correlation / (1 - phi**2)
-        return super()._moved(z) | {
-            "factor_correlation": np.where(np.abs(phi) < 1, np.tanh(shifted), phi)
-        }
+        moved = np.where(np.abs(phi) < 1, np.tanh(shifted), phi)
+        return super()._moved(z) | {"factor_correlation": moved}
 
     def _columns(self, level: float) -> Arrays:
         return with_limits(self._listing.flatten(self._estimates), self, *self.interval(level))
@@ -98,9 +97,8 @@ def standard_errors(
         good &= flat.stored["testable"][span]
         chosen = np.arange(span.start, span.stop)[good]
         parts = [np.empty((0, p * k + k * (k - 1) // 2 + p))]
-        narrow = (worker.for_user_code() if rotator and rotator.sequential else worker).for_cells(
-            cells
-        )
+        safe = worker.for_user_code() if rotator and rotator.sequential else worker
+        narrow = safe.for_cells(cells)
         for first in range(0, len(chosen), narrow.capacity):
             some = chosen[first : first + narrow.capacity]
             solution = _solution(worker, flat, some, rotation)
@@ -158,9 +156,8 @@ def _matching_rows(fit: "EFAFit", data: Any) -> Array:
     moments = Moments.from_data(values, progress=False)
     with np.errstate(invalid="ignore"):
         same = np.abs(moments.cor - fit.implied - fit.residuals).max(axis=(-2, -1)) < 1e-6
-    if not (
-        same & (moments.n_obs == fit.n_obs) | ~fit.stored["testable"] | ~np.asarray(fit.converged)
-    ).all():
+    checked = fit.stored["testable"] & fit.converged
+    if (checked & ~(same & (moments.n_obs == fit.n_obs))).any():
         raise InputError(
             "These are not the data that were fitted: their rows or correlations differ."
         )

@@ -7,7 +7,7 @@ no arithmetic. `vmap` covers a smaller number of lanes, which fit the cache.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -64,6 +64,13 @@ class Packed:
             )
             first += size
         return results
+
+
+class _Queue(NamedTuple):
+    state: Any  # of each lane's task
+    slots: jax.Array  # which task that is
+    queued: jax.Array  # tasks handed out so far
+    results: Packed
 
 
 def _choose(condition: jax.Array, chosen: Any, other: Any, axis: int) -> Any:
@@ -126,17 +133,23 @@ def solve_chunk(
     def iterate(state: Any, constants: Any) -> Any:
         if not isinstance(solver, RoundSolver):
             return unless_done(solver.step, state, constants)
-        return lax.while_loop(
-            lambda carry: (carry[1] < solver.round_length) & ~carry[0].done.all(),
-            lambda carry: (unless_done(solver.step, carry[0], constants), carry[1] + 1),
-            (unless_done(solver.renew, state, constants), 0),
-        )[0]
+
+        def unfinished(carry: Any) -> jax.Array:
+            state, steps = carry
+            return (steps < solver.round_length) & ~state.done.all()
+
+        def step(carry: Any) -> Any:
+            state, steps = carry
+            return unless_done(solver.step, state, constants), steps + 1
+
+        renewed = unless_done(solver.renew, state, constants)
+        return lax.while_loop(unfinished, step, (renewed, 0))[0]
 
     def gather(slots: jax.Array) -> tuple[Any, jax.Array]:
         rows, starts = tasks.at[slots].get(mode="clip").T
         return jax.tree.map(lambda x: x.at[rows].get(mode="clip"), data), starts
 
-    def refill_and_run(carry: Any) -> Any:
+    def refill_and_run(carry: _Queue) -> _Queue:
         state, slots, queued, results = carry
         free = state.done
         place = jnp.cumsum(free, dtype=slots.dtype)
@@ -159,13 +172,15 @@ def solve_chunk(
             results,
             finish(_move(state, axis, 0), constants, shared),
         )
-        return state, slots, queued, results
+        return _Queue(state, slots, queued, results)
 
     slots = jnp.zeros(lanes, tasks.dtype)
     constants, state = _zeros(init.eval_shape(*gather(slots), shared), lanes)
     results = _zeros(finish.eval_shape(state, constants, shared), capacity)
-    return lax.while_loop(
-        lambda carry: (carry[2] < count) | ~carry[0].done.all(),
+    idle = _move(state._replace(done=~state.done), 0, axis)
+    end = lax.while_loop(
+        lambda queue: (queue.queued < count) | ~queue.state.done.all(),
         refill_and_run,
-        (_move(state._replace(done=~state.done), 0, axis), slots, slots[0], results),
-    )[3]
+        _Queue(idle, slots, slots[0], results),
+    )
+    return end.results

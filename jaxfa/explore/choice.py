@@ -43,11 +43,8 @@ _POOR_KMO = 0.5
 def _leading(passed: Array, defined: Array) -> Array:
     """How many pass before the first that fails; NaN unless all up to there are defined."""
     count = passed.cumprod(axis=-1).sum(axis=-1)
-    return np.where(
-        defined.cumprod(axis=-1).sum(axis=-1) > np.minimum(count, passed.shape[-1] - 1),
-        count,
-        np.nan,
-    )
+    n_defined = defined.cumprod(axis=-1).sum(axis=-1)
+    return np.where(n_defined > np.minimum(count, passed.shape[-1] - 1), count, np.nan)
 
 
 def _least(values: Array) -> Array:
@@ -271,23 +268,17 @@ class FactorChoice(Fit):
     def _notes(self) -> list[str]:
         model = self.model
         poor = np.array(self.names)[self.kmo_items < _POOR_KMO]
-        notes = [
-            f"KMO {number_text(self.kmo)}"
-            + f"; below {_POOR_KMO} for {quoted(poor)}" * bool(len(poor))
-            + "."
-        ]
+        doubt = f"; below {_POOR_KMO} for {quoted(poor)}" if len(poor) else ""
+        notes = [f"KMO {number_text(self.kmo)}{doubt}."]
         if np.isfinite(self.sphericity_chi_square):
             notes.append(
                 f"Bartlett's test of sphericity: chi-square {self.sphericity_chi_square:.2f}, "
                 f"df {self.sphericity_df}, {p_text(self.sphericity_p_value)}."
             )
+        elif np.isnan(self.n_obs):
+            notes.append("The rules without a number need the sample size.")
         else:
-            why = (
-                "the sample size"
-                if np.isnan(self.n_obs)
-                else "the plain correlations of complete rows"
-            )
-            notes.append(f"The rules without a number need {why}.")
+            notes.append("The rules without a number need the plain correlations of complete rows.")
         if np.isfinite(self.parallel_limits).all():
             null = "permuted" if self.stored["permuted"] else "normal"
             notes.append(

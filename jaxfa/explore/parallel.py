@@ -93,10 +93,9 @@ class Parallel:
             streams = [np.random.default_rng([self.seed, i]) for i in range(span.start, span.stop)]
             cor = to_correlations(draw(worker, streams))
             # Shuffling a few rows of coarse values can make columns equal, or a pair constant.
-            usable = (
-                np.linalg.slogdet(np.nan_to_num(cor))[0] > 0 if self.kind == "factors" else True
-            )
-            usable = usable & np.isfinite(cor).all(axis=(1, 2))
+            usable = np.isfinite(cor).all(axis=(1, 2))
+            if self.kind == "factors":
+                usable &= np.linalg.slogdet(np.nan_to_num(cor)).sign > 0
             values = np.full(cor.shape[:2], np.nan)
             values[usable] = eigenvalues(cor[usable], self.kind)
             return {"values": values}

@@ -77,8 +77,7 @@ class Retention(Model):
         if self.null == "normal" and not self._plain:
             raise InputError(
                 "These correlations have more sampling error than those of complete normal data, "
-                "so "
-                "parallel analysis would find too many factors. Use null='permuted'."
+                "so parallel analysis would find too many factors. Use null='permuted'."
             )
         rules = [self.rules] if isinstance(self.rules, str) else self.rules
         if not isinstance(rules, list | tuple) or not rules:

@@ -44,11 +44,8 @@ class MNLFAEstimator:
         assert chunk.rows is not None
         for some in chunk.rows():
             capacity = samples.capacity_for(self.layout, some.values.shape[1])
-            cells = (
-                capacity
-                * samples.block_length(self.layout)
-                * (2 * some.values.shape[2] + len(self.layout.terms))
-            )
+            width = 2 * some.values.shape[2] + len(self.layout.terms)
+            cells = capacity * samples.block_length(self.layout) * width
             for rows in some.parts(cells + len(self.layout.mask) ** 2, 2**22):
                 yield [
                     samples.prepare(self.layout, *table, self.model.covariates, capacity)
@@ -56,14 +53,13 @@ class MNLFAEstimator:
                 ]
 
     def solve(self, worker: Worker, datasets: Sequence[Dataset], points: Sequence[Array]) -> Arrays:
-        worker, parts = self.sized(worker, datasets[0]), []
-        for first in range(0, len(datasets), worker.capacity):
-            tasks = list(zip(datasets, points, strict=True))[first : first + worker.capacity]
-            parts.append(
-                worker.solve_each(
-                    LBFGS(self.layout.shape), stack(tasks), np.arange(len(tasks)), MAX_STEPS
-                )
-            )
+        worker = self.sized(worker, datasets[0])
+        solver = LBFGS(self.layout.shape)
+        tasks = list(zip(datasets, points, strict=True))
+        parts = []
+        for first in range(0, len(tasks), worker.capacity):
+            some = tasks[first : first + worker.capacity]
+            parts.append(worker.solve_each(solver, stack(some), np.arange(len(some)), MAX_STEPS))
         return joined(parts)
 
     def estimate(self, worker: Worker, chunk: Chunk) -> Arrays:
@@ -99,27 +95,17 @@ class MNLFAEstimator:
         ]
         found = self.solve(worker, [sample.data for sample in good], starts)
         units, n_obs, constant = stack([sample[1:] for sample in good])
-        loadings = layout.shape.split(layout.shape.unpack(found["point"])[0], -2).loading[..., 0]
-        wanted = (
-            np.ones(1)
-            if reference is None
-            else layout.shape.split(layout.shape.unpack(reference.stored["point"])[0]).loading[:, 0]
-        )
-        agreement = loadings * wanted @ np.eye(len(layout.factors))[layout.shape.factor_of]
+        shape = layout.shape
+        loadings = shape.parts(found["point"]).loading[..., 0]
+        wanted = 1 if reference is None else shape.parts(reference.stored["point"]).loading[:, 0]
+        agreement = (loadings * wanted) @ np.eye(shape.n_factors)[shape.factor_of]
+        status = np.where(found["converged"], Status.CONVERGED, Status.NOT_CONVERGED)
         return units._asdict() | {
             "point": reflected(layout, found["point"], np.where(agreement < 0, -1, 1)),
             "minus2ll": n_obs * (found["value"] + constant),
-            "fingerprint": np.array(
-                [
-                    one.n_obs
-                    * (1 + (one.data.blocks.items.sum(1) ** 2 * one.data.blocks.weights).sum())
-                    for one in good
-                ]
-            ),
+            "fingerprint": np.array([sample.fingerprint() for sample in good]),
             "n_obs": np.rint(n_obs).astype(np.int64),
-            "status": np.where(found["converged"], Status.CONVERGED, Status.NOT_CONVERGED).astype(
-                np.int8
-            ),
+            "status": status.astype(np.int8),
         }
 
     def curvature(
@@ -129,12 +115,8 @@ class MNLFAEstimator:
         worker = self.sized(worker, data)
         solver = LBFGS(self.layout.shape)
         task = worker.place(stack([(data._replace(mask=np.ones_like(data.mask)), point)]))
-        here, *around = (
-            worker.solve(solver, task, np.zeros(len(places) + 1), np.append(0, places + 1), 1)[
-                "gradient"
-            ][:, places]
-            / 2
-        )
+        found = worker.solve(solver, task, np.zeros(len(places) + 1), np.append(0, places + 1), 1)
+        here, *around = found["gradient"][:, places] / 2
         changes = (np.array(around) - here) / NUDGE
         return here, (changes + changes.T) / 2
 
@@ -145,7 +127,7 @@ class MNLFAEstimator:
         loose = np.zeros((len(good), len(free)), bool)
         for i in np.flatnonzero(status == Status.CONVERGED):
             sample = good[i]
-            information = self.curvature(worker, good[i].data, points[i], free)[1]
+            information = self.curvature(worker, sample.data, points[i], free)[1]
             # A residual variance that has gone to zero is held there.
             active = np.flatnonzero(information.diagonal() > 1e-5)
             scale = 1 / np.sqrt(information.diagonal()[active])
@@ -159,9 +141,8 @@ class MNLFAEstimator:
             stepped = points[i] + 1j * _STEP * np.eye(len(points[i]))[free[active]]
             with np.errstate(all="ignore"):
                 slopes = natural(self.layout, stepped, sample.units).imag[:, free] / _STEP
-            se[i, active] = np.linalg.norm(
-                (vectors.T * scale) @ slopes / np.sqrt(sizes * sample.n_obs)[:, None], axis=0
-            )[active]
+            root = (vectors.T * scale) @ slopes / np.sqrt(sizes * sample.n_obs)[:, None]
+            se[i, active] = np.linalg.norm(root, axis=0)[active]
         return {"se": se, "loose": loose, "status": status}
 
     def assemble(self, stored: Arrays, source: Source, ids: Array) -> MNLFAFit:

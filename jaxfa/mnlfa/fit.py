@@ -9,12 +9,13 @@ import numpy as np
 
 from jaxfa.arrays import Array, Arrays, joined, spread_rows, with_batch_shape
 from jaxfa.data.table import Levels
-from jaxfa.display import Blocks, Grid, counted, printable, wrapped
+from jaxfa.display import Blocks, counted, printable
 from jaxfa.engine.execution import Execution
-from jaxfa.engine.status import describe_problems, is_refused
+from jaxfa.engine.status import is_refused
 from jaxfa.engine.worker import Worker
-from jaxfa.errors import InputError, quoted
-from jaxfa.fit import Fit
+from jaxfa.errors import InputError
+from jaxfa.fit import VectorFit
+from jaxfa.mnlfa import display
 from jaxfa.mnlfa.layout import Layout, Parameter, Parts
 from jaxfa.mnlfa.likelihood import correlation_root
 from jaxfa.mnlfa.sample import Sample
@@ -22,7 +23,7 @@ from jaxfa.mnlfa.scores import MNLFAScorer
 from jaxfa.mnlfa.terms import design_matrix
 from jaxfa.mnlfa.units import Units, natural
 from jaxfa.model import Guide
-from jaxfa.parameters import Cells, Listing, WaldErrors, parameter_table, wald_tests
+from jaxfa.parameters import parameter_table
 from jaxfa.results import plain
 from jaxfa.sem.display import batch_blocks
 
@@ -33,10 +34,12 @@ if TYPE_CHECKING:
 
 _REPORTED = "names labels estimates se minus2ll converged admissible status n_obs indices".split()
 _VANISHED = np.log(1e-4)  # a standardised residual variance
+_MOST_Z, _MOST_LOADING = 4, 15  # Fisher's z of a correlation; a standardised item's loading
+_STEP = 1e-30
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class MNLFAFit(Fit):
+class MNLFAFit(VectorFit):
     """Baselines are the values for a person whose moderators are all zero."""
 
     model: "MNLFA"
@@ -99,44 +102,41 @@ class MNLFAFit(Fit):
         """From the observed information."""
         if "se" in self.stored:
             return self.stored["se"]
-        return self.over_samples(
-            lambda estimator, worker, good, stored: estimator.errors(
-                worker, good, stored["point"], stored["status"]
-            )
-        )["se"]
+
+        def errors(estimator: Any, worker: Worker, good: list[Sample], stored: Arrays) -> Arrays:
+            return estimator.errors(worker, good, stored["point"], stored["status"])
+
+        return self.over_samples(errors)["se"]
 
     @property
     def minus2ll(self) -> Any:
         return self._field("minus2ll")
 
-    def _parts(self, point: Array) -> Parts:
-        """Views of `point`; the last axis holds the baseline and then the effects."""
-        shape = self.layout.shape
-        return shape.split(shape.unpack(point)[0], -2)
-
     @property
-    def _vanished(self) -> Array:
-        return self._parts(self.stored["point"]).log_residual_variance[..., 0] < _VANISHED
+    def vanished(self) -> Array:
+        """The items whose residual variance has gone to zero."""
+        parts = self.layout.shape.parts(self.stored["point"])
+        return parts.log_residual_variance[..., 0] < _VANISHED
 
     @property
     def admissible(self) -> Any:
         """False where a variance or correlation is at its limit; none can pass it."""
-        parts = self._parts(self.stored["point"])
-        sound = (np.abs(parts.factor_correlation[..., 0]) < 4).all(axis=-1) & (
-            np.abs(parts.loading[..., 0]) < 15
-        ).all(axis=-1)
-        return (sound & ~self._vanished.any(axis=-1))[()]
+        parts = self.layout.shape.parts(self.stored["point"])
+        sound = (np.abs(parts.factor_correlation[..., 0]) < _MOST_Z).all(axis=-1)
+        sound &= (np.abs(parts.loading[..., 0]) < _MOST_LOADING).all(axis=-1)
+        return (sound & ~self.vanished.any(axis=-1))[()]
 
     @property
     def indices(self) -> dict[str, Any]:
         count, misfit = len(self.layout.free), self.minus2ll
         with np.errstate(divide="ignore", invalid="ignore"):
-            criteria = {"aic": misfit + 2 * count, "bic": misfit + count * np.log(self.n_obs)}
-        return {
-            "npar": np.full(self.ids.shape, count)[()],
-            "minus2ll": misfit,
-            "logl": -misfit / 2,
-        } | criteria
+            return {
+                "npar": np.full(self.ids.shape, count)[()],
+                "minus2ll": misfit,
+                "logl": -misfit / 2,
+                "aic": misfit + 2 * count,
+                "bic": misfit + count * np.log(self.n_obs),
+            }
 
     def covariate_values(self) -> Array:
         """`(rows, covariates)`, coded, of the rows that were fitted."""
@@ -158,35 +158,27 @@ class MNLFAFit(Fit):
         self.require_single("This")
         shape, units = self.layout.shape, Units.of(self.stored)
         design = design_matrix(self.layout.terms, covariates, self.model.covariates)
-        values, standard = (
-            shape.split(shape.unpack(point)[0] @ np.column_stack([np.ones(len(terms)), terms]).T)
-            for point, terms in (
-                (self._natural, design),
-                (self.stored["point"], (design - units.term_mean) / units.term_sd),
-            )
-        )
-        return values._replace(
-            factor_correlation=correlation_root(standard.factor_correlation, shape.n_factors)
-        )
+
+        def values_at(point: Array, terms: Array) -> Parts:
+            columns = np.column_stack([np.ones(len(terms)), terms])
+            return shape.split(shape.unpack(point)[0] @ columns.T)
+
+        standard = values_at(self.stored["point"], (design - units.term_mean) / units.term_sd)
+        root = correlation_root(standard.factor_correlation, shape.n_factors)
+        return values_at(self._natural, design)._replace(factor_correlation=root)
 
     def responses(self, values: Array, normal: Array) -> Array:
         """`(datasets, n, columns)` drawn from the model, for the covariates in `values`."""
         p, shape = len(self.names), self.layout.shape
         own = self.values_for(values[:, p:])
-        drawn = np.tile(values, (len(normal), 1, 1))
-        spread = np.einsum("fgn,bng->bnf", own.factor_correlation, normal[..., p:]) * np.exp(
-            own.factor_log_variance.T / 2
-        )
-        common = (
-            (own.factor_mean.T + spread)[..., shape.factor_of]
-            * own.loading.T
-            @ np.eye(p)[shape.item_of]
-        )
-        items = own.intercept.T + common + np.exp(own.log_residual_variance.T / 2) * normal[..., :p]
+        correlated = np.einsum("fgn,bng->bfn", own.factor_correlation, normal[..., p:])
+        factors = own.factor_mean + np.exp(own.factor_log_variance / 2) * correlated
+        common = shape.by_item(own.loading * factors[:, shape.factor_of])
+        residual = np.exp(own.log_residual_variance.T / 2) * normal[..., :p]
+        items = (own.intercept + common).mT + residual
         cuts = np.where(shape.unpack(self.layout.mask)[1], shape.unpack(self._natural)[1], np.inf)
-        drawn[..., :p] = np.where(
-            np.array(shape.categories) > 0, (items[..., None] > cuts).sum(axis=-1), items
-        )
+        drawn = np.tile(values, (len(normal), 1, 1))
+        drawn[..., :p] = np.where(shape.is_ordinal, (items[..., None] > cuts).sum(axis=-1), items)
         return drawn
 
     def scorer(self, method: str = "regression") -> MNLFAScorer:
@@ -225,23 +217,13 @@ class MNLFAFit(Fit):
             return {"mi": (-self.n_obs * slopes[size:] * change)[None], "change": change[None]}
 
         found = self.over_samples(of_sample)
-        stepped = self.stored["point"] + 1e-30j * np.eye(len(layout.mask))[absent]
-        scale = natural(layout, stepped, units).imag[np.arange(len(absent)), absent] * 1e30
+        stepped = self.stored["point"] + 1j * _STEP * np.eye(len(layout.mask))[absent]
+        scale = natural(layout, stepped, units).imag[np.arange(len(absent)), absent] / _STEP
         table = pd.DataFrame(
             [layout.parameters[i] for i in absent], columns=list(Parameter._fields)
         )
         table = table.assign(mi=found["mi"], epc=found["change"] * scale).dropna(subset="mi")
         return table.sort_values("mi", ascending=False, kind="stable", ignore_index=True)
-
-    def errors_from(self, kind: str, rows: Array | None, execution: Execution) -> WaldErrors:
-        return WaldErrors({"estimates": self.se}, self)
-
-    @property
-    def listing(self) -> Listing:
-        return Listing(estimates=Cells.of(self.labels))
-
-    def parameter_fields(self) -> Arrays:
-        return {"estimates": self.estimates}
 
     def flags(self) -> Arrays:
         return {"inadmissible": ~np.asarray(self.admissible)}
@@ -249,31 +231,28 @@ class MNLFAFit(Fit):
     def _standardised(self) -> Array:
         """Baseline loadings and correlations, standardised where the moderators are zero."""
         shape = self.layout.shape
+        p, k = shape.n_items, shape.n_factors
+        own = Parts(*(part[..., 0] for part in shape.parts(self._natural)))
+        loadings = np.zeros((*self.ids.shape, p, k))
+        loadings[..., shape.item_of, shape.factor_of] = own.loading
+        upper = np.zeros((*self.ids.shape, k, k))
+        upper[..., *np.triu_indices(k, 1)] = own.factor_correlation
         result = np.full(self._natural.shape, np.nan)
-        own = self._parts(self._natural)
-        out = self._parts(result)
-        loadings = np.zeros((*self.ids.shape, shape.n_items, shape.n_factors))
-        loadings[..., shape.item_of, shape.factor_of] = own.loading[..., 0]
-        upper = np.zeros((*self.ids.shape, shape.n_factors, shape.n_factors))
-        upper[..., *np.triu_indices(shape.n_factors, 1)] = out.factor_correlation[..., 0] = (
-            own.factor_correlation[..., 0]
-        )
+        shape.parts(result).factor_correlation[..., 0] = own.factor_correlation
         with np.errstate(all="ignore"):
-            total = (loadings @ (np.eye(shape.n_factors) + 2 * upper) * loadings).sum(
-                axis=-1
-            ) + np.exp(own.log_residual_variance[..., 0])
-            out.loading[..., 0] = own.loading[..., 0] / np.sqrt(total[..., shape.item_of])
+            common = (loadings @ (np.eye(k) + upper + upper.mT) * loadings).sum(axis=-1)
+            sd = np.sqrt(common + np.exp(own.log_residual_variance))
+            shape.parts(result).loading[..., 0] = own.loading / sd[..., shape.item_of]
         return result[..., self.layout.free]
 
     def to_frame(self, level: float = 0.95) -> "pd.DataFrame":
         """`parameters()`, with the limits `lower` and `upper`."""
         import pandas as pd
 
-        names = dict(
-            zip(Parameter._fields, map(list, zip(*self.free_parameters, strict=True)), strict=True)
-        )
+        listed = self.free_parameters
+        names = {field: [getattr(one, field) for one in listed] for field in Parameter._fields}
         numbers = {"est": self.estimates, "se": self.se, "std_all": self._standardised()}
-        table = parameter_table(names | {"group": [1] * len(self.labels)}, numbers, level)
+        table = parameter_table(names | {"group": [1] * len(listed)}, numbers, level)
         return table.assign(moderator=pd.Series(names["moderator"] * self.ids.size, dtype=object))
 
     def parameters(self) -> "pd.DataFrame":
@@ -294,34 +273,4 @@ class MNLFAFit(Fit):
         return plain({name: getattr(self, name) for name in _REPORTED} | table | {"model": model})
 
     def blocks(self) -> Blocks:
-        if self.ids.ndim:
-            return batch_blocks(self)
-        notices = describe_problems(np.asarray(self.status))
-        if is_refused(self.status):
-            return [self.heading(), *notices]
-        if (loose := self.stored.get("loose", np.zeros(1, bool))).any():
-            notices.append(
-                f"The parameters involved are {quoted(np.array(self.labels)[loose], 30)}."
-            )
-        if not self.admissible:
-            items = quoted(np.array(self.names)[self._vanished])
-            notices.append(
-                "Inadmissible solution: "
-                + (
-                    f"the residual variance of {items} has gone to zero."
-                    if items
-                    else "a correlation or an ordinal item's loading is at its limit."
-                )
-            )
-        columns = {"estimate": self.estimates, "se": self.se} | dict(
-            zip("zp", wald_tests(self.estimates, self.se), strict=True)
-        )
-        labels = np.array(self.labels)
-        is_effect = np.array([one.moderator is not None for one in self.free_parameters])
-        tables = [
-            Grid(title, labels[rows].tolist(), {name: part[rows] for name, part in columns.items()})
-            for title, rows in (("Baselines", ~is_effect), ("Effects", is_effect))
-            if rows.any()
-        ]
-        fit = "-2 log L {minus2ll:.2f}, AIC {aic:.1f}, BIC {bic:.1f}".format(**self.indices)
-        return [self.heading(), fit, *tables, *map(wrapped, notices)]
+        return batch_blocks(self) if self.ids.ndim else display.fit_blocks(self)

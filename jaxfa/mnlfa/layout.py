@@ -70,10 +70,21 @@ class Shape:
         """The coefficients `(..., rows, 1 + terms)`, and the thresholds `(..., items, cuts)`."""
         batch = point.shape[:-1]
         first_cut = point.shape[-1] - self.n_items * self.n_cuts
-        coefficients = point[..., :first_cut].reshape(
-            *batch, sum(self.sizes), first_cut // sum(self.sizes)
-        )
+        n_rows = sum(self.sizes)
+        coefficients = point[..., :first_cut].reshape(*batch, n_rows, first_cut // n_rows)
         return coefficients, point[..., first_cut:].reshape(*batch, self.n_items, self.n_cuts)
+
+    def parts(self, point: Any) -> Parts:
+        """Views of the coefficients; the last axis holds the baseline and then the effects."""
+        return self.split(self.unpack(point)[0], -2)
+
+    @property
+    def is_ordinal(self) -> Array:
+        return np.array(self.categories) > 0
+
+    def by_item(self, rows: Any) -> Any:
+        """From `(..., loadings, n)` to their sums for each item."""
+        return np.eye(self.n_items)[self.item_of].T @ rows
 
 
 class Parameter(NamedTuple):
@@ -163,6 +174,5 @@ class Layout:
     def free(self) -> Array:
         """The free places in the order of reports: baselines, then effects."""
         places = np.flatnonzero(self.mask)
-        return places[
-            np.argsort([self.parameters[i].moderator is not None for i in places], kind="stable")
-        ]
+        is_effect = [self.parameters[i].moderator is not None for i in places]
+        return places[np.argsort(is_effect, kind="stable")]

@@ -35,7 +35,7 @@ class Block(NamedTuple):
 class Dataset(NamedTuple):
     blocks: Any  # a `Block`, with an axis for the blocks in front
     n_blocks: Any  # that hold anyone
-    origin: Any  # (terms,): the standardised terms of a person whose own are all zero
+    origin: Any  # see `Units.origin`
     mask: Any  # of the free places
     unmatched: Any  # (p, 1 + terms): terms that an item's intercept does not depend on
 
@@ -63,7 +63,7 @@ def person_values(
     # Centring the factors moves part of a loading's effect into the intercept. Where the
     # intercept has no such term, that part is added here, so the model stays the user's.
     centre = -parts.factor_mean[:, 1:] @ data.origin
-    moved = np.eye(shape.n_items)[shape.item_of].T @ (parts.loading * centre[shape.factor_of, None])
+    moved = shape.by_item(parts.loading * centre[shape.factor_of, None])
     coefficients = jnp.concatenate([parts.intercept + data.unmatched * moved, *parts[1:]])
     return shape.split(product(coefficients, design)), thresholds_from(steps)
 
@@ -74,22 +74,14 @@ def thresholds_from(steps: Any) -> Any:
     return xp.cumsum(xp.concatenate([steps[..., :1], xp.exp(steps[..., 1:])], axis=-1), axis=-1)
 
 
-def _loading_matrix(shape: Shape, loadings: jax.Array) -> jax.Array:
+def _by_factor(shape: Shape, loadings: jax.Array) -> jax.Array:
     """`(k, p, n)`."""
+    if tuple(shape.item_of) == tuple(range(shape.n_items)):
+        return loadings * np.eye(shape.n_factors)[:, shape.factor_of, None]
     rows = dict(zip(shape.loadings, loadings, strict=True))
     zero = jnp.zeros(loadings.shape[1:])
-    return jnp.stack(
-        [
-            jnp.stack([rows.get((i, f), zero) for i in range(shape.n_items)])
-            for f in range(shape.n_factors)
-        ]
-    )
-
-
-def _by_factor(shape: Shape, loadings: jax.Array) -> jax.Array:
-    if tuple(shape.item_of) != tuple(range(shape.n_items)):
-        return _loading_matrix(shape, loadings)
-    return loadings * np.eye(shape.n_factors)[:, shape.factor_of, None]
+    items, factors = range(shape.n_items), range(shape.n_factors)
+    return jnp.stack([jnp.stack([rows.get((i, f), zero) for i in items]) for f in factors])
 
 
 def _continuous(shape: Shape, own: Parts, block: Block) -> tuple[jax.Array, jax.Array]:
@@ -126,42 +118,54 @@ def _factor_logs(
     shape: Shape, own: Parts, cuts: jax.Array, block: Block, factor: int, nodes: jax.Array
 ) -> Any:
     """`(nodes, n)`: the log likelihood of the answers to one factor's items, at its `nodes`."""
-    categories = np.array(shape.categories)
     total = jnp.zeros(nodes.shape)
     for is_ordinal in (True, False):
-        members = np.flatnonzero((shape.factor_of == factor) & ((categories > 0) == is_ordinal))
-        for rows in (
-            members[first : first + _AT_ONCE] for first in range(0, len(members), _AT_ONCE)
-        ):
-            answers = block.items[rows]
-            seen = block.observed[rows] > 0
+        members = np.flatnonzero((shape.factor_of == factor) & (shape.is_ordinal == is_ordinal))
+        for first in range(0, len(members), _AT_ONCE):
+            rows = members[first : first + _AT_ONCE]
             scale = jnp.exp(-own.log_residual_variance[rows] / 2)
             shift = (own.loading[rows] * scale)[:, None] * nodes
-
-            def standard(values: jax.Array, rows: Any = rows, scale: Any = scale) -> jax.Array:
-                return ((values - own.intercept[rows]) * scale)[:, None]
-
-            if not is_ordinal:
-                logs = jnp.log(scale)[:, None] - (standard(answers) - shift) ** 2 / 2
-                total += jnp.where(seen[:, None], logs, 0).sum(0)
-                continue
-            numbers = np.arange(shape.n_cuts)[:, None, None]
-            own_cuts = cuts[rows].T[..., None]
-            below, above = (
-                standard(jnp.where(answers == numbers + step, own_cuts, 0).sum(0))
-                for step in (1, 0)
+            items = _Items(
+                block.items[rows], block.observed[rows] > 0, own.intercept[rows], scale, shift
             )
-            below = jnp.where((seen & (answers > 0))[:, None], below, -_FAR) - shift
-            above = (
-                jnp.where((seen & (answers < categories[rows, None] - 1))[:, None], above, _FAR)
-                - shift
-            )
-            # Reflected into the upper tail, where the difference keeps its digits.
-            sign = jnp.where(below + above < 0, -1, 1)
-            total += _log_product(
-                sign * (upper_tail(sign * below) - upper_tail(sign * above)) + 1e-100
-            )
+            if is_ordinal:
+                total += _ordinal_logs(items, cuts[rows], np.array(shape.categories)[rows])
+            else:
+                total += _normal_logs(items)
     return total
+
+
+class _Items(NamedTuple):
+    """Some items of one factor, `(items, n)`."""
+
+    answers: jax.Array
+    seen: jax.Array
+    intercept: jax.Array
+    scale: jax.Array  # 1 over the residual standard deviation
+    shift: jax.Array  # (items, nodes, n): what the factor adds, in those deviations
+
+    def standard(self, values: jax.Array) -> jax.Array:
+        return ((values - self.intercept) * self.scale)[:, None]
+
+
+def _normal_logs(items: _Items) -> jax.Array:
+    logs = jnp.log(items.scale)[:, None] - (items.standard(items.answers) - items.shift) ** 2 / 2
+    return jnp.where(items.seen[:, None], logs, 0).sum(0)
+
+
+def _ordinal_logs(items: _Items, cuts: jax.Array, categories: Any) -> jax.Array:
+    numbers = np.arange(cuts.shape[1])[:, None, None]
+
+    def edge(number: jax.Array, beyond: float) -> jax.Array:
+        """The threshold of this number, in standard units; `beyond` where there is none."""
+        cut = jnp.where(number == numbers, cuts.T[..., None], 0).sum(0)
+        exists = items.seen & (number >= 0) & (number < categories[:, None] - 1)
+        return jnp.where(exists[:, None], items.standard(cut), beyond) - items.shift
+
+    below, above = edge(items.answers - 1, -_FAR), edge(items.answers, _FAR)
+    # Reflected into the upper tail, where the difference keeps its digits.
+    sign = jnp.where(below + above < 0, -1, 1)
+    return _log_product(sign * (upper_tail(sign * below) - upper_tail(sign * above)) + 1e-100)
 
 
 def _by_quadrature(
@@ -184,9 +188,8 @@ def _by_quadrature(
         joint = chances[0][:, None] * chances[1] * prior / prior.sum((0, 1))
         margins = jnp.stack([joint.sum(1), joint.sum(0)])
     total = margins[0].sum(0) + 1e-300
-    return -2 * (jnp.log(total) + peaks.sum(0)), own.factor_mean + sd * (margins * grid).sum(
-        1
-    ) / total
+    expected = own.factor_mean + sd * (margins * grid).sum(1) / total
+    return -2 * (jnp.log(total) + peaks.sum(0)), expected
 
 
 def each_person(
@@ -194,9 +197,9 @@ def each_person(
 ) -> tuple[jax.Array, jax.Array]:
     """-2 log L without its constants, and the expected factors `(k, n)` given the answers."""
     own, cuts = person_values(shape, point, block.design, data)
-    return (
-        _by_quadrature(shape, own, cuts, block) if shape.n_cuts else _continuous(shape, own, block)
-    )
+    if shape.n_cuts:
+        return _by_quadrature(shape, own, cuts, block)
+    return _continuous(shape, own, block)
 
 
 def block_deviance(shape: Shape, point: jax.Array, block: Block, data: Dataset) -> jax.Array:

@@ -21,7 +21,8 @@ from jaxfa.limits import require_size
 from jaxfa.mnlfa import sample
 from jaxfa.mnlfa.estimator import MNLFAEstimator
 from jaxfa.mnlfa.fit import MNLFAFit
-from jaxfa.mnlfa.layout import KINDS, OF_ITEMS, Layout, Shape
+from jaxfa.mnlfa.generating import generating_value
+from jaxfa.mnlfa.layout import KINDS, Layout, Shape
 from jaxfa.mnlfa.likelihood import GRID_EDGE
 from jaxfa.mnlfa.terms import covariates_of, terms_of
 from jaxfa.model import Data, Guide, Model
@@ -30,6 +31,8 @@ from jaxfa.sem.model import chosen_items
 from jaxfa.sem.syntax import parse, require_variables
 
 MAX_FACTORS = 12
+# A change in the factor looks the same as one in all its items.
+_CONFOUNDED = {"factor_mean": "intercept", "factor_log_variance": "loading"}
 
 
 @dataclass(frozen=True)
@@ -71,13 +74,10 @@ class MNLFA(Model):
             raise equation.line.error("MNLFA has no defined parameters or constraints.")
         if self.moderation is not None and (self.dif or self.impact is not True):
             raise InputError("moderation replaces dif and impact. Give it alone.")
+        dif = True if isinstance(self.dif, str) and self.dif == "all" else self.dif
         vars(self).update(
             moderators=name_list("moderators", self.moderators),
-            dif=chosen_items(
-                "dif",
-                True if isinstance(self.dif, str) and self.dif == "all" else self.dif,
-                self.items,
-            ),
+            dif=chosen_items("dif", dif, self.items),
             impact=require_flag("impact", self.impact),
             ordered=chosen_items("ordered", self.ordered, self.items),
         )
@@ -97,11 +97,9 @@ class MNLFA(Model):
 
     @functools.cached_property
     def loadings(self) -> tuple[tuple[str, str], ...]:
-        return tuple(
-            dict.fromkeys(
-                (term.rhs, term.lhs) for term in parse(self.syntax).terms if term.op == "=~"
-            )
-        )
+        """An item and its factor each."""
+        terms = parse(self.syntax).terms
+        return tuple(dict.fromkeys((term.rhs, term.lhs) for term in terms if term.op == "=~"))
 
     @property
     def items(self) -> tuple[str, ...]:
@@ -109,9 +107,10 @@ class MNLFA(Model):
 
     @property
     def factors(self) -> tuple[str, ...]:
-        return tuple(
-            dict.fromkeys(term.lhs for term in parse(self.syntax).terms if term.op == "=~")
-        )
+        return tuple(dict.fromkeys(factor for _, factor in self.loadings))
+
+    def items_of(self, factor: str) -> list[str]:
+        return [item for item, own in self.loadings if own == factor]
 
     @property
     def covariates(self) -> tuple[str, ...]:
@@ -164,38 +163,32 @@ class MNLFA(Model):
         self._require_identified(layout)
         return MNLFAEstimator(self, layout, guide)
 
+    def _moderators_of(self, kind: str, owner: str) -> tuple[str, ...]:
+        return self.effects.get(kind, {}).get(owner, ())
+
     def _require_identified(self, layout: Layout) -> None:
         for factor in self.factors:
-            items = [item for item, own in self.loadings if own == factor]
+            items = self.items_of(factor)
             if len(items) < (3 if len(self.factors) == 1 else 2):
                 raise InputError(
                     f"The factor {factor!r} has too few items to be identified: {quoted(items)}."
                 )
-            for of_factor, of_items in (
-                ("factor_mean", "intercept"),
-                ("factor_log_variance", "loading"),
-            ):
-                for moderator in self.effects.get(of_factor, {}).get(factor, ()):
-                    if all(
-                        moderator in self.effects.get(of_items, {}).get(item, ()) for item in items
-                    ):
+            for of_factor, of_items in _CONFOUNDED.items():
+                for moderator in self._moderators_of(of_factor, factor):
+                    if all(moderator in self._moderators_of(of_items, item) for item in items):
                         raise InputError(
-                            f"The model is not identified: {moderator!r} moderates the {of_factor} "
-                            "of "
-                            f"{factor!r} and the {of_items} of all its items. Keep at least one "
-                            "item as "
-                            "an anchor, or set impact=False."
+                            f"The model is not identified: {moderator!r} moderates the "
+                            f"{of_factor} of {factor!r} and the {of_items} of all its items. "
+                            "Keep at least one item as an anchor, or set impact=False."
                         )
         binary = [
             item
             for item, count in zip(self.items, layout.shape.categories, strict=True)
-            if count == 2
+            if count == 2 and self._moderators_of("log_residual_variance", item)
         ]
-        if self.moderation and (
-            both := [item for item in binary if self.effects.get(OF_ITEMS[2], {}).get(item)]
-        ):
+        if self.moderation and binary:
             raise InputError(
-                f"The residual variance of the binary item {quoted(both)} cannot be moderated."
+                f"The residual variance of the binary item {quoted(binary)} cannot be moderated."
             )
 
     if TYPE_CHECKING:
@@ -241,57 +234,12 @@ class MNLFA(Model):
         assert data.table is not None
         values = data.table.values
         layout = self.layout(data.levels)
-        found: Any = sample.prepare(
-            layout,
-            values,
-            np.ones(len(values)),
-            self.covariates,
-            sample.capacity_for(layout, len(values)),
-        )
-        return found.message
+        capacity = sample.capacity_for(layout, len(values))
+        refusal = sample.prepare(layout, values, np.ones(len(values)), self.covariates, capacity)
+        assert isinstance(refusal, sample.Refusal)
+        return refusal.message
 
     def truth(self, population: Any, data: Data, execution: Execution) -> tuple[Any, Arrays]:
         fit, generating = super().truth(population, data, execution)
-        return fit, generating | {
-            "estimates": np.array(
-                [_generating(self, population, one) for one in fit.free_parameters]
-            )
-        }
-
-
-def _generating(model: MNLFA, population: Any, one: Any) -> float:
-    """The population's value, on the model's scale: an ordinal item's residual variance is 1."""
-    item = population.names.index(one.name) if one.name in model.items else None
-    ordinal = population.recipe.cuts is not None and item is not None
-    if item is not None and ordinal != (one.name in model.ordered):
-        return np.nan
-    unit = (
-        np.sqrt(population.uniquenesses[item])
-        if ordinal and one.type != "log_residual_variance"
-        else 1.0
-    )
-    own = {
-        name: population.factor_of([x for x, f in model.loadings if f == name])
-        for name in model.factors
-    }
-    if one.moderator is not None:
-        if one.moderator not in population.covariates or one.type == "factor_correlation":
-            return 0.0
-        slopes = getattr(population.recipe.moderation, one.type)[
-            population.covariates.index(one.moderator)
-        ]
-        return slopes[own[one.name] if item is None else item] / unit
-    match one.type:
-        case "intercept":
-            return population.means[item]
-        case "loading":
-            return population.loadings[item, own[one.lhs]] / unit
-        case "log_residual_variance":
-            return np.log(population.uniquenesses[item])
-        case "threshold":
-            return (
-                population.recipe.cuts[int(one.rhs[1:]) - 1, item]
-                * population.recipe.scale[item]
-                / unit
-            )
-    return population.factor_correlation[own[one.lhs], own[one.rhs]]
+        values = [generating_value(self, population, one) for one in fit.free_parameters]
+        return fit, generating | {"estimates": np.array(values)}

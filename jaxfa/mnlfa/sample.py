@@ -1,5 +1,6 @@
 """One dataset made ready for the kernels: standardised, in blocks, and with a start."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -25,11 +26,15 @@ class Sample(NamedTuple):
     n_obs: float
     constant: float  # what the mean deviance lacks of -2 log L / N
 
+    def fingerprint(self) -> float:
+        """Tells other data from these, whatever the order of the items."""
+        blocks = self.data.blocks
+        return self.n_obs * (1 + (blocks.items.sum(1) ** 2 * blocks.weights).sum())
+
 
 def block_length(layout: Layout) -> int:
     """People in a block, such that its arrays stay in the cache."""
-    shape = layout.shape
-    return 64 if shape.n_cuts else 256
+    return 64 if layout.shape.n_cuts else 256
 
 
 def in_blocks(
@@ -75,7 +80,7 @@ def prepare(
     if refusal := _refusal(layout, items, design, weights, n_obs):
         return refusal
     present = weights @ ~np.isnan(items)
-    ordinal = np.array(layout.shape.categories) > 0
+    ordinal = layout.shape.is_ordinal
     mean = weights @ np.nan_to_num(items) / present
     sd = np.sqrt(weights @ np.nan_to_num(items - mean) ** 2 / present)
     centre = weights @ design
@@ -86,13 +91,8 @@ def prepare(
         np.sqrt(weights @ (design - centre) ** 2),
     )
     blocks = in_blocks(layout, items, design, weights, units, capacity)
-    data = Dataset(
-        blocks,
-        np.int32(-(-len(items) // block_length(layout))),
-        -centre / units.term_sd,
-        None,
-        None,
-    )
+    n_blocks = np.int32(math.ceil(len(items) / block_length(layout)))
+    data = Dataset(blocks, n_blocks, units.origin, mask=None, unmatched=None)
     constant = (present * np.log(2 * np.pi * sd**2))[~ordinal].sum()
     return Sample(with_mask(layout, data, layout.mask), units, n_obs, constant)
 
@@ -143,7 +143,7 @@ def start_of(layout: Layout, sample: Sample) -> Array:
     between = np.clip(loadings.T @ cor @ loadings / np.outer(sizes, sizes), -0.7, 0.7)
 
     point = np.zeros(len(layout.mask))
-    ordinal = np.array(shape.categories) > 0
+    ordinal = shape.is_ordinal
     coefficients, steps = shape.unpack(point)
     parts = shape.split(coefficients)
     stretch = np.where(ordinal, 1 / np.sqrt(rest), 1)
@@ -151,12 +151,8 @@ def start_of(layout: Layout, sample: Sample) -> Array:
     parts.log_residual_variance[:, 0] = np.where(ordinal, 0, np.log(rest))
     parts.factor_correlation[:, 0] = np.arctanh(between[np.triu_indices(shape.n_factors, 1)]) * 0.8
     if shape.n_cuts:
-        below = (
-            (items[:, None] <= np.arange(shape.n_cuts)[:, None])
-            * observed[:, None]
-            @ weights
-            / present[:, None]
-        )
+        at_most = items[:, None] <= np.arange(shape.n_cuts)[:, None]
+        below = (at_most * observed[:, None]) @ weights / present[:, None]
         cuts = ndtri(np.clip(below, 1e-4, 1 - 1e-4)) * stretch[:, None]
         steps[:] = np.column_stack([cuts[:, 0], np.log(np.maximum(np.diff(cuts), 1e-3))])
     return point * layout.mask

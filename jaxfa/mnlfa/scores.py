@@ -1,5 +1,6 @@
 """Scores that take each person's moderators into account."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -47,24 +48,21 @@ class MNLFAScorer:
         layout = self.model.layout(self.levels)
         p = len(self.model.items)
         units = self.units
-        nobody = Dataset(None, None, -units.term_mean / units.term_sd, None, None)
+        nobody = Dataset(None, None, units.origin, None, None)
         shared = self.point, with_mask(layout, nobody, layout.mask)
         length = block_length(layout)
-        (shift, scale) = factor_units(layout, self.point, units)
-        worker = worker.for_steps(
-            length * p * max(layout.shape.n_nodes, 1), batch_last=False
-        ).one_lane(64)
+        shift, scale = factor_units(layout, self.point, units)
+        cells = length * p * max(layout.shape.n_nodes, 1)
+        worker = worker.for_steps(cells, batch_last=False).one_lane(64)
         scores = np.empty((len(rows), len(layout.factors)))
         for span in spans(len(rows), rows.shape[1]):
             items = rows[span, :p]
             design = design_matrix(layout.terms, rows[span, p:], self.model.covariates)
-            blocks = in_blocks(
-                layout, items, design, np.ones(len(items)), units, -(-len(items) // length)
-            )
-            standard = worker.map_host(ExpectedFactors(layout.shape), blocks, shared).mT.reshape(
-                -1, len(shift)
-            )
-            scores[span] = (shift + standard[: len(items)]) * scale
+            n_blocks = math.ceil(len(items) / length)
+            blocks = in_blocks(layout, items, design, np.ones(len(items)), units, n_blocks)
+            by_block = worker.map_host(ExpectedFactors(layout.shape), blocks, shared)
+            standard = by_block.mT.reshape(-1, len(shift))[: len(items)]
+            scores[span] = (shift + standard) * scale
         scores[np.isnan(rows[:, :p]).all(axis=1) | np.isnan(rows[:, p:]).any(axis=1)] = np.nan
         return scores
 

@@ -2,51 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxfa.arrays import Array, Arrays, with_batch_shape
+from jaxfa.arrays import Array, Arrays, joined, with_batch_shape
 from jaxfa.data.moments import Moments
 from jaxfa.data.source import Chunk, Source
 from jaxfa.data.table import Levels, Table
-from jaxfa.display import Blocks, Grid, wrapped
 from jaxfa.engine.execution import split_options
-from jaxfa.engine.status import Status, describe_problems
+from jaxfa.engine.status import Status
 from jaxfa.engine.worker import Worker
 from jaxfa.errors import InputError, quoted, require_choice, require_number
-from jaxfa.fit import Fit
+from jaxfa.mnlfa.layout import OF_ITEMS
 from jaxfa.mnlfa.model import MNLFA
-from jaxfa.mnlfa.sample import Sample, start_of, with_mask
+from jaxfa.mnlfa.sample import Refusal, Sample, start_of, with_mask
+from jaxfa.mnlfa.screen_result import CORRECTIONS, ScreenResult, adjusted
 from jaxfa.model import Data, Guide, Model
-from jaxfa.parameters import Listing, all_cells
-from jaxfa.results import batch_index, plain
 from jaxfa.sem.model import chosen_items
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-CORRECTIONS = {
-    "holm": "Holm's method",
-    "fdr": "Benjamini and Hochberg's method",
-    "none": "no correction",
-}
-
-
-def adjusted(p_values: Array, correction: str) -> Array:
-    """Along the last axis, counting only those that are not NaN."""
-    if correction == "none":
-        return p_values
-    order = np.argsort(p_values, axis=-1)
-    ranked = np.take_along_axis(p_values, order, -1)
-    rank = np.arange(p_values.shape[-1])
-    count = np.isfinite(p_values).sum(axis=-1, keepdims=True)
-    if correction == "holm":
-        ranked = np.maximum.accumulate(ranked * (count - rank), axis=-1)
-    else:
-        ranked = np.fmin.accumulate((ranked * count / (rank + 1))[..., ::-1], axis=-1)[..., ::-1]
-    return np.minimum(np.take_along_axis(ranked, np.argsort(order, axis=-1), -1), 1)
+    pass
 
 
 @dataclass(frozen=True)
@@ -75,9 +51,7 @@ class DIFScreen(Model):
         model = self.model
         if not isinstance(model, MNLFA) or not model.moderators:
             raise InputError("The screen takes an MNLFA with moderators.")
-        if any(
-            model.effects.get(kind) for kind in ("intercept", "loading", "log_residual_variance")
-        ):
+        if any(model.effects.get(kind) for kind in OF_ITEMS):
             raise InputError(
                 "The screen decides which items are biased, so give it a model without dif."
             )
@@ -85,9 +59,8 @@ class DIFScreen(Model):
         require_choice("correction", self.correction, list(CORRECTIONS))
         require_number("alpha", self.alpha, 0, 1, strict=True)
         anchored = {factor for item, factor in model.loadings if item in self.anchors}
-        if self.anchors and (
-            lacking := [factor for factor in model.factors if factor not in anchored]
-        ):
+        lacking = [factor for factor in model.factors if factor not in anchored]
+        if self.anchors and lacking:
             raise InputError(f"The factor {quoted(lacking)} needs an anchor too.")
         if len(self.anchors) == len(model.items):
             raise InputError("Every item is an anchor, so there is nothing to test.")
@@ -124,29 +97,24 @@ class _Estimator:
         self.inner = screen.model.estimator(names, Guide(levels=guide.levels))
         layout = self.inner.layout
         self.bias = np.array([layout.bias_of(item) for item in layout.items])
-        self.members = (
-            np.eye(len(layout.factors))[layout.shape.factor_of].T
-            @ np.eye(len(layout.items))[layout.shape.item_of]
-        )
+        shape = layout.shape
+        self.members = shape.by_item(np.eye(shape.n_factors)[shape.factor_of]).T
 
     def estimate(self, worker: Worker, chunk: Chunk) -> Arrays:
-        tests, status, n_obs = [], [], []
-        for sample in (one for part in self.inner.samples(chunk) for one in part):
-            found = (
-                self._tests(worker, sample)
-                if isinstance(sample, Sample)
-                else np.full(len(self.bias), np.nan)
-            )
-            failed = Status.NOT_CONVERGED if np.isnan(found).all() else Status.CONVERGED
-            tests.append(found)
-            status.append(failed if isinstance(sample, Sample) else sample.status)
-            n_obs.append(round(sample.n_obs) if isinstance(sample, Sample) else 0)
-        df = np.tile(self.bias.sum(axis=1), (len(tests), 1))
+        samples = (one for part in self.inner.samples(chunk) for one in part)
+        return joined([self._screened(worker, sample) for sample in samples])
+
+    def _screened(self, worker: Worker, sample: Sample | Refusal) -> Arrays:
+        if isinstance(sample, Refusal):
+            tests, status, n_obs = np.full(len(self.bias), np.nan), sample.status, 0
+        else:
+            tests, n_obs = self._tests(worker, sample), round(sample.n_obs)
+            status = Status.NOT_CONVERGED if np.isnan(tests).all() else Status.CONVERGED
         return {
-            "chi_square": np.array(tests),
-            "df": df,
-            "status": np.array(status, np.int8),
-            "n_obs": np.array(n_obs),
+            "chi_square": tests[None],
+            "df": self.bias.sum(axis=1)[None],
+            "status": np.array([status], np.int8),
+            "n_obs": np.array([n_obs]),
         }
 
     def _fits(
@@ -186,116 +154,8 @@ class _Estimator:
             (place,) = np.flatnonzero(tested == worst)
             base, point = values[place], points[place]
 
-    def assemble(self, stored: Arrays, source: Source, ids: Array) -> "ScreenResult":
+    def assemble(self, stored: Arrays, source: Source, ids: Array) -> ScreenResult:
         return ScreenResult(self.screen, with_batch_shape(stored, ids.shape), source, ids)
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class ScreenResult(Fit):
-    """Arrays have an element for each item. Anchors are not tested, and have NaN."""
-
-    model: DIFScreen
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return self.model.model.items
-
-    @property
-    def chi_square(self) -> Array:
-        return self.stored["chi_square"]
-
-    @property
-    def df(self) -> Array:
-        return self.stored["df"]
-
-    @cached_property
-    def p_value(self) -> Array:
-        from scipy.special import chdtrc
-
-        return chdtrc(self.df, self.chi_square)
-
-    @property
-    def p_adjusted(self) -> Array:
-        return adjusted(self.p_value, self.model.correction)
-
-    @property
-    def flagged(self) -> Array:
-        return (
-            self.stored["imposed"] > 0
-            if "imposed" in self.stored
-            else self.p_adjusted < self.model.alpha
-        )
-
-    @property
-    def biased(self) -> list[str]:
-        """The names of the flagged items, ready for `MNLFA(dif=...)`."""
-        self.require_single("biased")
-        return np.array(self.names)[self.flagged].tolist()
-
-    @property
-    def listing(self) -> Listing:
-        return Listing(flagged=all_cells("flagged", self.names))
-
-    def parameter_fields(self) -> Arrays:
-        return {"flagged": self.flagged.astype(float)}
-
-    def events(self, level: float) -> Arrays:
-        rejections = np.moveaxis(
-            np.where(np.isnan(self.p_value), np.nan, self.p_value < self.model.alpha), -1, 0
-        )
-        return {
-            f"uncorrected[{item}]": part for item, part in zip(self.names, rejections, strict=True)
-        }
-
-    def _columns(self) -> Arrays:
-        return {
-            name: getattr(self, name)
-            for name in ("chi_square", "df", "p_value", "p_adjusted", "flagged")
-        }
-
-    def to_frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        return pd.DataFrame(
-            {name: part.ravel() for name, part in self._columns().items()},
-            batch_index(self.ids.shape, item=self.names),
-        )
-
-    def to_dict(self) -> dict[str, Any]:
-        about = {
-            "names": self.names,
-            "n_obs": self.n_obs,
-            "status": self.status,
-            "anchors": self.model.anchors,
-        }
-        return plain(about | self._columns())
-
-    def heading(self) -> str:
-        return f"Screen for differential item functioning\n{self.describe_data()}"
-
-    def blocks(self) -> Blocks:
-        model = self.model
-        problems = describe_problems(np.asarray(self.status))
-        if self.ids.ndim:
-            shares = {"share flagged": self.flagged[self.converged].mean(axis=0)}
-            return [
-                self.heading(),
-                Grid(f"{self.ids.size:,} datasets", self.names, shares),
-                *problems,
-            ]
-        marks = [
-            "anchor" if item in model.anchors else "yes" * bool(flag)
-            for item, flag in zip(self.names, self.flagged, strict=True)
-        ]
-        moderators = quoted(model.model.moderators, 40)
-        correction = CORRECTIONS[model.correction]
-        rule = f"Likelihood ratio tests on {moderators}, at {model.alpha:g} with {correction}."
-        return [
-            self.heading(),
-            Grid("Item", self.names, self._columns() | {"flagged": marks}),
-            wrapped(rule),
-            *problems,
-        ]
 
 
 def dif_screen(model: MNLFA, data: Any, **options: Any) -> ScreenResult:

@@ -85,8 +85,7 @@ def problem_with(design: Array, weights: Array, terms: list[Term]) -> str:
         state = "missing" if np.isnan(design[row, column]) else "infinite"
         return (
             f"The moderator {terms[column].moderator!r} is {state} in {bad[:, column].sum():,} of "
-            "the "
-            "rows that have items. Drop or impute those rows."
+            "the rows that have items. Drop or impute those rows."
         )
     centred = design - weights @ design / weights.sum()
     sizes = np.sqrt(weights @ centred**2)

@@ -25,18 +25,22 @@ class Units(NamedTuple):
     def of(cls, stored: Any) -> "Units":
         return cls(*(stored[name] for name in cls._fields))
 
+    @property
+    def origin(self) -> Array:
+        """The standardised terms of a person whose own are all zero."""
+        return -self.term_mean / self.term_sd
+
 
 def unmatched_terms(layout: Layout, mask: Array) -> Array:
     """`(..., p, 1 + terms)`: see `Dataset`."""
-    shape = layout.shape
-    lacking = ~shape.split(shape.unpack(mask)[0], -2).intercept
+    lacking = ~layout.shape.parts(mask).intercept
     lacking[..., 0] = False
     return lacking.astype(float)
 
 
 def factor_units(layout: Layout, point: Array, units: Units) -> tuple[Array, Array]:
     """The user's factor is `(shift + standard one) * scale`."""
-    parts = layout.shape.split(layout.shape.unpack(point)[0], -2)
+    parts = layout.shape.parts(point)
     means = (units.term_mean / units.term_sd)[..., None, :]
     shift, log_variance = (
         (part[..., 1:] * means).sum(-1) for part in (parts.factor_mean, parts.factor_log_variance)
@@ -49,37 +53,18 @@ def natural(layout: Layout, point: Array, units: Units) -> Array:
     shape = layout.shape
     coefficients, steps = shape.unpack(point)
     own = shape.split(coefficients, -2)
-    (shift, scale) = factor_units(layout, point, units)
-    moved = np.eye(shape.n_items)[shape.item_of].T @ (
-        own.loading * shift[..., shape.factor_of, None]
+    shift, scale = factor_units(layout, point, units)
+    moved = shape.by_item(own.loading * shift[..., shape.factor_of, None])
+    own = own._replace(
+        intercept=own.intercept - (1 - unmatched_terms(layout, layout.mask)) * moved,
+        loading=own.loading / scale[..., shape.factor_of, None],
+        factor_mean=own.factor_mean * scale[..., None],
     )
-    intercept = own.intercept - (1 - unmatched_terms(layout, layout.mask)) * moved
-    mean = own.factor_mean * scale[..., None]
-
-    def uncentred(rows: Array) -> Array:
-        slopes = rows[..., 1:] / units.term_sd[..., None, :]
-        return np.concatenate(
-            [
-                rows[..., :1] - (slopes * units.term_mean[..., None, :]).sum(-1, keepdims=True),
-                slopes,
-            ],
-            axis=-1,
-        )
-
-    parts = Parts(
-        *map(
-            uncentred,
-            own._replace(
-                intercept=intercept,
-                loading=own.loading / scale[..., shape.factor_of, None],
-                factor_mean=mean,
-            ),
-        )
-    )
+    parts = Parts(*(_uncentred(rows, units) for rows in own))
     for part in (parts.factor_mean, parts.factor_log_variance):
         part[..., 0] = 0
     # An ordinal item's intercept and log variance are 0 at the origin, which sets its scale.
-    ordinal = np.array(shape.categories) > 0
+    ordinal = shape.is_ordinal
     sd = np.where(ordinal, np.exp(-parts.log_residual_variance[..., 0] / 2), units.item_sd)
     origin = np.where(ordinal, -parts.intercept[..., 0] * sd, units.item_mean)
     parts.intercept[...] *= sd[..., None]
@@ -90,22 +75,26 @@ def natural(layout: Layout, point: Array, units: Units) -> Array:
     phi = np.einsum("ik...,jk...->...ij", root, root)
     parts.factor_correlation[..., 0] = phi[..., *np.triu_indices(shape.n_factors, 1)]
     cuts = thresholds_from(steps) * sd[..., None] + origin[..., None]
-    batch = point.shape[:-1]
-    return np.concatenate(
-        [
-            np.concatenate(parts, axis=-2).reshape(
-                *batch, coefficients.shape[-2] * coefficients.shape[-1]
-            ),
-            cuts.reshape(*batch, shape.n_items * shape.n_cuts),
-        ],
-        axis=-1,
-    )
+    flat = [_flattened(part) for part in (*parts, cuts)]
+    return np.concatenate(flat, axis=-1)
+
+
+def _flattened(matrices: Array) -> Array:
+    *batch, rows, columns = matrices.shape
+    return matrices.reshape(*batch, rows * columns)
+
+
+def _uncentred(rows: Array, units: Units) -> Array:
+    """Baselines and slopes for the user's own terms, from those for standardised ones."""
+    slopes = rows[..., 1:] / units.term_sd[..., None, :]
+    baseline = rows[..., :1] - (slopes * units.term_mean[..., None, :]).sum(-1, keepdims=True)
+    return np.concatenate([baseline, slopes], axis=-1)
 
 
 def reflected(layout: Layout, point: Array, signs: Array) -> Array:
     """With each factor multiplied by its sign, `(..., k)`."""
     shape, point = layout.shape, point.copy()
-    parts = shape.split(shape.unpack(point)[0], -2)
+    parts = shape.parts(point)
     first, second = np.triu_indices(shape.n_factors, 1)
     parts.loading[...] *= signs[..., shape.factor_of, None]
     parts.factor_mean[...] *= signs[..., None]

@@ -183,23 +183,19 @@ class Bootstrap(Result):
     def report(self, level: float = 0.95, method: str = "percentile") -> Blocks:
         """The printed table, without the heading of the fit."""
         counts, source = self.counts, self._source
-        drawn = (
-            source.design.describe()
-            if isinstance(source, Resamples)
-            else "normal data from the fitted model"
-        )
+        drawn = "normal data from the fitted model"
+        if isinstance(source, Resamples):
+            drawn = source.design.describe()
         title = "Bollen-Stine bootstrap" if self.kind == "bollen-stine" else "Bootstrap"
         aligned = "Procrustes rotation" if self._pipeline.guide.procrustes else "order and sign"
         lines = [
             f"{title}: {counts['resamples']:,} resamples of {drawn}, seed {self.seed}, "
             f"aligned by {aligned}",
             f"{100 * level:g}% {method} intervals from {counts['used']:,} resamples; "
-            f"{counts['failed']:,} failed "
-            "and are left out",
+            f"{counts['failed']:,} failed and are left out",
         ]
-        if doubts := [
-            f"{counts[name]:,} {text}" for name, text in _DOUBTS.items() if name in counts
-        ]:
+        doubts = [f"{counts[name]:,} {text}" for name, text in _DOUBTS.items() if name in counts]
+        if doubts:
             lines.append(f"Among those used: {', '.join(doubts)}")
         if counts.get("statistic_undefined"):
             lines.append(

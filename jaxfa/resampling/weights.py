@@ -42,17 +42,19 @@ def capacity_for(n_rows: int) -> int:
 
 def plan_for(design: Design, seed: Array, groups: Array | None = None) -> Plan:
     sizes = np.bincount(design.stratum_of_unit)
-    by_unit = [(sizes.cumsum() - sizes)[design.stratum_of_unit], sizes[design.stratum_of_unit]]
-    arrays = [
-        *by_unit,
-        design.unit_of_row,
-        np.full(design.n_units, -1) if groups is None else groups,
-    ]
-    start, size, unit, group = (
-        padded(a.astype(np.int32), capacity_for(len(design.rows))) for a in arrays
-    )
+
+    def fixed(values: Array) -> Array:
+        return padded(values.astype(np.int32), capacity_for(len(design.rows)))
+
     return Plan(
-        seed, design.n_units, len(design.rows), start, size, unit, group, groups is not None
+        seed=seed,
+        n_units=design.n_units,
+        n_rows=len(design.rows),
+        stratum_start=fixed((sizes.cumsum() - sizes)[design.stratum_of_unit]),
+        stratum_size=fixed(sizes[design.stratum_of_unit]),
+        unit_of_row=fixed(design.unit_of_row),
+        group_of_unit=fixed(np.full(design.n_units, -1) if groups is None else groups),
+        jackknife=groups is not None,
     )
 
 

@@ -57,11 +57,8 @@ class RowScorer:
         with np.errstate(invalid="ignore", over="ignore"):
             for first in range(0, count, self.step):
                 block = scores[first : first + self.step]
-                np.matmul(
-                    rows(slice(first, first + self.step)).astype(np.float64, copy=False),
-                    self.weights,
-                    out=block,
-                )
+                values = rows(slice(first, first + self.step)).astype(np.float64, copy=False)
+                np.matmul(values, self.weights, out=block)
                 block -= self.offsets[: len(block)]
                 if not np.isfinite(block).all():
                     incomplete.append(first + np.flatnonzero(~np.isfinite(block.sum(axis=1))))

@@ -19,6 +19,8 @@ from jaxfa.scoring.weights import Solution, accuracy, score_weights
 if TYPE_CHECKING:
     import pandas as pd
 
+_REPORTED = "method names factor_names weights mean sd determinacy standard_errors".split()
+
 
 class Factors(NamedTuple):
     """The names and units of factors that are not standardised."""
@@ -154,9 +156,8 @@ class Scorer(Result):
 
     def _score_array(self, values: Array) -> Array:
         rows = values.reshape(-1, self._require_width(values.shape))
-        return self.row_scorer(rows.__getitem__, len(rows)).reshape(
-            *values.shape[:-1], self.weights.shape[-1]
-        )
+        scores = self.row_scorer(rows.__getitem__, len(rows))
+        return scores.reshape(*values.shape[:-1], self.weights.shape[-1])
 
     def _score_frame(self, data: Any) -> Any:
         columns = list(numeric_columns(data, only=self.names).values())
@@ -199,17 +200,7 @@ class Scorer(Result):
         return cls(**fields, factors=factors and Factors(*factors))
 
     def to_dict(self) -> dict[str, Any]:
-        fields = (
-            "method",
-            "names",
-            "factor_names",
-            "weights",
-            "mean",
-            "sd",
-            "determinacy",
-            "standard_errors",
-        )
-        return plain({name: getattr(self, name) for name in fields})
+        return plain({name: getattr(self, name) for name in _REPORTED})
 
     def to_frame(self) -> "pd.DataFrame":
         return matrix_frame(self.weights, self.names, self.factor_names)

@@ -57,11 +57,8 @@ def score_file(
             # With no other column, a row's position is all that identifies it, so blank rows stay.
             for batch in sheet.batches() if kept else sheet.all_batches():
                 values = np.stack([sheet.numbers(j, batch[j], done) for j in items]).T
-                yield (
-                    [batch[j] for j in kept],
-                    values,
-                    score(values.__getitem__, len(values), done + 1),
-                )
+                scores = score(values.__getitem__, len(values), done + 1)
+                yield [batch[j] for j in kept], values, scores
                 done += len(values)
             if not done:
                 raise InputError("The file has no rows of data.")
@@ -74,8 +71,8 @@ def score_file(
         for others, values, scores in scored_batches():
             blank = np.isnan(scores[:, 0])
             write([*others, *(pa.array(column, mask=blank) for column in scores.T)])
-            rows = rows + len(scores)
-            unscored = unscored + int(blank.sum())
+            rows += len(scores)
+            unscored += int(blank.sum())
             partial += int((np.isnan(values).any(axis=1) & ~blank).sum())
             advance(len(scores))
     return Scored(rows, partial, unscored, names)
@@ -106,9 +103,8 @@ def _writer(out: Path, names: list[str]) -> Iterator[Callable[[list[Any]], None]
 
 def _text_writer(file: IO[bytes], names: list[str], separator: str) -> Callable[[list[Any]], None]:
     header = io.StringIO()
-    csv.writer(header, delimiter=separator, lineterminator="\n").writerow(
-        map(spreadsheet_text, names)
-    )
+    writer = csv.writer(header, delimiter=separator, lineterminator="\n")
+    writer.writerow(map(spreadsheet_text, names))
     file.write(header.getvalue().encode())
 
     def write(columns: list[Any]) -> None:
@@ -133,28 +129,26 @@ def _text_writer(file: IO[bytes], names: list[str], separator: str) -> Callable[
 
 
 def _parquet_writer(file: IO[bytes], names: list[str]) -> Iterator[Callable[[list[Any]], None]]:
-    import pyarrow.parquet
+    from pyarrow.parquet import ParquetWriter
 
     pending: list[Any] = []
+    writer = None  # opened with the first rows, which give the columns' types
+
+    def flush() -> None:
+        nonlocal writer
+        if writer is None:
+            writer = stack.enter_context(
+                ParquetWriter(file, pending[0].schema, use_dictionary=False)
+            )
+        writer.write_table(pa.concat_tables(pending))
+        pending.clear()
+
+    def write(columns: list[Any]) -> None:
+        pending.append(pa.table(columns, names))
+        if sum(table.nbytes for table in pending) > _ROW_GROUP_BYTES:
+            flush()
+
     with contextlib.ExitStack() as stack:
-        writers: list[Any] = []
-
-        def write(columns: list[Any] | None) -> None:
-            if columns is not None:
-                pending.append(pa.table(columns, names))
-            if pending and (
-                columns is None or sum(table.nbytes for table in pending) > _ROW_GROUP_BYTES
-            ):
-                if not writers:
-                    writers.append(
-                        stack.enter_context(
-                            pyarrow.parquet.ParquetWriter(
-                                file, pending[0].schema, use_dictionary=False
-                            )
-                        )
-                    )
-                writers[0].write_table(pa.concat_tables(pending))
-                pending.clear()
-
         yield write
-        write(None)
+        if pending:
+            flush()

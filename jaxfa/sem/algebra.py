@@ -47,10 +47,14 @@ class Cells(NamedTuple):
 
 def matrices_from(values: Any, places: Matrices) -> Matrices:
     """`places` index the table's `values`, followed by a 0 and a 1."""
+    whole = _with_constants(values)
+    return Matrices(*(None if place is None else pick(whole, place) for place in places))
+
+
+def _with_constants(values: Any) -> Any:
     xp = values.__array_namespace__()
     ends = xp.broadcast_to(np.array([0.0, 1.0]), (*values.shape[:-1], 2))
-    whole = xp.concatenate([values, ends], axis=-1)
-    return Matrices(*(None if place is None else pick(whole, place) for place in places))
+    return xp.concatenate([values, ends], axis=-1)
 
 
 def pick(values: Any, index: Any, axis: int = -1) -> Any:
@@ -76,7 +80,7 @@ def _totals(paths: Any, depth: int | None) -> Any:
         stack = (eye - paths).reshape(-1, *eye.shape)
         return jax.vmap(lapack.inverse)(stack).reshape(paths.shape)
     total, power = eye + paths, paths
-    for _ in range((depth).bit_length() - 1):
+    for _ in range(depth.bit_length() - 1):
         power = power @ power
         total = total + total @ power
     return total
@@ -100,9 +104,9 @@ def implied_by(matrices: Matrices, depth: int | None) -> Implied:
         latent_cov = totals @ latent_cov @ totals.mT
         latent_mean = None if latent_mean is None else times(totals, latent_mean)
     structure = matrices.loadings @ latent_cov
-    mean = (
-        None if latent_mean is None else matrices.intercepts + times(matrices.loadings, latent_mean)
-    )
+    mean = None
+    if latent_mean is not None:
+        mean = matrices.intercepts + times(matrices.loadings, latent_mean)
     cov = structure @ matrices.loadings.mT + matrices.theta
     return Implied(cov, mean, effects, structure, latent_cov, latent_mean)
 
@@ -115,7 +119,7 @@ def directions(implied: Implied) -> Any:
 
 
 def mean_weights(implied: Implied, cells: Cells) -> Any:
-    return matrices_from(implied.latent_mean, Matrices(cells.level, *[None] * 7)).loadings
+    return pick(_with_constants(implied.latent_mean), cells.level)
 
 
 def inner_products(implied: Implied, weight: Any) -> Any:
@@ -124,31 +128,21 @@ def inner_products(implied: Implied, weight: Any) -> Any:
     rest = xp.concatenate([implied.effects, implied.structure], axis=-1)
     weighted = weight @ rest
     top = xp.concatenate([weight, weighted], axis=-1)
-    return xp.concatenate(
-        [top, xp.concatenate([weighted.mT, rest.mT @ weighted], axis=-1)], axis=-2
-    )
+    bottom = xp.concatenate([weighted.mT, rest.mT @ weighted], axis=-1)
+    return xp.concatenate([top, bottom], axis=-2)
 
 
-def information(
-    implied: Implied, weight: Any, cells: Cells, others: Cells | None = None, mean_part: Any = 1.0
-) -> Any:
-    """tr(W dSigma_a W dSigma_b) / 2 + dmu_a' W dmu_b, for a in `cells` and b in `others`."""
-    others = cells if others is None else others
+def information(implied: Implied, weight: Any, cells: Cells) -> Any:
+    """tr(W dSigma_a W dSigma_b) / 2 + dmu_a' W dmu_b, for each a and b in `cells`."""
     products = inner_products(implied, weight)
-    with_u = pick(products, cells.u, -2)
-    with_v = pick(products, cells.v, -2)
-    uu = pick(with_u, others.u)
-    result = uu * pick(with_v, others.v) + pick(with_u, others.v) * pick(with_v, others.u)
-    result = result * (cells.weight[:, None] * others.weight)
+    with_u, with_v = pick(products, cells.u, -2), pick(products, cells.v, -2)
+    uu = pick(with_u, cells.u)
+    result = uu * pick(with_v, cells.v) + pick(with_u, cells.v) * pick(with_v, cells.u)
+    result = result * (cells.weight[:, None] * cells.weight)
     if implied.mean is None:
         return result
-    return (
-        result
-        + mean_part
-        * uu
-        * mean_weights(implied, cells)[..., None]
-        * mean_weights(implied, others)[..., None, :]
-    )
+    levels = mean_weights(implied, cells)
+    return result + uu * levels[..., None] * levels[..., None, :]
 
 
 def variance_slopes(implied: Implied, cells: Cells) -> Any:

@@ -11,11 +11,10 @@ from jaxfa.errors import InputError
 from jaxfa.fit import Fit
 from jaxfa.fit_indices import p_value
 from jaxfa.results import Result, batch_index, plain
-from jaxfa.sem.algebra import matrices_from
-from jaxfa.sem.discrepancy import ordinal_slopes
+from jaxfa.sem.discrepancy import free_ordinal_slopes
 from jaxfa.sem.fit import SEMFit
 from jaxfa.sem.indices import scaled_chisq
-from jaxfa.sem.inference import shifted
+from jaxfa.sem.statistics import shifted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -82,13 +81,7 @@ def compare(fit_a: Fit, fit_b: Fit) -> Comparison:
     if type(fit_a) is not type(fit_b) or "npar" not in getattr(fit_a, "indices", ()):
         raise InputError("compare takes the fits of two SEMs, or of two MNLFAs.")
     fits: list[Any] = [fit_a, fit_b]
-    if (
-        fit_a.ids.shape != fit_b.ids.shape
-        or set(fit_a.names) != set(fit_b.names)
-        or not np.allclose(
-            fit_a.stored["fingerprint"], fit_b.stored["fingerprint"], rtol=1e-7, equal_nan=True
-        )
-    ):
+    if not _same_data(fit_a, fit_b):
         raise InputError("The two models must be fitted to the same variables, groups and rows.")
     is_sem = isinstance(fit_a, SEMFit)
     estimators = {
@@ -116,17 +109,11 @@ def compare(fit_a: Fit, fit_b: Fit) -> Comparison:
             else "The model with fewer parameters fits better, so the two are not nested."
         )
     difference = np.where(difference > -1e-4, np.maximum(difference, 0), np.nan)
-    (estimator, _) = estimators.pop()
+    estimator, _ = estimators.pop()
     if estimator == "wlsmv":
         difference = _ordinal_difference(general, restricted, difference, df)
     elif estimator in _METHODS:
-        traces = [
-            fit.df * fit.indices["chisq_scaling_factor"] if fit.df else 0
-            for fit in (restricted, general)
-        ]
-        difference = (
-            difference * df / np.where(traces[0] > traces[1], traces[0] - traces[1], np.nan)
-        )
+        difference = _scaled_difference(general, restricted, difference, df)
     method = _METHODS.get(
         estimator, "Likelihood ratio test" if estimator == "ml" else "Difference test"
     )
@@ -135,34 +122,41 @@ def compare(fit_a: Fit, fit_b: Fit) -> Comparison:
     )
 
 
+def _same_data(a: Fit, b: Fit) -> bool:
+    if a.ids.shape != b.ids.shape or set(a.names) != set(b.names):
+        return False
+    return np.allclose(a.stored["fingerprint"], b.stored["fingerprint"], rtol=1e-7, equal_nan=True)
+
+
 def _restrictions(fit: Any) -> int:
     return fit.df if isinstance(fit, SEMFit) else -int(np.max(fit.indices["npar"]))
+
+
+def _scaled_difference(general: SEMFit, restricted: SEMFit, difference: Array, df: int) -> Array:
+    def trace(fit: SEMFit) -> Any:
+        return fit.df * fit.indices["chisq_scaling_factor"] if fit.df else 0
+
+    scaling = (trace(restricted) - trace(general)) / df
+    return difference / np.where(scaling > 0, scaling, np.nan)
+
+
+def _weighted_slopes(fit: SEMFit) -> Array:
+    """`(..., statistics, free)`, whose cross-products are the DWLS information."""
+    structure = fit.structure
+
+    def of_sample(_: Any, worker: Any, sample: Any, rows: Any, stored: Arrays) -> Arrays:
+        slopes = free_ordinal_slopes(structure, stored["values"])
+        weights = sample.counted("dwls")[..., None] / sample.ordinal.variances
+        weighted = slopes * np.sqrt(weights)[..., None]
+        return {"slopes": weighted.reshape(len(slopes), -1, structure.n_free)}
+
+    return np.nan_to_num(fit.over_samples(of_sample)["slopes"])
 
 
 def _ordinal_difference(general: SEMFit, restricted: SEMFit, difference: Array, df: int) -> Array:
     if general.names != restricted.names:
         raise InputError("For WLSMV, the two models must list their items in the same order.")
-
-    def slopes(fit: SEMFit) -> Array:
-        def of_sample(_: Any, worker: Any, sample: Any, rows: Any, stored: Arrays) -> Arrays:
-            structure, values = fit.structure, stored["values"]
-            found = structure.to_free(
-                ordinal_slopes(
-                    matrices_from(values, structure.places),
-                    structure.implied(values),
-                    structure.plan,
-                )
-            )
-            weights = sample.counted("dwls")[..., None] / sample.ordinal.variances
-            return {
-                "slopes": (found * np.sqrt(weights)[..., None]).reshape(
-                    len(values), -1, structure.n_free
-                )
-            }
-
-        return np.nan_to_num(fit.over_samples(of_sample)["slopes"])
-
-    wide, narrow = slopes(general), slopes(restricted)
+    wide, narrow = _weighted_slopes(general), _weighted_slopes(restricted)
     # The directions in the general model's parameters that the restrictions forbid.
     forbidden = np.linalg.svd(np.linalg.pinv(wide) @ narrow).U[..., -df:]
     naive = forbidden.mT @ np.linalg.pinv(wide.mT @ wide) @ forbidden

@@ -13,8 +13,8 @@ import numpy as np
 
 from jaxfa.data import patterns
 from jaxfa.sem import algebra
-from jaxfa.sem.algebra import Implied, Matrices, pick, times
-from jaxfa.sem.structure import Plan
+from jaxfa.sem.algebra import Cells, Implied, Matrices, pick, times
+from jaxfa.sem.structure import Plan, Structure
 
 
 class Target(NamedTuple):
@@ -59,16 +59,22 @@ def unweighted(implied: Implied, target: Target) -> Any:
     return (gap**2 * (1 + eye)).sum((-2, -1)) / 2 + _quadratic(eye, implied, target)
 
 
+def unweighted_information(implied: Implied, cells: Cells) -> Any:
+    eye = np.eye(implied.cov.shape[-1])
+    weight = implied.cov.__array_namespace__().broadcast_to(eye, implied.cov.shape)
+    slopes = algebra.variance_slopes(implied, cells)
+    return algebra.information(implied, weight, cells) + slopes.mT @ slopes / 2
+
+
 def ordinal_statistics(matrices: Matrices, implied: Implied, plan: Plan) -> Any:
     """Thresholds, then correlations, in the delta parameterisation."""
     xp = implied.cov.__array_namespace__()
     p = implied.cov.shape[-1]
     scales = matrices.scales
-    (first, second) = np.triu_indices(p, 1)
+    first, second = np.triu_indices(p, 1)
     cuts = (matrices.thresholds - pick(implied.mean, plan.cut_items)) * pick(scales, plan.cut_items)
-    cor = (implied.cov * scales[..., None] * scales[..., None, :]).reshape(
-        *scales.shape[:-1], p * p
-    )
+    cor = implied.cov * scales[..., None] * scales[..., None, :]
+    cor = cor.reshape(*scales.shape[:-1], p * p)
     return xp.concatenate([cuts, pick(cor, first * p + second)], axis=-1)
 
 
@@ -87,20 +93,20 @@ def ordinal_slopes(matrices: Matrices, implied: Implied, plan: Plan) -> Any:
         for place in (plan.places.thresholds, plan.places.scales)
     )
     stretch = is_scale / scales
-    cuts = (
-        is_cut * pick(scales, items, -2)
-        - pick(u, items, -2) * algebra.mean_weights(implied, cells)[..., None, :]
-    )
-    pairs = (
-        pick(u, first, -2) * pick(v, second, -2) + pick(v, first, -2) * pick(u, second, -2)
-    ) * cells.weight
+    levels = algebra.mean_weights(implied, cells)[..., None, :]
+    cuts = is_cut * pick(scales, items, -2) - pick(u, items, -2) * levels
+    pairs = pick(u, first, -2) * pick(v, second, -2) + pick(v, first, -2) * pick(u, second, -2)
+    at_fixed_scales = xp.concatenate([cuts, pairs * cells.weight], axis=-2)
     growth = xp.concatenate(
         [pick(stretch, items, -2), pick(stretch, first, -2) + pick(stretch, second, -2)], axis=-2
     )
-    return (
-        xp.concatenate([cuts, pairs], axis=-2)
-        + growth * ordinal_statistics(matrices, implied, plan)[..., None]
-    )
+    return at_fixed_scales + growth * ordinal_statistics(matrices, implied, plan)[..., None]
+
+
+def free_ordinal_slopes(structure: Structure, values: Any) -> Any:
+    """`ordinal_slopes` on the host, by the free parameters."""
+    matrices = algebra.matrices_from(values, structure.places)
+    return structure.to_free(ordinal_slopes(matrices, structure.implied(values), structure.plan))
 
 
 _VALUES: dict[str, Callable[[Implied, Target], Any]] = {
@@ -117,11 +123,9 @@ class Discrepancy:
     depth: int | None
 
     def matrices(self, free: Any, target: Target, plan: Plan) -> Matrices:
-        moving = (
-            free
-            if plan.basis is None
-            else times(plan.basis, free).reshape(*target.base.shape[:-1], -1)
-        )
+        moving = free
+        if plan.basis is not None:
+            moving = times(plan.basis, free).reshape(*target.base.shape[:-1], -1)
         padded = jnp.concatenate([moving, jnp.zeros((*moving.shape[:-1], 1))], axis=-1)
         return algebra.matrices_from(target.base + pick(padded, plan.slots), plan.places)
 
@@ -137,19 +141,16 @@ class Discrepancy:
         implied = algebra.implied_by(matrices, self.depth)
         if self.kind in ("ml", "fiml"):
             return implied, algebra.inverse_and_logdet(implied.cov)[0]
-        eye = jnp.broadcast_to(np.eye(implied.cov.shape[-1]), implied.cov.shape)
-        return implied, eye if self.kind == "uls" else target.weight
+        return implied, target.weight
 
     def information(self, matrices: Matrices, implied: Implied, weight: Any, plan: Plan) -> Any:
         """Half the expected Hessian by the moving cells, by group. For FIML, of complete rows."""
         if self.kind == "dwls":
             slopes = ordinal_slopes(matrices, implied, plan)
             return slopes.mT @ (slopes * weight[..., None])
-        result = algebra.information(implied, weight, plan.cells)
         if self.kind == "uls":
-            slopes = algebra.variance_slopes(implied, plan.cells)
-            result = result + slopes.mT @ slopes / 2
-        return result
+            return unweighted_information(implied, plan.cells)
+        return algebra.information(implied, weight, plan.cells)
 
     def gradient(self, free: Any, target: Target, plan: Plan) -> tuple[Any, Any]:
         """The value, and its gradient by the free parameters."""

@@ -7,7 +7,7 @@ import numpy as np
 from jaxfa.display import Blocks, Grid, counted, number_text, p_text, printable, wrapped
 from jaxfa.engine.status import describe_problems, is_refused
 from jaxfa.errors import quoted
-from jaxfa.parameters import parameter_grid, wald_tests
+from jaxfa.parameters import Listing, parameter_grid, wald_tests
 from jaxfa.sem import solution
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ _SECTIONS = {
     "~*~": "Scales",
     ":=": "Defined",
 }
+_TRIVIAL = (("~1", 0), ("~*~", 1))  # fixed values that are not worth a line
 _TESTS = {
     "mlm": " (Satorra-Bentler)",
     "mlr": " (Yuan-Bentler)",
@@ -41,30 +42,22 @@ def fit_blocks(fit: "SEMFit") -> Blocks:
     if is_refused(fit.status):
         return [heading(fit), *_notices(fit)]
     names, numbers = fit.columns()
-    columns = {
-        "estimate": numbers["est"],
-        "se": np.where(numbers["se"] == 0, np.nan, numbers["se"]),
-    }
-    columns |= dict(zip(("z", "p"), wald_tests(numbers["est"], numbers["se"]), strict=True)) | {
-        "std": numbers["std_all"]
-    }
+    estimates, se = numbers["est"], numbers["se"]
+    z, p = wald_tests(estimates, se)
+    shown_se = np.where(se == 0, np.nan, se)
+    columns = {"estimate": estimates, "se": shown_se, "z": z, "p": p, "std": numbers["std_all"]}
     sections: dict[tuple[int, str], list[tuple[int, str]]] = {}
     for i, (lhs, op, rhs, group, label) in enumerate(zip(*names.values(), strict=True)):
-        trivial = numbers["se"][i] == 0 and (op, numbers["est"][i]) in (("~1", 0), ("~*~", 1))
+        if se[i] == 0 and (op, estimates[i]) in _TRIVIAL:
+            continue
         text = f"{lhs} {op} {rhs}".strip() + f" ({label})" * bool(label and op != ":=")
-        if not trivial:
-            sections.setdefault(
-                (group, "variance" if op == "~~" and lhs == rhs else op), []
-            ).append((i, text))
+        section = "variance" if op == "~~" and lhs == rhs else op
+        sections.setdefault((group, section), []).append((i, text))
     parts: Blocks = [heading(fit), _fit_lines(fit)]
     for group in [*range(1, fit.structure.n_groups + 1), 0]:
         if group and fit.group_labels:
-            parts.append(
-                printable(
-                    f"Group {group}: {fit.group_labels[group - 1]}, "
-                    f"{fit.stored['sizes'][group - 1]:,.0f} rows"
-                )
-            )
+            label, size = fit.group_labels[group - 1], fit.stored["sizes"][group - 1]
+            parts.append(printable(f"Group {group}: {label}, {size:,.0f} rows"))
         for op, title in _SECTIONS.items():
             if (group, op) in sections:
                 rows, labels = map(list, zip(*sections[group, op], strict=True))
@@ -98,14 +91,11 @@ def _fit_lines(fit: "SEMFit") -> str:
 
 def _notices(fit: "SEMFit") -> list[Any]:
     lines = describe_problems(np.asarray(fit.status))
-    structure = fit.structure
     if names := fit.unidentified:
         lines.append(f"The parameters involved are {quoted(names, 30)}.")
     if not fit.admissible and not is_refused(fit.status):
-        lines.append(
-            "Inadmissible solution: "
-            f"{'; '.join(solution.objections(structure, fit.stored['values']))}."
-        )
+        objections = solution.objections(fit.structure, fit.stored["values"])
+        lines.append(f"Inadmissible solution: {'; '.join(objections)}.")
     if fit.n_optima > 1:
         lines.append(
             f"This is the best of {fit.n_optima} optima, reached from {fit.n_starts} starts."
@@ -116,7 +106,7 @@ def _notices(fit: "SEMFit") -> list[Any]:
 def batch_blocks(fits: Any) -> Blocks:
     good = fits.converged
     columns = {"estimate": fits.estimates[good], "se": fits.se[good]}
-    listing = type(fits.listing)(estimates=fits.listing["estimates"])
+    listing = Listing(estimates=fits.listing["estimates"])
     return [
         fits.heading(),
         f"{good.size:,} datasets: {good.sum():,} converged, of which "

@@ -49,15 +49,13 @@ class SEMEstimator:
             found |= {
                 "sizes": sample.sizes,
                 "fingerprint": sample.fingerprint(),
-                "testable": chunk.testable[first : (first := first + len(good))],
+                "testable": chunk.testable[first : first + len(good)],
             }
+            first += len(good)
             parts.append(found | (self.inference(worker, sample, rows, found) if infer else {}))
         found = joined(parts)
-        return (
-            about(chunk)
-            | found
-            | {"n_obs": np.nan_to_num(found["sizes"].sum(axis=1)).astype(np.int64)}
-        )
+        n_obs = np.nan_to_num(found["sizes"].sum(axis=1)).astype(np.int64)
+        return about(chunk) | found | {"n_obs": n_obs}
 
     def _solution(self, worker: Worker, sample: Sample) -> Arrays:
         structure = self.structure
@@ -94,18 +92,15 @@ class SEMEstimator:
             return search.Budget.exactly(self.model.n_starts)
         structure, reference = self.structure, self.guide.reference
         trusted = (marker > WEAK_MARKER) & first["converged"] & (first["least_pivot"] > SINGULAR)
-        trusted &= ~solution.improper_parts(
-            structure, solution.completed(structure, job.values(first)), _MILD
-        ).any(axis=(1, 2))
+        values = solution.completed(structure, job.values(first))
+        trusted &= ~solution.improper_parts(structure, values, _MILD).any(axis=(1, 2))
         if self.guide.resampled:
             trusted &= search.is_unrivalled(
                 *(reference.stored[name] for name in ("discrepancy", "margin", "n_obs"))
             )
         else:
-            misfit = job.discrepancy(first) / solution.independence_misfit(
-                job.sample, structure, self.kind
-            )
-            trusted &= (misfit < _POOR_FIT) & (not self.guide.thorough)
+            unrelated = solution.independence_misfit(job.sample, structure, self.kind)
+            trusted &= (job.discrepancy(first) / unrelated < _POOR_FIT) & (not self.guide.thorough)
         return _BUDGET.except_for(trusted)
 
     def assemble(self, stored: Arrays, source: Source, ids: Array) -> SEMFit:

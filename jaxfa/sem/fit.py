@@ -15,7 +15,7 @@ from jaxfa.engine.execution import Execution
 from jaxfa.engine.status import Status
 from jaxfa.engine.worker import Worker
 from jaxfa.errors import InputError
-from jaxfa.fit import CovarianceFit, Path, rejected
+from jaxfa.fit import CovarianceFit, Path, not_definite, rejected
 from jaxfa.fit_indices import p_value
 from jaxfa.model import Guide
 from jaxfa.parameters import Cells, Listing, WaldErrors, parameter_table
@@ -130,21 +130,10 @@ class SEMFit(CovarianceFit):
 
     @cached_property
     def indices(self) -> dict[str, Any]:
-        structure = self.structure
-        model = self.model
-        n_obs = self.stored["n_obs"]
-        p = len(self.names)
-        x = len(model.roles.covariates)
-        n_groups = structure.n_groups
-        baseline_df = n_groups * (p * (p - 1) - x * (x - 1)) // 2
-        multiplier = n_obs / n_groups - (model.kind not in ("ml", "fiml"))
-        return fit_indices(self._inferred, structure, baseline_df, n_obs, multiplier, model)
+        return fit_indices(self._inferred, self.structure, self.stored["n_obs"], self.model)
 
     def over_samples(
-        self,
-        function: Callable[[Any, Worker, Any, Any, Arrays], Arrays],
-        execution: Execution | None = None,
-        with_rows: bool = False,
+        self, function: Callable[[Any, Worker, Any, Any, Arrays], Arrays], with_rows: bool = False
     ) -> Arrays:
         """`function(estimator, worker, sample, rows, stored)` on the fitted data, made again."""
         flat = self.flattened()
@@ -152,15 +141,15 @@ class SEMFit(CovarianceFit):
 
         def job(worker: Worker, span: slice) -> Arrays:
             chunk = self.source.load(worker, flat.ids[span])
-            parts = []
-            first = span.start
             self.require_unchanged(chunk, span)
+            parts, first = [], span.start
             for sample, rows in estimator.samples(worker, chunk, with_rows):
-                stored = flat.subset(slice(first, first := first + len(sample.cov))).stored
+                stored = flat.subset(slice(first, first + len(sample.cov))).stored
                 parts.append(function(estimator, worker, sample, rows, stored))
+                first += len(sample.cov)
             return joined(parts)
 
-        found = (execution or Execution()).collect(
+        found = Execution().collect(
             job, len(flat), len(self.names) ** 2, "Inference", self.model.effort
         )
         return with_batch_shape(found, self.ids.shape)
@@ -261,49 +250,35 @@ class SEMFit(CovarianceFit):
 
     def paths(self, cut: float | None, group: Any) -> list[Path]:
         number = {name: i for i, name in enumerate(self.factor_names + self.names)}
-        table = solution.standardised(self.structure, self.stored["values"])[
-            self.group_number(group)
-        ]
-        return [
-            Path(number[row.rhs], number[row.lhs], value)
-            if row.op == "~"
-            else Path(number[row.lhs], number[row.rhs], value, row.op == "=~")
-            for row, value in zip(self.structure.rows, table, strict=True)
-            if row.op in ("=~", "~", "~~")
-            and row.lhs != row.rhs
-            and value
-            and not abs(value) < (cut or 0)
-        ]
+        by_group = solution.standardised(self.structure, self.stored["values"])
+        paths = []
+        for row, value in zip(self.structure.rows, by_group[self.group_number(group)], strict=True):
+            hidden = not value or abs(value) < (cut or 0)
+            if hidden or row.op not in ("=~", "~", "~~") or row.lhs == row.rhs:
+                continue
+            source, target = (row.rhs, row.lhs) if row.op == "~" else (row.lhs, row.rhs)
+            paths.append(Path(number[source], number[target], value, directed=row.op != "~~"))
+        return paths
 
     def null_moments(self, kind: str) -> list[tuple[Array | None, Array]]:
         if self.model.kind in ("fiml", "dwls") or not self.stored["testable"]:
             raise InputError(
                 f"A {kind} bootstrap needs complete, continuous data. Try kind='parametric'."
             )
-        implied, sizes = self._implied, self.stored["sizes"]
-        cov = (
-            implied.cov
-            * (sizes / (sizes - (kind == "bollen-stine" and self.model.kind == "ml")))[
-                :, None, None
-            ]
-        )
-        return list(
-            zip([None] * len(cov) if implied.mean is None else implied.mean, cov, strict=True)
-        )
+        cov, mean = self._implied.cov, self._implied.mean
+        if kind == "bollen-stine" and self.model.kind == "ml":  # ML divides by N, and not N - 1
+            sizes = self.stored["sizes"][:, None, None]
+            cov = cov * (sizes / (sizes - 1))
+        return [(None if mean is None else mean[g], own) for g, own in enumerate(cov)]
 
     def responses(self, values: Array, normal: Array) -> Array:
         """`(datasets, n, columns)` drawn from the model, for the groups of the rows in `values`."""
-        p = len(self.names)
-        implied = self._implied
-        structure = self.structure
+        p, implied, structure = len(self.names), self._implied, self.structure
         drawn = np.tile(values, (len(normal), 1, 1))
         for g, cov in enumerate(implied.cov):
             own = values[:, -1] == g if self.group_labels else slice(None)
             if np.linalg.eigvalsh(to_correlations(cov))[0] <= 0:
-                raise InputError(
-                    "A parametric bootstrap needs a model whose implied matrix is positive "
-                    "definite."
-                )
+                raise not_definite("parametric")
             mean = np.nanmean(values[own, :p], axis=0) if implied.mean is None else implied.mean[g]
             items = mean + normal[:, own, :p] @ np.linalg.cholesky(cov).T
             if structure.thresholds:
@@ -348,13 +323,8 @@ class SEMFit(CovarianceFit):
             (str(name), ":=", text_of(right), 0, str(name))
             for _, name, _, right in self.structure.syntax.definitions
         ]
-        names = dict(
-            zip(
-                ("lhs", "op", "rhs", "group", "label"),
-                map(list, zip(*rows, strict=True)),
-                strict=True,
-            )
-        )
+        fields = "lhs", "op", "rhs", "group", "label"
+        names = {field: [row[j] for row in rows] for j, field in enumerate(fields)}
         numbers = {
             "est": self._with_defined(self.stored["values"], self.defined),
             "se": self._with_defined(self._inferred["se"], self._inferred["defined_se"]),

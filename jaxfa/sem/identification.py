@@ -49,9 +49,8 @@ def require_identified(structure: Structure) -> None:
             "The model implies singular covariances whatever its parameters. Free a variance."
         )
     if names := involved(structure, values, 1e-12):
-        count = f"It has {-structure.df} more parameters than the data have moments. " * (
-            structure.df < 0
-        )
+        excess = f"It has {-structure.df} more parameters than the data have moments. "
+        count = excess if structure.df < 0 else ""
         raise InputError(
             f"The model is not identified. {count}These parameters cannot be told apart: "
             f"{quoted(names, 30)}. Fix or equate some of them, or add indicators."

@@ -1,11 +1,17 @@
 """Tests and fit indices under lavaan's names."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxfa.arrays import Array, Arrays
 from jaxfa.fit_indices import comparative, p_value, rmsea
+from jaxfa.sem.structure import Structure
+
+if TYPE_CHECKING:
+    from jaxfa.sem.model import SEM
+
+_SATURATED = {"cfi": 1, "tli": 1, "rmsea": 0, "rmsea_ci_lower": 0, "rmsea_ci_upper": 0}
 
 
 def scaled_chisq(test: Array) -> Array:
@@ -13,11 +19,11 @@ def scaled_chisq(test: Array) -> Array:
     return test[..., 0] / test[..., 1] + test[..., 2]
 
 
-def fit_indices(
-    found: Arrays, structure: Any, baseline_df: int, n_obs: Array, multiplier: Array, model: Any
-) -> dict[str, Any]:
-    """`multiplier` is what RMSEA divides by."""
+def fit_indices(found: Arrays, structure: Structure, n_obs: Array, model: "SEM") -> dict[str, Any]:
     df, n_free = structure.df, structure.n_free
+    p, x = len(structure.names), len(structure.roles.covariates)
+    baseline_df = structure.n_groups * (p * (p - 1) - x * (x - 1)) // 2
+    multiplier = n_obs / structure.n_groups - (model.kind not in ("ml", "fiml"))  # of RMSEA
     test, baseline = np.moveaxis(found["tests"], -2, 0)
 
     def family(
@@ -26,14 +32,11 @@ def fit_indices(
         excess = chisq - scaling * df
         worst = baseline_chisq - baseline_scaling * baseline_df
         if not df:
-            return {"cfi": 1 + 0 * chisq, "tli": 1 + 0 * chisq} | dict.fromkeys(
-                ["rmsea", "rmsea_ci_lower", "rmsea_ci_upper"], 0 * chisq
-            )
-        return comparative(excess, worst, df, baseline_df) | rmsea(
-            chisq / scaling, df, multiplier / scaling
-        )
+            return {name: value + 0 * chisq for name, value in _SATURATED.items()}
+        absolute = rmsea(chisq / scaling, df, multiplier / scaling)
+        return comparative(excess, worst, df, baseline_df) | absolute
 
-    def tested(chisq: Array, baseline_chisq: Array) -> Arrays:
+    def tested(chisq: Array, baseline_chisq: Array) -> dict[str, Any]:
         both = {
             "chisq": chisq,
             "df": df,
@@ -41,7 +44,7 @@ def fit_indices(
             "baseline_chisq": baseline_chisq,
             "baseline_df": baseline_df,
         }
-        return both | family(chisq, baseline_chisq)  # type: ignore[return-value]
+        return both | family(chisq, baseline_chisq)
 
     with np.errstate(all="ignore"):
         result: dict[str, Any] = {"npar": n_free} | tested(test[..., 0], baseline[..., 0])
@@ -52,9 +55,8 @@ def fit_indices(
         }
         if model.is_robust:
             scaled = tested(scaled_chisq(test) if df else test[..., 0], scaled_chisq(baseline))
-            result |= {"chisq_scaling_factor": test[..., 1]} | {
-                f"{name}_scaled": part for name, part in scaled.items()
-            }
+            result["chisq_scaling_factor"] = test[..., 1]
+            result |= {f"{name}_scaled": part for name, part in scaled.items()}
         if model.is_robust and model.kind == "ml":
             robust = family(test[..., 0], baseline[..., 0], test[..., 1], baseline[..., 1])
             result |= {f"{name}_robust": part for name, part in robust.items()}

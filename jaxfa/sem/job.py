@@ -84,9 +84,7 @@ class Job:
         else:
             found = self._run(rows, guess[rows], tolerance, _MAX_STEPS)
         slow = np.flatnonzero(~found["converged"] & (found["reached"] < self._slow_value[rows]))
-        slow = slow[
-            np.argsort(-found["reached"][slow])
-        ]  # so that each row's lowest is written last
+        slow = slow[np.argsort(-found["reached"][slow])]  # each row's lowest is written last
         self._slow_value[rows[slow]] = found["reached"][slow]
         self._slow_point[rows[slow]] = found["point"][slow]
         return found

@@ -30,9 +30,8 @@ class Twin(NamedTuple):
         """Values of the twin, rescaled so that the markers have their fixed ones."""
         with np.errstate(all="ignore"):
             for marker, powers in zip(self.markers, self.powers, strict=True):
-                values = (
-                    values * (values[..., marker] / original.offset[:, marker])[..., None] ** powers
-                )
+                scale = values[..., marker] / original.offset[:, marker]
+                values = values * scale[..., None] ** powers
         return values
 
 
@@ -76,8 +75,6 @@ def twin_of(structure: Structure) -> Twin | None:
             for rows in table:
                 rows[marker] = dataclasses.replace(rows[marker], fixed=None, equal=False)
                 rows[variance] = dataclasses.replace(rows[variance], fixed=1.0)
-    return (
-        Twin(Structure(structure.roles, table, structure.syntax), markers, np.array(all_powers))
-        if markers
-        else None
-    )
+    if not markers:
+        return None
+    return Twin(Structure(structure.roles, table, structure.syntax), markers, np.array(all_powers))

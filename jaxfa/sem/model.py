@@ -112,9 +112,9 @@ class SEM(Model):
             )
         allowed = {"fiml": ("ml", "mlr"), "pairwise": ("wlsmv",)}.get(self.missing, ESTIMATORS)
         if name not in allowed:
+            listed = " and ".join(one.upper() for one in allowed)
             raise InputError(
-                f"missing={self.missing!r} works with "
-                f"{' and '.join(allowed).upper().replace('AND', 'and')}, not with {name.upper()}."
+                f"missing={self.missing!r} works with {listed}, not with {name.upper()}."
             )
         if self.ordered and (others := [one for one in roles.observed if one not in self.ordered]):
             raise InputError(
@@ -144,11 +144,9 @@ class SEM(Model):
     def kind(self) -> str:
         """The discrepancy."""
         kinds = {"mlm": "ml", "mlr": "ml", "wlsmv": "dwls"}
-        return (
-            "fiml"
-            if self.missing == "fiml"
-            else kinds.get(self.estimator_name, self.estimator_name)
-        )
+        if self.missing == "fiml":
+            return "fiml"
+        return kinds.get(self.estimator_name, self.estimator_name)
 
     @property
     def is_robust(self) -> bool:
@@ -159,13 +157,9 @@ class SEM(Model):
         return None if self.is_robust or self.group or self.missing == "fiml" else Reduction()
 
     def origin(self, n_rows: int, complete: bool) -> str:
-        return (
-            ""
-            if complete
-            else "casewise likelihood"
-            if self.missing == "fiml"
-            else super().origin(n_rows, complete)
-        )
+        if complete:
+            return ""
+        return "casewise likelihood" if self.missing == "fiml" else super().origin(n_rows, complete)
 
     def structure(self, levels: Levels) -> Structure:
         n_groups = 1 if self.group is None else len(levels[self.group])
@@ -261,10 +255,11 @@ def diagnose_rows(table: Table, reduction: Reduction) -> str:
         return str(error)
     if moments.n_obs <= len(table.names):
         return diagnose.explain(Status.TOO_FEW_ROWS, moments.cov, table.names, moments.n_obs)
-    singular = reduction.correlation == "pearson" and np.linalg.eigvalsh(moments.cor)[0] < 1e-9
-    return diagnose.explain(
-        Status.NOT_POSITIVE_DEFINITE, moments.cov, table.names, moments.n_obs
-    ) * bool(singular)
+    if reduction.correlation == "pearson" and np.linalg.eigvalsh(moments.cor)[0] < 1e-9:
+        return diagnose.explain(
+            Status.NOT_POSITIVE_DEFINITE, moments.cov, table.names, moments.n_obs
+        )
+    return ""
 
 
 def chosen_items(option: str, chosen: Any, items: tuple[str, ...]) -> tuple[str, ...]:

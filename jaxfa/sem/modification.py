@@ -3,6 +3,7 @@
 import itertools
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
 from jaxfa.arrays import Array, Arrays
@@ -12,7 +13,7 @@ from jaxfa.errors import InputError
 from jaxfa.sem import algebra
 from jaxfa.sem.algebra import Cells, host_inverse
 from jaxfa.sem.discrepancy import Discrepancy, ordinal_slopes, ordinal_statistics
-from jaxfa.sem.inference import scaled_inverse
+from jaxfa.sem.statistics import scaled_inverse
 from jaxfa.sem.structure import Structure
 from jaxfa.sem.table import Row
 
@@ -53,9 +54,8 @@ def _local(
         slots = np.where(plan.slots < len(structure.moving), plan.slots, -1)
         slopes = ordinal_slopes(matrices, implied, plan._replace(cells=cells, slots=slots))
         weighted = slopes.T / sample.ordinal.variances
-        return weighted @ (
-            sample.ordinal.statistics - ordinal_statistics(matrices, implied, plan)
-        ), weighted @ slopes
+        gap = sample.ordinal.statistics - ordinal_statistics(matrices, implied, plan)
+        return weighted @ gap, weighted @ slopes
     if kind == "fiml":
         return _casewise(implied, sample.patterns, cells)
     gap = sample.cov - implied.cov
@@ -93,7 +93,6 @@ def _casewise(implied: algebra.Implied, patterns: Any, cells: Cells) -> tuple[Ar
 
 
 def modification_indices(fit: "SEMFit") -> "pd.DataFrame":
-    import jax
     import pandas as pd
 
     if not (fit.converged and fit.stored["testable"]):
@@ -114,13 +113,8 @@ def modification_indices(fit: "SEMFit") -> "pd.DataFrame":
             group = jax.tree.map(lambda part, g=g: part[0, g], sample._replace(status=None))
             basis = structure.basis[g]
             for span in spans(len(rows), 1, max(size, 200)):
-                slopes, information = _local(
-                    structure,
-                    kind,
-                    fit.stored["values"][g],
-                    group,
-                    structure.derivatives(moving + rows[span]),
-                )
+                cells = structure.derivatives(moving + rows[span])
+                slopes, information = _local(structure, kind, fit.stored["values"][g], group, cells)
                 scores[g, span] = count * slopes[size:]
                 own[g, span] = count * information.diagonal()[size:]
                 cross[g, span] = count * information[size:, :size] @ basis

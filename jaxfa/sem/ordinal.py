@@ -40,16 +40,15 @@ def _influences(found: Polychoric, n_obs: Array) -> tuple[Array, Array, Array]:
     from scipy.special import ndtr, ndtri
 
     margins = found.margins
-    (first, second) = np.triu_indices(found.cor.shape[-1], 1)
+    first, second = np.triu_indices(found.cor.shape[-1], 1)
     size = margins.shape[-1] - 1
     present = margins[..., :-1].sum(axis=-1, keepdims=True)
     # An end category with no rows counts as half a row, so that its threshold stays finite.
     edge = -ndtri(0.5 / present)
     cuts = np.clip(found.thresholds, -edge, edge)
     below = np.arange(size + 1) <= np.arange(size - 1)[:, None]
-    of_cuts = (below - ndtr(cuts)[..., None]) * (n_obs[:, None, None] / present / _density(cuts))[
-        ..., None
-    ]
+    reach = n_obs[:, None, None] / present / _density(cuts)
+    of_cuts = (below - ndtr(cuts)[..., None]) * reach[..., None]
     of_cuts[..., -1] = 0
     of_cuts *= np.isfinite(found.thresholds)[..., None]
 
@@ -60,19 +59,15 @@ def _influences(found: Polychoric, n_obs: Array) -> tuple[Array, Array, Array]:
     shares = found.tables[..., :-1, :-1] / n_obs[:, None, None, None]
     weighted = shares * score / chances
     finite = np.clip(found.thresholds, -FAR, FAR)
-    by_row, by_column = (
-        np.einsum(
-            "nkc,nkca->nka",
-            _cut_slopes(finite[:, own], finite[:, other], r, cells),
-            of_cuts[:, own],
-        )
-        for own, other, cells in ((first, second, weighted), (second, first, weighted.mT))
-    )
-    of_pairs = (
-        np.pad(score, ((0, 0), (0, 0), (0, 1), (0, 1)))
-        - by_row[..., None]
-        - by_column[..., None, :]
-    )
+
+    def through_cuts(own: Array, other: Array, cells: Array) -> Array:
+        """A row's influence on a pair's score by way of one item's thresholds."""
+        slopes = _cut_slopes(finite[:, own], finite[:, other], r, cells)
+        return np.einsum("nkc,nkca->nka", slopes, of_cuts[:, own])
+
+    of_pairs = np.pad(score, ((0, 0), (0, 0), (0, 1), (0, 1)))
+    of_pairs -= through_cuts(first, second, weighted)[..., None]
+    of_pairs -= through_cuts(second, first, weighted.mT)[..., None, :]
     return cuts, of_cuts, of_pairs / (shares * score**2).sum(axis=(-2, -1), keepdims=True)
 
 
@@ -86,7 +81,7 @@ def statistics_of(
     numbers = np.arange(len(items)) - np.searchsorted(items, items)
     found = polychoric(worker, codes, int(numbers.max()) + 2, with_chances=True)
     n_obs = found.margins[:, 0].sum(axis=-1)
-    (first, second) = np.triu_indices(len(structure.names), 1)
+    first, second = np.triu_indices(len(structure.names), 1)
     with np.errstate(all="ignore"):
         cuts, of_cuts, of_pairs = _influences(found, n_obs)
         cuts, chance = cuts[:, items, numbers], ndtr(cuts[:, items, numbers])
@@ -101,19 +96,14 @@ def statistics_of(
         of_cuts[:, items, numbers],
         of_pairs,
     )
+    sound = np.isfinite(details.statistics + details.variances) & (details.variances > 0)
     causes = {
         Status.TOO_FEW_ROWS: n_obs <= len(structure.names),
         Status.CONSTANT_VARIABLE: ((found.margins[..., :-1] > 0).sum(axis=-1) < 2).any(axis=1),
-        Status.NOT_FINITE: ~(
-            np.isfinite(details.statistics + details.variances) & (details.variances > 0)
-        ).all(axis=1),
+        Status.NOT_FINITE: ~sound.all(axis=1),
     }
-    return (
-        found.cor,
-        n_obs,
-        np.select(list(causes.values()), list(causes), 0).astype(np.int8),
-        details,
-    )
+    status = np.select(list(causes.values()), list(causes), Status.CONVERGED)
+    return found.cor, n_obs, status.astype(np.int8), details
 
 
 def row_influences(ordinal: Ordinal, codes: Array, items: Array) -> Array:

@@ -27,14 +27,8 @@ def _rows(text: str) -> tuple[Roles, list[Row]]:
         assert row.line is not None
         if row.op in ("|", "~*~"):
             raise row.line.error("give a population's thresholds as thresholds=.")
-        value = next(
-            (
-                one
-                for one in (row.fixed, row.start, labelled.get(str(row.label)))
-                if one is not None
-            ),
-            np.nan,
-        )
+        candidates = row.fixed, row.start, labelled.get(str(row.label))
+        value = next((one for one in candidates if one is not None), np.nan)
         if np.isnan(value):
             raise row.line.error(
                 f"{row.name} has no value. A population needs one for each, as in 0.7*x1."

@@ -47,29 +47,27 @@ def score_products(structure: Structure, implied: Implied, tables: Any) -> Array
     for index, values, weights in _each(tables):
         one = _at(implied, index)
         centre = weights @ values if one.mean is None else one.mean
-        for span in spans(
-            len(values), size + (one.cov.size + 2 * size * len(centre)) * np.isnan(values).any()
-        ):
-            gaps = np.isnan(values[span])
-            kinds, kind = (
-                np.unique(gaps, axis=0, return_inverse=True) if gaps.any() else (gaps[:1], 0)
-            )
-            absent = kinds[:, None] | kinds[..., None]
-            inverses = np.where(
-                absent, 0, host_inverse(np.where(absent, np.eye(len(centre)), one.cov))
-            )
-            deviations = np.where(gaps, 0, values[span] - centre)
-            weighted = (
-                algebra.times(inverses[kind], deviations)
-                if gaps.any()
-                else deviations @ inverses[0]
-            )
-            scores = (
-                _products(one, cells, weighted)
-                - algebra.slopes(one._replace(mean=None), cells, inverses, None)[kind]
-            )
+        of_patterns = one.cov.size + 2 * size * len(centre) if np.isnan(values).any() else 0
+        for span in spans(len(values), size + of_patterns):
+            scores = _casewise_scores(one, cells, values[span] - centre)
             result[index] += scores.T * weights[span] @ scores
     return result
+
+
+def _casewise_scores(implied: Implied, cells: Cells, deviations: Array) -> Array:
+    gaps = np.isnan(deviations)
+    kind: Any
+    if gaps.any():
+        kinds, kind = np.unique(gaps, axis=0, return_inverse=True)
+        absent = kinds[:, None] | kinds[..., None]
+        filled = np.where(absent, np.eye(len(implied.cov)), implied.cov)
+        inverses = np.where(absent, 0, host_inverse(filled))
+        weighted = algebra.times(inverses[kind], np.where(gaps, 0, deviations))
+    else:
+        inverses, kind = host_inverse(implied.cov)[None], 0
+        weighted = deviations @ inverses[0]
+    expected = algebra.slopes(implied._replace(mean=None), cells, inverses, None)
+    return _products(implied, cells, weighted) - expected[kind]
 
 
 def moment_spread(
@@ -102,9 +100,8 @@ def moment_spread(
             fourth = (own * pulled).sum(axis=1) ** 2
             if is_covariate.any():
                 scores -= _products(one, cells, fitted_pulled)
-                fourth += (fitted * fitted_pulled).sum(axis=1) ** 2 - 2 * (own * fitted_pulled).sum(
-                    axis=1
-                ) ** 2
+                fourth += (fitted * fitted_pulled).sum(axis=1) ** 2
+                fourth -= 2 * (own * fitted_pulled).sum(axis=1) ** 2
             meat[index] += scores.T * weights[span] @ scores
             trace[index] += weights[span] @ fourth / 2
     return meat, trace
@@ -115,9 +112,8 @@ def saturated_trace(sample: Sample, tables: Any, chosen: Array, with_means: bool
     trace, size = np.zeros(len(sample.cov)), chosen.sum()
     for index, values, weights in _each(tables) if size else ():
         own = values[:, chosen] - weights @ values[:, chosen]
-        distances = (own @ host_inverse(sample.cov[index][np.ix_(chosen, chosen)]) * own).sum(
-            axis=1
-        )
+        inverse = host_inverse(sample.cov[index][np.ix_(chosen, chosen)])
+        distances = (own @ inverse * own).sum(axis=1)
         trace[index[0]] += (weights @ distances**2 - size) / 2 + size * with_means
     return trace
 
@@ -127,13 +123,9 @@ def independent_trace(cov: Array, mean: Any, tables: Any, chosen: Array, with_me
     trace = np.zeros(len(cov))
     for index, values, weights in _each(tables):
         present = weights @ ~np.isnan(values)
-        fourth = (
-            weights
-            @ np.nan_to_num((values - mean[index]) ** 4)
-            / present
-            / diagonal(cov[index]) ** 2
-        )
-        trace[index[0]] += ((fourth - 1) / 2 + with_means)[chosen].sum()
+        fourth = weights @ np.nan_to_num((values - mean[index]) ** 4) / present
+        kurtosis = fourth / diagonal(cov[index]) ** 2
+        trace[index[0]] += ((kurtosis - 1) / 2 + with_means)[chosen].sum()
     return trace
 
 
@@ -159,7 +151,8 @@ def ordinal_spread(
     first_pair = len(structure.thresholds)
     root = 1 / np.sqrt(sample.ordinal.variances)
     slopes = slopes * (root * np.sqrt(shares)[..., None])[..., None]
-    bread, meat, squared = (slopes.mT @ slopes).sum(axis=1), *np.zeros((2, count, size, size))
+    bread = (slopes.mT @ slopes).sum(axis=1)
+    meat, squared = np.zeros((2, count, size, size))
     traces, alone = np.zeros((2, 2, count))
     for index, codes, weights in _each(tables):
         gamma = np.zeros((root.shape[-1],) * 2)

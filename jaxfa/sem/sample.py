@@ -47,9 +47,8 @@ class Sample(NamedTuple):
     def fingerprint(self) -> Array:
         """Tells other data from these, whatever the order of the variables."""
         with np.errstate(all="ignore"):
-            return (self.sizes * (1 + (to_correlations(self.cov) ** 2).sum(axis=(-2, -1)))).sum(
-                axis=1
-            )
+            squares = (to_correlations(self.cov) ** 2).sum(axis=(-2, -1))
+        return (self.sizes * (1 + squares)).sum(axis=1)
 
     def target(self, structure: Structure, kind: str) -> Target:
         mean = self.mean if structure.has_means else None
@@ -77,14 +76,8 @@ def samples_of(
     if chunk.cov is not None:
         data = screen(worker, chunk)
         cov, mean = fetch((chunk.cov, chunk.mean), count)
-        whole = _normal(
-            cov[:, None],
-            None if mean is None else mean[:, None],
-            chunk.n_obs[:, None],
-            data.logdet,
-            data.status,
-            kind,
-        )
+        cov, mean, sizes = jax.tree.map(lambda part: part[:, None], (cov, mean, chunk.n_obs))
+        whole = _normal(cov, mean, sizes, data.logdet, data.status, kind)
         yield from ((whole.take(span), []) for span in spans(count, cells, _CELLS_AT_ONCE))
         return
     assert chunk.rows is not None
@@ -101,13 +94,8 @@ def _normal(cov: Array, mean: Any, sizes: Array, logdet: Array, status: Array, k
     with np.errstate(all="ignore"):
         cov = cov * ((sizes - 1) / sizes)[..., None, None] if kind == "ml" else cov
         logdet = logdet.reshape(sizes.shape) + np.log(diagonal(cov)).sum(axis=-1)
-    return Sample(
-        cov,
-        mean,
-        sizes.astype(float),
-        status,
-        logdet + cov.shape[-1] if kind == "ml" else 0 * logdet,
-    )
+    saturated = logdet + cov.shape[-1] if kind == "ml" else 0 * logdet
+    return Sample(cov, mean, sizes.astype(float), status, saturated)
 
 
 def _of_rows(worker: Worker, groups: list[Rows], structure: Structure, kind: str) -> Sample:
@@ -124,10 +112,9 @@ def _of_rows(worker: Worker, groups: list[Rows], structure: Structure, kind: str
     stacks = {name: np.stack([one[name] for one in moments], axis=1) for name in moments[0]}
     cov, sizes = stacks["cov"], stacks["n_obs"]
     each = [screen(worker, Chunk(cov[:, g], sizes[:, g], sizes[:, g])) for g in range(len(groups))]
-    logdet, status = (np.stack(parts, axis=1) for parts in list(zip(*each, strict=True))[1:])
+    logdet = np.stack([screened.logdet for screened in each], axis=1)
+    status = np.stack([screened.status for screened in each], axis=1)
     sample = _normal(cov, stacks["mean"], sizes, logdet, status, kind)
-    return (
-        sample._replace(saturated=stacks["deviance"], patterns=patterns.stacked(grouped))
-        if kind == "fiml"
-        else sample
-    )
+    if kind == "fiml":
+        return sample._replace(saturated=stacks["deviance"], patterns=patterns.stacked(grouped))
+    return sample

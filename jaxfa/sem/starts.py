@@ -157,9 +157,8 @@ class Starter:
         flip = np.where(weak & rng.random & (rng.uniform(1) < 0.4), -1, 1)
         loadings = loadings * flip
         with_others = with_others * flip
-        loadings[..., first] = np.maximum(np.abs(loadings[..., first]), _LEAST_MARKER) * np.sign(
-            fixed
-        )
+        size_of_marker = np.maximum(np.abs(loadings[..., first]), _LEAST_MARKER)
+        loadings[..., first] = size_of_marker * np.sign(fixed)
         with_others[..., items], with_others[..., factor] = loadings, 1
         cor[..., factor, :] = cor[..., factor] = np.clip(with_others, -1, 1)
         variance = self.variances[factor]
@@ -182,9 +181,8 @@ class Starter:
             implied = structure.implied(structure.values(base, free))
             cells = structure.plan.cells
             slopes = algebra.directions(implied)[..., cells.u[is_mean]] / sd[..., None]
-            slopes = (slopes @ structure.basis[:, is_mean][..., own]).reshape(
-                len(free), sd[0].size, len(own)
-            )
+            slopes = slopes @ structure.basis[:, is_mean][..., own]
+            slopes = slopes.reshape(len(free), sd[0].size, len(own))
             gaps = ((mean - implied.mean) / sd).reshape(len(free), -1)
             normal = slopes.mT @ slopes * (1 + 1e-12 * np.eye(len(own))) + 1e-200 * np.eye(len(own))
             free[:, own] += algebra.times(
@@ -205,9 +203,8 @@ class _Draws:
         self.calls += 1
         if not self.random.any():
             return np.full((len(self.starts), 1, size), 0.5)
-        return np.random.default_rng(self.calls).random((self.starts.max() + 1, 1, size))[
-            self.starts
-        ]
+        table = np.random.default_rng(self.calls).random((self.starts.max() + 1, 1, size))
+        return table[self.starts]
 
     def around_one(self, size: int) -> Array:
         return np.where(self.random, 2 * self.uniform(size) - 0.5, 1)
@@ -217,9 +214,9 @@ def _near(cor: Array, preference: Array | None) -> Array:
     """Loadings on a factor through the most preferred variable; by default, the most central."""
     size = cor.shape[-1]
     off = cor * (1 - np.eye(size))
-    anchor = np.broadcast_to(
-        (off**2).sum(axis=-1) if preference is None else preference, cor.shape[:-1]
-    ).argmax(axis=-1)
+    if preference is None:
+        preference = (off**2).sum(axis=-1)
+    anchor = np.broadcast_to(preference, cor.shape[:-1]).argmax(axis=-1)
     communalities = np.abs(off).max(axis=-1) + 1e-3 if size > 1 else np.full(cor.shape[:-1], 0.8)
     rows = (off + communalities[..., None] * np.eye(size)) / np.sqrt(communalities[..., None])
     return np.take_along_axis(rows, anchor[..., None, None], -2)[..., 0, :]

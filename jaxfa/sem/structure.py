@@ -41,9 +41,8 @@ class Structure:
         self.rows = table[0]
         self.names, self.n_groups = roles.observed, len(table)
         require_size(len(self.names), len(roles.latent))
-        self.nodes = roles.latent + self._stand_ins() or (
-            "",
-        )  # a nameless one avoids empty matrices
+        # A nameless node avoids empty matrices.
+        self.nodes = roles.latent + self._stand_ins() or ("",)
         self.has_means = any(row.op == "~1" for row in self.rows)
         self.conditioned = {row.lhs for row in self.rows if row.given} & set(roles.covariates)
         self.thresholds = [(row.lhs, row.rhs) for row in self.rows if row.op == "|"]
@@ -72,20 +71,16 @@ class Structure:
         item, node = self._item, self._node
         if op in ("=~", "~"):
             effect, cause = (rhs, lhs) if op == "=~" else (lhs, rhs)
-            return (
-                ("paths", node[effect], node[cause])
-                if effect in node
-                else ("loadings", item[effect], node[cause])
-            )
+            if effect in node:
+                return "paths", node[effect], node[cause]
+            return "loadings", item[effect], node[cause]
         if op == "~~":
             return ("psi", node[lhs], node[rhs]) if lhs in node else ("theta", item[lhs], item[rhs])
         if op == "~1":
             return ("alpha", node[lhs], 0) if lhs in node else ("intercepts", item[lhs], 0)
-        return (
-            ("scales", item[lhs], 0)
-            if op == "~*~"
-            else ("thresholds", self.thresholds.index((lhs, rhs)), 0)
-        )
+        if op == "~*~":
+            return "scales", item[lhs], 0
+        return "thresholds", self.thresholds.index((lhs, rhs)), 0
 
     def _depth_and_order(self) -> tuple[int | None, list[int]]:
         """The longest chain of paths, and the nodes with causes first; no depth in a loop."""
@@ -153,9 +148,7 @@ class Structure:
         slots[self.moving] = np.arange(len(self.moving))
         flat = np.concatenate([place.ravel() for place in self.places if place is not None])
         _, sources, counts = np.unique(flat, return_index=True, return_counts=True)
-        plain = self.basis.shape[:2] == (1, self.n_free) and np.array_equal(
-            self.basis[0], np.eye(self.n_free)
-        )
+        plain = np.array_equal(self.basis, np.eye(self.n_free)[None])
         lower, upper = self.affine.lower, self.affine.upper
         return Plan(
             self.places,
@@ -205,10 +198,9 @@ class Structure:
         """From `(n, groups, moving, moving)` to `(n, free, free)`, weighting the groups."""
         if self.plan.basis is None:
             return by_cells[:, 0]
-        weighted = (by_cells * shares[..., None, None] @ self.basis).reshape(
-            len(by_cells), -1, self.n_free
-        )
-        return self.basis.reshape(-1, self.n_free).T @ weighted
+        weighted = (by_cells * shares[..., None, None]) @ self.basis
+        stacked = weighted.reshape(len(by_cells), -1, self.n_free)
+        return self.basis.reshape(-1, self.n_free).T @ stacked
 
     def label(self, group: int, i: int) -> str:
         return self.rows[i].name + f".g{group + 1}" * bool(group)

@@ -66,9 +66,8 @@ def intermediate_correlations(cor: Array, polynomials: Array, names: tuple[str, 
         )
     if np.linalg.eigvalsh(normal)[0] < 1e-10:
         raise InputError(
-            "This skewness and kurtosis are infeasible with these correlations: "
-            "the normal variables "
-            "behind them would need a matrix that is not positive definite."
+            "This skewness and kurtosis are infeasible with these correlations: the normal "
+            "variables behind them would need a matrix that is not positive definite."
         )
     return normal
 

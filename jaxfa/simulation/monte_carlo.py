@@ -102,10 +102,8 @@ class MonteCarlo(Result):
             "n_replications": total.count,
         }
         summary = {"parameter": total.truth.labels, **total.columns()}
-        return plain(
-            about
-            | {"summary": summary, "rates": {"measure": list(total.events), **total.rate_columns()}}
-        )
+        rates = {"measure": list(total.events), **total.rate_columns()}
+        return plain(about | {"summary": summary, "rates": rates})
 
     def blocks(self) -> Blocks:
         total, fits = self._tally, self.replicates
@@ -170,13 +168,12 @@ def monte_carlo(
         population,
         n_obs,
         require_seed(seed),
-        (),
-        se,
-        bootstrap,
-        level,
-        interval,
-        generator,
-        statistic,
+        se=se,
+        bootstrap=bootstrap,
+        level=level,
+        interval=interval,
+        generator=generator,
+        statistic=statistic,
     )
     experiment = Experiment(condition, execution)
     require_memory(len(ids), len(experiment.truth.true), "replications")

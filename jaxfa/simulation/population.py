@@ -94,21 +94,19 @@ class Population:
         if require_number("rmsea", self.rmsea, 0, 1):
             latent = latent + minor_covariances(latent, psi, k, self.rmsea, self.model_error_seed)
         latent.flags.writeable = False
-        fields = {
-            "loadings": loadings,
-            "factor_correlation": phi,
-            "uniquenesses": psi,
-            "means": one_or_each("means", self.means, p),
-            "names": names,
-            "factor_names": factor_names(k)
-            if self.factor_names is None
-            else require_names(self.factor_names, k),
-            "latent_cov": latent,
-        }
-        for name, value in fields.items():
-            object.__setattr__(self, name, value)
-        object.__setattr__(self, "recipe", build_recipe(self, latent, names))
-        object.__setattr__(self, "cov", finite_copy("cov", self.joint_moments()[1][:p, :p]))
+        factors = factor_names(k) if self.factor_names is None else self.factor_names
+        fields = vars(self)  # the way in to a frozen instance
+        fields.update(
+            loadings=loadings,
+            factor_correlation=phi,
+            uniquenesses=psi,
+            means=one_or_each("means", self.means, p),
+            names=names,
+            factor_names=require_names(factors, k),
+            latent_cov=latent,
+        )
+        fields["recipe"] = build_recipe(self, latent, names)
+        fields["cov"] = finite_copy("cov", self.joint_moments()[1][:p, :p])
 
     @classmethod
     def from_syntax(cls, syntax: str, **options: Any) -> "Population":
@@ -142,10 +140,10 @@ class Population:
         structure = self.loadings @ self.factor_correlation
         joint = np.block([[self.latent_cov, structure], [structure.T, self.factor_correlation]])
         nodes: Any = [(1.0, np.empty(0), np.zeros(len(joint)), joint)]
+        if recipe.moderation:
+            nodes = conditionals(recipe.moderation)
         parts = []
-        for weight, values, mean, cov in (
-            conditionals(recipe.moderation) if recipe.moderation else nodes
-        ):
+        for weight, values, mean, cov in nodes:
             mean[:p] += self.means
             if recipe.cuts is not None:
                 cuts = (recipe.cuts * recipe.scale - mean[:p]) / np.sqrt(cov.diagonal()[:p])
@@ -180,11 +178,9 @@ class Population:
     @property
     def biased_items(self) -> list[str]:
         effects = self.recipe.moderation
-        slopes = (
-            []
-            if effects is None
-            else [effects.intercept, effects.loading, effects.log_residual_variance]
-        )
+        if effects is None:
+            return []
+        slopes = effects.intercept, effects.loading, effects.log_residual_variance
         return [
             name for j, name in enumerate(self.names) if any(part[:, j].any() for part in slopes)
         ]
@@ -217,9 +213,8 @@ class Population:
             raise InputError(
                 f"loadings must be one number or a range (low, high), not {loadings!r}."
             )
-        crossing = np.arange(size) >= size - require_count(
-            "n_cross_loadings", n_cross_loadings, 0, size
-        )
+        n_crossing = require_count("n_cross_loadings", n_cross_loadings, 0, size)
+        crossing = np.arange(size) >= size - n_crossing
         if require_number("cross_loading", cross_loading) and k == 1:
             raise InputError("cross_loading needs a second factor.")
         main = np.kron(np.eye(k), np.linspace(ends.max(), ends.min(), size)[:, None])
@@ -229,16 +224,8 @@ class Population:
     @property
     def is_complete_normal(self) -> bool:
         recipe = self.recipe
-        return all(
-            step is None
-            for step in (
-                recipe.polynomials,
-                recipe.t_df,
-                recipe.cuts,
-                recipe.missing,
-                recipe.moderation,
-            )
-        )
+        steps = recipe.polynomials, recipe.t_df, recipe.cuts, recipe.missing, recipe.moderation
+        return all(step is None for step in steps)
 
     def sample(self, n_obs: int, seed: int | None = None) -> "pd.DataFrame":
         import pandas as pd
@@ -270,9 +257,7 @@ def _factor_correlation(given: Any, k: int) -> Array:
         raise InputError(
             f"factor_correlation must be {k} x {k} or one number, not of shape {phi.shape}."
         )
-    if not np.allclose(phi, phi.T, rtol=0, atol=1e-9) or not np.allclose(
-        phi.diagonal(), 1, rtol=0, atol=1e-9
-    ):
+    if max(np.abs(gap).max(initial=0) for gap in (phi - phi.T, phi.diagonal() - 1)) > 1e-9:
         raise InputError("factor_correlation must be symmetric, with ones on its diagonal.")
     if (least := np.linalg.eigvalsh(phi).min(initial=1)) < 1e-10:
         raise InputError(
@@ -286,9 +271,8 @@ def _residual_covariances(given: Any, communalities: Array, names: tuple[str, ..
         if len(over := np.flatnonzero(communalities > 1 - 1e-10)):
             raise InputError(
                 f"The communality of {quoted(names[i] for i in over)} is 1 or more "
-                f"({communalities.max():.4g}), which leaves no unique variance. "
-                "Lower the loadings, "
-                "or give uniquenesses."
+                f"({communalities.max():.4g}), which leaves no unique variance. Lower the "
+                "loadings, or give uniquenesses."
             )
         return np.diag(1 - communalities)
     if (matrix := finite_copy("uniquenesses", given)).shape == (len(names),) * 2:

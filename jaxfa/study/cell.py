@@ -23,6 +23,13 @@ from jaxfa.simulation.population import Population
 from jaxfa.simulation.summary import CHECK_EVERY, Tally
 
 _FITS_A_TASK = 20_000
+_SHORT_DESCRIPTION = {
+    "n_factors",
+    "items_per_factor",
+    "communality",
+    "cross_loading",
+    "n_cross_loadings",
+}
 _KINDS = {
     "efa": "EFA",
     "sem": "SEM",
@@ -63,11 +70,7 @@ class Cell:
         """Replications in a task. It divides `CHECK_EVERY`, and keeps tasks to a few seconds."""
         condition = self.condition(0, 0.95)
         fits = (condition.bootstrap or 1) * min(condition.model.effort, 200)
-        return next(
-            size
-            for size in (CHECK_EVERY, 100, 20, 5, 1)
-            if size * fits <= _FITS_A_TASK or size == 1
-        )
+        return next((size for size in (CHECK_EVERY, 100, 20, 5) if size * fits <= _FITS_A_TASK), 1)
 
     def condition(self, seed: int, level: float) -> Condition:
         with self.naming("population"):
@@ -104,22 +107,12 @@ class Cell:
 def _population(text: str) -> Population:
     settings = json.loads(text)
     if "syntax" in settings:
-        if (
-            foreign := settings.keys()
-            - inspect.signature(Population).parameters.keys()
-            - {"syntax"}
-        ):
+        if foreign := settings.keys() - {"syntax", *inspect.signature(Population).parameters}:
             raise InputError(f"{min(foreign)} does not apply with syntax.")
         return Population.from_syntax(**settings)
     if ("communality" in settings) == ("loadings" in settings):
         raise InputError("Give either loadings or communality, or else syntax.")
-    short = settings.keys() & {
-        "n_factors",
-        "items_per_factor",
-        "communality",
-        "cross_loading",
-        "n_cross_loadings",
-    }
+    short = settings.keys() & _SHORT_DESCRIPTION
     if not short:
         return Population(**settings)
     if not {"n_factors", "items_per_factor"} <= short:
@@ -150,19 +143,17 @@ def _model(settings: dict[str, Any], true_factors: int) -> Model:
     known = inspect.signature(build).parameters
     if foreign := settings.keys() - known.keys():
         raise InputError(f"{min(foreign)} does not apply where kind is {kind!r}.")
-    if lacking := [
+    lacking = [
         key for key, one in known.items() if one.default is one.empty and key not in settings
-    ]:
+    ]
+    if lacking:
         raise InputError(f"{lacking[0]} is required where kind is {kind!r}.")
     if isinstance(rotation := settings.get("rotation"), dict):
         settings["rotation"] = Rotation(**rotation)
     elif rotation == "none":
         settings["rotation"] = None
-    return (
-        jaxfa.DIFScreen(build(**settings), **screening)
-        if kind == "dif_screen"
-        else build(**settings)
-    )
+    model = build(**settings)
+    return jaxfa.DIFScreen(model, **screening) if kind == "dif_screen" else model
 
 
 class Task(NamedTuple):

@@ -27,6 +27,7 @@ FORMAT_VERSION = 1
 _RECORD = "study.json"
 _OUTPUTS = ("summary.csv", "rates.csv", "conditions.csv", "checkpoints", "replicates", "plots")
 _FIXED = ("seed", "level", "target_mcse", "save_replicates")
+_DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 class Folder:
@@ -87,9 +88,8 @@ class Folder:
         if config.n_replications < stored["n_replications"]:
             changes.append(f"n_replications was {stored['n_replications']} and cannot go down")
         keys = {cell.key for cell in config.cells}
-        if gone := [
-            old["settings"] for key, old in stored["conditions"].items() if key not in keys
-        ]:
+        gone = [old["settings"] for key, old in stored["conditions"].items() if key not in keys]
+        if gone:
             nearest = min(
                 (_differences(gone[0], plain(cell.settings)) for cell in config.cells), key=len
             )
@@ -145,22 +145,12 @@ class Folder:
             yield stored
         except InputError:
             raise
-        except (
-            OSError,
-            ValueError,
-            LookupError,
-            TypeError,
-            AttributeError,
-            RecursionError,
-        ) as error:
-            remedy = (
-                "Restore it, or choose another folder."
-                if name == _RECORD
-                else "Delete it to run that condition again."
-            )
-            raise InputError(
-                f"{path} is damaged ({type(error).__name__}: {error}). {remedy}"
-            ) from None
+        except _DAMAGE as error:
+            remedy = "Delete it to run that condition again."
+            if name == _RECORD:
+                remedy = "Restore it, or choose another folder."
+            cause = f"{type(error).__name__}: {error}"
+            raise InputError(f"{path} is damaged ({cause}). {remedy}") from None
 
 
 def _differences(old: Any, new: Any, key: str = "") -> list[str]:

@@ -15,25 +15,9 @@ from jaxfa.simulation.summary import Tally
 from jaxfa.study.cell import Cell
 from jaxfa.study.folder import Folder
 
-_RATES = (
-    "correct",
-    "not_converged",
-    "heywood",
-    "inadmissible",
-    "smoothed",
-    "local_optima",
-    "rejection",
-)
+_RATES = "correct not_converged heywood inadmissible smoothed local_optima rejection".split()
 _PLOTTED = (
-    "loading_rmse",
-    "bias",
-    "power",
-    "correct",
-    "congruence",
-    "coverage",
-    "heywood",
-    "inadmissible",
-    "rejection",
+    "loading_rmse bias power correct congruence coverage heywood inadmissible rejection".split()
 )
 _FEW = 2  # so few parameters are all in focus
 _MOST_REPORTED_ROWS = 20_000
@@ -71,11 +55,8 @@ class StudyResult(Result):
         frames = []
         for cell, tally in self._tallies.items():
             own = table(tally)
-            frames.append(
-                pd.concat(
-                    [pd.DataFrame({"condition": cell.key, **cell.labels}, own.index), own], axis=1
-                )
-            )
+            design = pd.DataFrame({"condition": cell.key, **cell.labels}, own.index)
+            frames.append(pd.concat([design, own], axis=1))
         return pd.concat(frames, ignore_index=True)
 
     def summary(self) -> pd.DataFrame:
@@ -97,15 +78,13 @@ class StudyResult(Result):
 
         return study(self, measure)
 
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        return {"summary": self.summary(), "rates": self.rates(), "conditions": self.conditions()}
+
     def write(self, folder: Folder) -> None:
         from jaxfa.report.canvas import off_screen
 
-        conditions = self.conditions()
-        for name, frame in {
-            "summary": self.summary(),
-            "rates": self.rates(),
-            "conditions": conditions,
-        }.items():
+        for name, frame in self._tables().items():
             safe = frame.rename(columns=spreadsheet_text)
             for column in map(spreadsheet_text, self.design_columns):
                 safe[column] = safe[column].map(spreadsheet_text)
@@ -119,23 +98,13 @@ class StudyResult(Result):
         return self.summary()
 
     def to_dict(self) -> dict[str, Any]:
-        tables = {"summary": self.summary(), "rates": self.rates(), "conditions": self.conditions()}
-        return plain(
-            {"seed": self.seed} | {name: frame.to_dict("list") for name, frame in tables.items()}
-        )
+        tables = {name: frame.to_dict("list") for name, frame in self._tables().items()}
+        return plain({"seed": self.seed} | tables)
 
     def blocks(self) -> Blocks:
         table = self.conditions().drop(columns="condition")
         design = {name: table.pop(name).map(str).to_list() for name in self.design_columns}
-        measures = {
-            _HEADINGS.get(
-                name,
-                name.removeprefix("correct[").removesuffix("]")
-                if _kind(name) == "correct"
-                else name,
-            ): table[name].to_numpy()
-            for name in map(str, table)
-        }
+        measures = {_heading(name): table[name].to_numpy() for name in map(str, table)}
         kinds = set(map(_kind, table))
         return [
             f"Study of {counted(len(table), 'condition')}, "
@@ -170,6 +139,12 @@ def _kind(measure: Any) -> str:
     return measure.partition("[")[0]
 
 
+def _heading(measure: str) -> str:
+    if _kind(measure) == "correct":  # the rule's name says enough
+        return measure.removeprefix("correct[").removesuffix("]")
+    return _HEADINGS.get(measure, measure)
+
+
 def _overview(tally: Tally, focus: list[str]) -> pd.DataFrame:
     summary = tally.summary()
     rates = tally.rates().set_index("measure")["value"]
@@ -179,9 +154,9 @@ def _overview(tally: Tally, focus: list[str]) -> pd.DataFrame:
         row["loading_rmse"] = np.sqrt((loadings["rmse"] ** 2).mean())
         row["congruence"] = rates[rates.index.str.startswith("congruence")].mean()
     by_label = summary.set_index("parameter")
-    shown = [label for label in focus if label in by_label.index] or list(
-        by_label.index[: _FEW * (len(by_label) <= _FEW)]
-    )
+    shown = [label for label in focus if label in by_label.index]
+    if not shown and len(by_label) <= _FEW:
+        shown = list(by_label.index)
     for label in shown:
         row |= {
             f"{name}[{label}]": by_label.loc[label, name]

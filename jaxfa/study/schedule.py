@@ -33,14 +33,12 @@ class Schedule:
         tasks = self._tasks()
         places = itertools.cycle(executions)
         running: dict[Future[Finished], Task] = {}
-        with progress_bar(
-            "Simulating", sum(map(self._left, self.config.cells)), progress
-        ) as advance:
+        total = sum(map(self._left, self.config.cells))
+        with progress_bar("Simulating", total, progress) as advance:
             try:
                 while True:
-                    for task in itertools.islice(
-                        tasks, max(window - len(running) - len(self._early), 0)
-                    ):
+                    room = max(window - len(running) - len(self._early), 0)
+                    for task in itertools.islice(tasks, room):
                         running[executor.submit(run_task, task, next(places))] = task
                     if not running:
                         return self._total() - before
@@ -70,9 +68,8 @@ class Schedule:
                 if first >= config.n_replications or not self._left(cell):
                     del upcoming[cell]
                     continue
-                stop = upcoming[cell] = min(
-                    (first // cell.task_size + 1) * cell.task_size, config.n_replications
-                )
+                boundary = (first // cell.task_size + 1) * cell.task_size
+                stop = upcoming[cell] = min(boundary, config.n_replications)
                 yield Task(cell, config.seed, config.level, first, stop, config.save_replicates)
 
     def _add(self, task: Task, finished: Finished, advance: Callable[[int], None]) -> None:

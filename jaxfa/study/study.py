@@ -62,12 +62,8 @@ class Study:
                     execution.chunk_size, execution.n_threads or 1, execution.device, False
                 )
                 n_run = schedule.run(executor, [place], _REMOTE_WINDOW, execution.progress)
-            result = StudyResult(
-                self.config.seed,
-                {cell: schedule.tallies[cell] for cell in self.config.cells},
-                n_run,
-                self.config.focus,
-            )
+            tallies = {cell: schedule.tallies[cell] for cell in self.config.cells}
+            result = StudyResult(self.config.seed, tallies, n_run, self.config.focus)
             if folder is not None:
                 result.write(folder)
         return result
@@ -86,8 +82,7 @@ class Study:
     def __repr__(self) -> str:
         return (
             f"Study of {counted(len(self.config.cells), 'condition')} x "
-            f"{self.config.n_replications:,} "
-            "replications"
+            f"{self.config.n_replications:,} replications"
         )
 
 

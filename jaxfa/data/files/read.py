@@ -135,9 +135,8 @@ def read_items(
         sheet = open_sheet(file, options)
         labelling = {name: sheet.find(name) for name in labels}
         chosen = range(len(sheet.names)) if columns is None else sheet.select(columns)
-        if both := [
-            sheet.names[j] for j in chosen if columns is not None and j in labelling.values()
-        ]:
+        both = [sheet.names[j] for j in chosen if columns is not None and j in labelling.values()]
+        if both:
             raise InputError(f"Column {quoted(both)} cannot be both an item and a label.")
         whole = _whole_columns(sheet, sorted({*chosen, *labelling.values()}))
         items: list[tuple[str, Array]] = []

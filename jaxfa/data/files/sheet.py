@@ -294,9 +294,8 @@ def _spreadsheet(path: Path, sheet: str | None) -> list[list[str]]:
         name: sum(isinstance(cell, int | float) for row in rows for cell in row)
         for name, rows in pages.items()
     }
-    tables = [name for name, size in sizes.items() if size * 20 > max(sizes.values())] or list(
-        sizes
-    )[:1]
+    tables = [name for name, size in sizes.items() if size * 20 > max(sizes.values())]
+    tables = tables or list(sizes)[:1]
     if len(tables) > 1:
         raise InputError(f"The sheets {quoted(tables)} all hold numbers. Choose one with --sheet.")
     return [[_cell_text(cell) for cell in row] for row in pages[tables[0]]]

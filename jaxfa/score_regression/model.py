@@ -1,4 +1,4 @@
-"""`ScoreRegression`: score the factors, then regress, with or without Croon's correction."""
+"""`ScoreRegression`: a checked, frozen description, with or without Croon's correction."""
 
 import functools
 from collections.abc import Sequence
@@ -7,24 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from jaxfa.arrays import Array, Arrays, diagonal, joined, with_batch_shape
+from jaxfa.arrays import Array, Arrays, diagonal
 from jaxfa.data.coding import Columns
 from jaxfa.data.moments import Moments
-from jaxfa.data.pearson import stack_moments
 from jaxfa.data.reduction import Reduction
-from jaxfa.data.screen import screen
-from jaxfa.data.source import Chunk, Source
 from jaxfa.data.table import Levels, Table, positions_of
 from jaxfa.engine.execution import Execution
-from jaxfa.engine.status import Status, is_converged
-from jaxfa.engine.worker import Worker, fetch
+from jaxfa.engine.status import Status
 from jaxfa.errors import InputError, quoted, require_choice, require_flag
-from jaxfa.fit import Fit
 from jaxfa.mnlfa.model import MNLFA
 from jaxfa.model import Data, Guide, Model
-from jaxfa.parameters import Cells, Listing, WaldErrors
-from jaxfa.results import plain
-from jaxfa.sem.algebra import host_inverse, matrices_from, times
+from jaxfa.score_regression.estimator import RegressionEstimator
+from jaxfa.score_regression.fit import RegressionFit
+from jaxfa.sem.algebra import host_inverse, times
 from jaxfa.sem.model import SEM
 from jaxfa.sem.syntax import parse, require_variables
 from jaxfa.sem.table import Roles
@@ -155,8 +150,8 @@ class ScoreRegression(Model):
         )
         return self.measurement.explain(status, Data(own, None))
 
-    def estimator(self, names: tuple[str, ...], guide: Guide) -> "_Estimator":
-        return _Estimator(self, guide)
+    def estimator(self, names: tuple[str, ...], guide: Guide) -> RegressionEstimator:
+        return RegressionEstimator(self, guide)
 
     def with_errors(self, kind: str, n_variables: int) -> "ScoreRegression":
         if self.croon or kind != "information":
@@ -190,16 +185,13 @@ class ScoreRegression(Model):
             np.sign(population.loadings[positions_of(items, population.names), j].sum())
             for j, items in zip(factors, self.blocks.values(), strict=True)
         ]
-        order = [len(population.columns) + j for j in factors] + positions_of(
-            self.others, population.columns
-        )
+        order = [len(population.columns) + j for j in factors]
+        order += positions_of(self.others, population.columns)
         cov = population.joint_moments()[1][np.ix_(order, order)]
-        scale = np.append(
-            signs / np.sqrt(cov.diagonal()[: len(factors)]), np.ones(len(self.others))
-        )
-        slopes = self.regress((cov * np.outer(scale, scale))[None], np.array([np.inf]))[
-            "estimates"
-        ][0]
+        scale = np.ones(len(cov))
+        scale[: len(factors)] = signs / np.sqrt(cov.diagonal()[: len(factors)])
+        cov = cov * np.outer(scale, scale)
+        (slopes,) = self.regress(cov[None], np.array([np.inf]))["estimates"]
         if np.isnan(slopes).any():
             raise InputError("These regressions have no true slopes in this population.")
         stored = {
@@ -208,142 +200,5 @@ class ScoreRegression(Model):
             "status": np.zeros((), np.int8),
             "n_obs": np.array(np.nan),
         }
-        return RegressionFit(self, stored, self._source(data), np.zeros((), int)), {
-            "estimates": slopes
-        }
-
-
-class _Estimator:
-    def __init__(self, model: ScoreRegression, guide: Guide) -> None:
-        self.model = model
-        self.inner = model.measurement.estimator((), Guide(infer=False, levels=guide.levels))
-
-    def estimate(self, worker: Worker, chunk: Chunk) -> Arrays:
-        with np.errstate(all="ignore"):
-            found = (
-                self._moderated(worker, chunk)
-                if self.model.scores == "mnlfa"
-                else self._linear(worker, chunk)
-            )
-            found |= self.model.regress(found.pop("cov"), found["n_obs"])
-        undefined = is_converged(found["status"]) & ~np.isfinite(found["estimates"]).all(axis=1)
-        return found | {
-            "status": np.where(undefined, Status.NOT_IDENTIFIED, found["status"]).astype(np.int8)
-        }
-
-    def _linear(self, worker: Worker, chunk: Chunk) -> Arrays:
-        model = self.model
-        structure = self.inner.structure
-        count = len(chunk.n_obs)
-        p = len(structure.names)
-        k = len(model.blocks)
-        cov = fetch(chunk.cov, count)
-        found = self.inner.estimate(worker, Chunk(cov[:, :p, :p], chunk.n_obs, chunk.testable))
-        matrices = matrices_from(found["values"][:, 0], structure.places)
-        loadings = matrices.loadings * np.where(
-            matrices.loadings.sum(axis=1, keepdims=True) < 0, -1, 1
-        )
-        cov = cov * (1 - 1 / chunk.n_obs)[:, None, None]
-        residual = diagonal(matrices.theta)[..., None]
-        if model.scores == "sum":
-            members = 1.0 * (structure.places.loadings < len(structure.rows))
-            weights = members / np.sqrt(diagonal(members.T @ cov[:, :p, :p] @ members))[:, None]
-        else:
-            weights = loadings / residual
-            weights /= (weights * loadings).sum(axis=1, keepdims=True) + (
-                model.scores == "regression"
-            )
-        if model.croon:  # so that each score's slope on its factor is 1
-            weights = weights / (weights * loadings).sum(axis=1, keepdims=True)
-        mixing = np.tile(np.eye(cov.shape[-1], k + len(model.others), k - p), (count, 1, 1))
-        mixing[:, :p], mixing[:, :p, :k] = 0, weights
-        cov = mixing.mT @ cov @ mixing
-        if model.croon:
-            cov[:, range(k), range(k)] -= (weights**2 * residual).sum(axis=1)
-        refused = screen(worker, chunk).status
-        own = found["status"] if model.croon or model.scores != "sum" else 0
-        return {
-            "cov": cov + np.where(refused, np.nan, 0)[:, None, None],
-            "n_obs": chunk.n_obs,
-            "status": np.where(refused, refused, own),
-        }
-
-    def _moderated(self, worker: Worker, chunk: Chunk) -> Arrays:
-        assert chunk.rows is not None
-        inner, parts = self.model.measurement, []
-        p = len(inner.items)
-        width = len(inner.items) + len(inner.covariates)
-        for rows in chunk.rows():
-            own = rows._replace(values=rows.values[..., :width])
-            stored = self.inner.estimate(
-                worker, chunk._replace(rows=functools.partial(iter, [own]))
-            )
-            fits = self.inner.assemble(stored, None, np.arange(rows.size))
-            for i, (values, weights) in enumerate(rows.each()):
-                scores = np.full((len(values), len(inner.factors)), np.nan)
-                fit = fits.subset(i)
-                if fit.converged:
-                    used = ~np.isnan(values[:, :p]).all(axis=1)
-                    people = fit.values_for(values[used, p:width])
-                    shares = weights[used] / weights[used].sum()
-                    second = (np.exp(people.factor_log_variance) + people.factor_mean**2) @ shares
-                    scores = fit.scorer().of_rows(worker, values[:, :width]) / np.sqrt(
-                        second - (people.factor_mean @ shares) ** 2
-                    )
-                moments = stack_moments(
-                    np.hstack([scores, values[:, width:]])[None], False, weights[None]
-                )
-                parts.append(
-                    {
-                        "cov": moments["cov"],
-                        "n_obs": moments["n_obs"],
-                        "status": stored["status"][i : i + 1],
-                    }
-                )
-        return joined(parts)
-
-    def assemble(self, stored: Arrays, source: Source, ids: Array) -> "RegressionFit":
-        return RegressionFit(self.model, with_batch_shape(stored, ids.shape), source, ids)
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class RegressionFit(Fit):
-    """`se` are the errors of least squares. They take the scores for data, and so are wrong."""
-
-    model: ScoreRegression
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return self.model.roles.observed
-
-    @property
-    def labels(self) -> list[str]:
-        return [f"{y}~{x}" for y, predictors in self.model.regressions.items() for x in predictors]
-
-    @property
-    def estimates(self) -> Array:
-        return self.stored["estimates"]
-
-    @property
-    def se(self) -> Array:
-        return self.stored["se"]
-
-    def errors_from(self, kind: str, rows: Array | None, execution: Execution) -> WaldErrors:
-        return WaldErrors({"estimates": self.se}, self)
-
-    @property
-    def listing(self) -> Listing:
-        return Listing(estimates=Cells.of(self.labels))
-
-    def parameter_fields(self) -> Arrays:
-        return {"estimates": self.estimates}
-
-    def heading(self) -> str:
-        correction = ", with Croon's correction" * self.model.croon
-        return f"Regression on {self.model.scores} scores{correction}\n{self.describe_data()}"
-
-    def _estimates(self) -> Arrays:
-        return super()._estimates() | ({} if self.model.croon else {"naive_se": self.se})
-
-    def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | plain({"labels": self.labels, "se": self.se})
+        fit = RegressionFit(self, stored, self._source(data), np.zeros((), int))
+        return fit, {"estimates": slopes}

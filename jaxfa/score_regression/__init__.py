@@ -1,0 +1,1 @@
+"""Regression on factor scores: score the factors, then regress."""
