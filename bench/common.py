@@ -1,12 +1,11 @@
 """Inputs and timing that the benchmarks share."""
 
-import argparse
 import os
 import platform
+import re
 import subprocess
 import sys
 import time
-import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,11 @@ import jaxfa
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT / "tests" / "reference" / "data"
+DEMOCRACY = """
+ind60 =~ x1 + x2 + x3; dem60 =~ y1 + a*y2 + b*y3 + c*y4; dem65 =~ y5 + a*y6 + b*y7 + c*y8
+dem60 ~ ind60; dem65 ~ ind60 + dem60
+y1 ~~ y5; y2 ~~ y4 + y6; y3 ~~ y7; y4 ~~ y8; y6 ~~ y8
+"""
 
 
 def sample_correlations(
@@ -41,10 +45,28 @@ def sample_correlations(
     return samples * scale[:, :, None] * scale[:, None, :]
 
 
-def timed(call: Callable[[], Any], repeats: int = 3) -> tuple[Any, float, float]:
-    """The result, the best warm time, and how much longer the first call took."""
-    times = []
-    for _ in range(repeats + 1):
+def bfi() -> Any:
+    return jaxfa.read_table(DATA / "bfi.csv", ["A1:O5"])
+
+
+def school_tests() -> Any:
+    return jaxfa.datasets.holzinger_swineford().loc[:, "x1":]
+
+
+def cfa(names: Any, n_factors: int) -> str:
+    blocks = np.array_split(np.array(names), n_factors)
+    return "\n".join(f"f{j} =~ {' + '.join(block)}" for j, block in enumerate(blocks, 1))
+
+
+def timed(
+    call: Callable[[], Any], repeats: int = 3, patience: float = np.inf
+) -> tuple[Any, float, float]:
+    """The result, the best warm time, and how much longer the first call took.
+
+    It stops repeating once the warm calls have taken `patience` seconds.
+    """
+    times: list[float] = []
+    while len(times) <= repeats and sum(times[1:]) < patience:
         start = time.perf_counter()
         result = call()
         times.append(time.perf_counter() - start)
@@ -56,8 +78,7 @@ def measured_process(command: Sequence[Any]) -> tuple[float, float]:
     # A small process starts it, since a child's peak counts the memory of its parent.
     starter = (
         "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, "
-        "capture_output=True);"
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+        "capture_output=True);print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
     start = time.perf_counter()
     kibibytes = int(subprocess.check_output([sys.executable, "-c", starter, *command]))
@@ -76,28 +97,30 @@ def use_cores(count: int) -> None:
     threadpoolctl.threadpool_limits(1)
 
 
-def print_machine() -> None:
+def machine() -> str:
     import jax
 
-    print(
-        f"{platform.machine()}, Python {platform.python_version()}, jax {jax.__version__}, "
-        f"{jax.devices()[0].device_kind}\n"
+    info = Path("/proc/cpuinfo")
+    details = info.read_text() if info.exists() else ""
+    name = re.search(r"model name\s*: (.*)", details)
+    vectors = " with AVX-512" if "avx512f" in details else " with AVX2" * ("avx2" in details)
+    device = jax.devices()[0]
+    accelerator = f", {device.device_kind}" * (device.platform != "cpu")
+    return (
+        f"{name[1] if name else platform.machine()}{vectors}{accelerator}, "
+        f"Python {platform.python_version()}, jax {jax.__version__}."
     )
 
 
-def start_on_one_core(description: str | None) -> Callable[[str], bool]:
-    """Reads the command line, and returns a test of whether a row's name was asked for."""
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("only", nargs="*", help="run the rows whose names hold one of these")
-    only = parser.parse_args().only or [""]
-    use_cores(1)
-    warnings.simplefilter("ignore", jaxfa.FitWarning)
-    print_machine()
-    return lambda name: any(part in name for part in only)
+def print_machine() -> None:
+    print(machine(), end="\n\n")
+
+
+def as_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+    """As Markdown, ready for the docs."""
+    lines = [header, ["---"] + ["--:"] * (len(header) - 1), *rows]
+    return "".join("| " + " | ".join(map(str, line)) + " |\n" for line in lines)
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-    """As Markdown, ready for the docs."""
-    for row in [header, ["---"] + ["--:"] * (len(header) - 1), *rows]:
-        print("| " + " | ".join(map(str, row)) + " |")
-    print(flush=True)
+    print(as_table(header, rows), flush=True)

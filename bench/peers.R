@@ -11,6 +11,51 @@ baseline <- function(R, k, n) {
   GPArotation::oblimin(fit$loadings)$loadings
 }
 
+lavaan_efa <- function(k, ...) {
+  lavaan::efa(nfactors = k, rotation = list("oblimin", rstarts = 0), ...)
+}
+
+# Each returns unrotated loadings.
+by_psych <- function(R, k, ...) psych::fa(R, k, n.obs = job$n, rotate = "none", warnings = FALSE, ...)$loadings
+extractions <- list(
+  ml = function(R, k) factanal(covmat = R, factors = k, n.obs = job$n, rotation = "none")$loadings,
+  minres = function(R, k) by_psych(R, k, fm = "minres"),
+  triads = function(R, k) by_psych(R, k, fm = "minres"),
+  ipf = function(R, k) by_psych(R, k, fm = "pa"),
+  pf = function(R, k) by_psych(R, k, fm = "pa", max.iter = 1),
+  pca = function(R, k) psych::principal(R, k, rotate = "none")$loadings
+)
+unexplained <- function(R) 1 / diag(chol2inv(chol(R)))
+extraction_kernels <- list(
+  ml = function(R, k) EFAtools:::.fit_ml_cpp(R, k, (1 - 0.5 * k / nrow(R)) * unexplained(R), 0.005)$loadings,
+  minres = function(R, k) EFAtools:::.fit_uls_cpp(R, k, unexplained(R), 0.005)$loadings,
+  ipf = function(R, k) EFAtools:::.paf_iter(1 - unexplained(R), 1e-3, R, k, TRUE, 1, 300)$L,
+  pf = function(R, k) EFAtools:::.paf_iter(1 - unexplained(R), 1e-3, R, k, TRUE, 1, 1)$L
+)
+
+# Each returns a list with the rotated `loadings`.
+rotations <- list(
+  none = function(L) list(loadings = L), varimax = varimax, promax = promax,
+  quartimax = GPArotation::quartimax, equamax = GPArotation::equamax, parsimax = GPArotation::parsimax,
+  quartimin = GPArotation::quartimin, oblimin = GPArotation::oblimin, geomin = GPArotation::geominQ,
+  bifactor = GPArotation::bifactorT, infomax = GPArotation::infomaxQ, entropy = GPArotation::entropy,
+  bentler = GPArotation::bentlerQ, cf = function(L) GPArotation::cfQ(L, kappa = 0.2),
+  target = function(L) GPArotation::targetQ(L, Target = job$target)
+)
+orthomax <- function(L, kappa, normalize = FALSE) EFAtools:::.rotate_cf_orth(L, kappa, normalize = normalize)
+rotation_kernels <- list(
+  none = rotations$none,
+  varimax = function(L) orthomax(L, 1 / nrow(L), TRUE),
+  quartimax = function(L) orthomax(L, 0),
+  equamax = function(L) orthomax(L, ncol(L) / (2 * nrow(L))),
+  parsimax = function(L) orthomax(L, (ncol(L) - 1) / (nrow(L) + ncol(L) - 2)),
+  quartimin = function(L) EFAtools:::.rotate_oblimin(L, normalize = FALSE),
+  oblimin = function(L) EFAtools:::.rotate_oblimin(L, normalize = FALSE),
+  geomin = function(L) EFAtools:::.rotate_geomin_oblq(L, normalize = FALSE),
+  bifactor = function(L) EFAtools:::.rotate_bifactor_orth(L, normalize = FALSE),
+  bentler = function(L) EFAtools:::.rotate_bentler_oblq(L, normalize = FALSE)
+)
+
 # Each takes a correlation matrix and returns the ML + oblimin pattern.
 peers <- list(
   "factanal + GPArotation" = list(package = "GPArotation", fit = baseline),
@@ -18,17 +63,14 @@ peers <- list(
     psych::fa(R, k, n.obs = n, fm = "ml", rotate = "oblimin", n.rotations = 1)$loadings
   }),
   "lavaan" = list(package = "lavaan", fit = function(R, k, n) {
-    lavaan::efa(sample.cov = R, sample.nobs = n, nfactors = k, se = "none",
-                rotation = list("oblimin", rstarts = 0))$loadings
+    lavaan_efa(k, sample.cov = R, sample.nobs = n, se = "none")$loadings
   }),
   "EFAtools" = list(package = "EFAtools", fit = function(R, k, n) {
     EFAtools::efa_fit(R, k, N = n, estimator = "ML", rotation = "oblimin",
                       rotate_control = EFAtools::rotate_control(normalize = FALSE))$rot_loadings
   }),
   "EFAtools C++ kernels" = list(package = "EFAtools", fit = function(R, k, n) {
-    start <- (1 - 0.5 * k / nrow(R)) / diag(chol2inv(chol(R)))
-    unrotated <- EFAtools:::.fit_ml_cpp(R, k, start, 0.005)$loadings
-    EFAtools:::.rotate_oblimin(unrotated, normalize = FALSE)$loadings
+    rotation_kernels$oblimin(extraction_kernels$ml(R, k))$loadings
   })
 )
 
@@ -47,10 +89,32 @@ pattern <- function(fit, R, k, n) {
   tryCatch(matrix(fit(R, k, n), nrow(R)), error = function(e) matrix(NA_real_, nrow(R), k))
 }
 
-batch <- function() {
+# Adds the time of EFAtools' kernels to that of a loop, where they are installed.
+with_kernels <- function(found, step, most, each = 1) {
+  if (installed("EFAtools")) found$kernels <- quietly(loop(step, most))$seconds / each
+  found
+}
+
+matrices <- function() {
   names <- paste0("x", seq_len(job$p))
-  stack <- array(readBin(job$file, "double", job$p^2 * job$count), c(job$p, job$p, job$count),
-                 list(names, names, NULL))
+  array(readBin(job$file, "double", job$p^2 * job$count), c(job$p, job$p, job$count),
+        list(names, names, NULL))
+}
+
+tables <- function() {
+  values <- array(readBin(job$file, "double", job$p * job$n * job$count), c(job$p, job$n, job$count))
+  function(i) setNames(as.data.frame(t(values[, , i])), job$names)
+}
+
+resample <- function(x) x[sample.int(nrow(x), replace = TRUE), ]
+
+versions <- function() {
+  present <- Filter(installed, c("GPArotation", "psych", "lavaan", "OpenMx", "EFAtools"))
+  c(list(R = format(getRversion())), sapply(present, function(name) format(packageVersion(name))))
+}
+
+batch <- function() {
+  stack <- matrices()
   present <- Filter(function(peer) installed(peer$package), peers)
   if (isTRUE(job$baseline_only)) present <- present[1]
   lapply(present, function(peer) {
@@ -60,39 +124,50 @@ batch <- function() {
 
 # Any extraction and rotation, by the quickest R function that has it.
 any_efa <- function() {
-  stack <- array(readBin(job$file, "double", job$p^2 * job$count), c(job$p, job$p, job$count))
-  by_psych <- function(R, ...) psych::fa(R, job$k, n.obs = job$n, rotate = "none", warnings = FALSE, ...)
-  extract <- switch(job$method,
-    ml = function(R) factanal(covmat = R, factors = job$k, n.obs = job$n, rotation = "none"),
-    minres = , triads = function(R) by_psych(R, fm = "minres"),
-    ipf = function(R) by_psych(R, fm = "pa"),
-    pf = function(R) by_psych(R, fm = "pa", max.iter = 1),
-    pca = function(R) psych::principal(R, job$k, rotate = "none"))
-  rotate <- switch(job$rotation, none = identity, varimax = varimax, promax = promax,
-                   getExportedValue("GPArotation", job$rotation))
-  quietly(loop(function(i) {
-    tryCatch(length(rotate(unclass(extract(stack[, , i])$loadings))), error = function(e) NA)
-  }, job$count))
+  stack <- matrices()
+  step <- function(extract, rotate) {
+    fit <- function(R, k, n) rotate(unclass(extract(R, k)))$loadings
+    function(i) pattern(fit, stack[, , i], job$k, job$n)
+  }
+  found <- quietly(loop(step(extractions[[job$method]], rotations[[job$rotation]]), job$count))
+  extract <- extraction_kernels[[job$method]]
+  rotate <- rotation_kernels[[job$rotation]]
+  if (is.null(extract) || is.null(rotate)) found else with_kernels(found, step(extract, rotate), job$count)
+}
+
+raw_efa <- function() {
+  x <- as.matrix(tables()(1))
+  quietly(loop(function(i) length(baseline(cor(x), job$k, nrow(x))), 1e6))
+}
+
+efa_errors <- function() {
+  stack <- matrices()
+  quietly(loop(function(i) length(lavaan_efa(job$k, sample.cov = stack[, , i], sample.nobs = job$n)), job$count))
+}
+
+efa_sandwich <- function() {
+  x <- tables()(1)
+  quietly(loop(function(i) length(lavaan_efa(job$k, data = resample(x), se = "robust.huber.white")), 1e6))
 }
 
 retention <- function() {
-  x <- na.omit(tables()(1))
+  x <- tables()(1)
   quietly(loop(function(i) length(psych::vss(x, plot = FALSE)), 3))
 }
 
 omega <- function() {
   x <- tables()(1)
   quietly(loop(function(i) {
-    psych::omega(x[sample.int(nrow(x), replace = TRUE), ], 3, plot = FALSE, flip = FALSE)$omega_h
+    psych::omega(resample(x), 3, plot = FALSE, flip = FALSE)$omega_h
   }, 1e6))
 }
 
 bootstrap <- function() {
-  x <- as.matrix(na.omit(read.csv(job$file)[seq_len(job$p)]))
+  x <- as.matrix(tables()(1))
+  use <- if (is.null(job$missing)) "everything" else "pairwise"
+  method <- if (is.null(job$correlation)) "pearson" else job$correlation
   set.seed(1)
-  quietly(loop(function(i) {
-    pattern(baseline, cor(x[sample.int(nrow(x), replace = TRUE), ]), job$k, nrow(x))
-  }, 1e6))
+  quietly(loop(function(i) pattern(baseline, cor(resample(x), use = use, method = method), job$k, nrow(x)), 1e6))
 }
 
 simulate <- function() {
@@ -106,11 +181,6 @@ simulate <- function() {
 lavaan_fit <- function(data, ...) {
   settings <- c(list(model = job$model, data = data), job$options, list(...))
   do.call(lavaan::sem, settings)
-}
-
-tables <- function() {
-  values <- array(readBin(job$file, "double", job$p * job$n * job$count), c(job$p, job$n, job$count))
-  function(i) setNames(as.data.frame(t(values[, , i])), job$names)
 }
 
 sem_batch <- function() {
@@ -138,20 +208,40 @@ sem_bootstrap <- function() {
   list(seconds = (clock() - start) / job$resamples, answers = apply(draws, 2, sd, na.rm = TRUE))
 }
 
-polychoric <- function() {
-  x <- na.omit(tables()(1))
+two_step <- function() {
+  x <- tables()(1)
   quietly(loop(function(i) {
-    rows <- if (i == 1) seq_len(nrow(x)) else sample.int(nrow(x), replace = TRUE)
-    unclass(lavaan::lavCor(x[rows, ], ordered = names(x)))
+    tryCatch(length(lavaan::sam(job$model, resample(x), se = "none")), error = function(e) NA)
   }, 1e6))
 }
 
+polychoric <- function() {
+  x <- tables()(1)
+  codes <- sapply(x, function(column) as.integer(factor(column)) - 1L)
+  found <- quietly(loop(function(i) {
+    pattern(baseline, unclass(lavaan::lavCor(resample(x), ordered = names(x))), job$k, nrow(x))
+  }, 1e6))
+  with_kernels(found, function(i) {
+    length(peers[["EFAtools C++ kernels"]]$fit(EFAtools:::.polychoric_cpp(resample(codes), "none", FALSE)$R, job$k))
+  }, 1e6)
+}
+
+em <- function() {
+  x <- tables()(1)
+  quietly(loop(function(i) {
+    pattern(baseline, unclass(lavaan::lavCor(resample(x), missing = "fiml")), job$k, nrow(x))
+  }, 1e6))
+}
+
+# Seconds for one draw.
 parallel <- function() {
-  x <- na.omit(tables()(1))
+  x <- tables()(1)
   options(mc.cores = 1)
+  installed("psych")
   start <- clock()
-  capture.output(found <- quietly(psych::fa.parallel(x, n.iter = job$draws, plot = FALSE)))
-  list(seconds = clock() - start, answers = found$ncomp)
+  capture.output(quietly(psych::fa.parallel(x, fa = "pc", n.iter = job$draws, plot = FALSE)))
+  found <- list(seconds = (clock() - start) / job$draws)
+  with_kernels(found, function(i) length(EFAtools:::.parallel_sim(job$draws, ncol(x), nrow(x), 1)), 5, job$draws)
 }
 
 # One factor whose mean and variance, and the `job$dif` items' three parameters, are moderated.

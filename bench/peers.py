@@ -14,7 +14,7 @@ import numpy as np
 
 import jaxfa
 from bench import r
-from bench.common import DATA, print_machine, print_table, sample_correlations, timed, use_cores
+from bench.common import bfi, print_machine, print_table, sample_correlations, timed, use_cores
 
 SHAPES = ["9,3,200", "20,4,300", "50,5,500", "100,10,1000"]
 BASELINE = "factanal + GPArotation"
@@ -103,7 +103,7 @@ def compare(shape: str, options: argparse.Namespace) -> dict[str, float]:
 
 
 def compare_bootstrap(options: argparse.Namespace) -> None:
-    data = jaxfa.read_table(DATA / "bfi.csv", ["A1:O5"]).to_numpy()
+    data = bfi().dropna()
 
     def resample(method: str) -> object:
         boot = jaxfa.bootstrap(jaxfa.EFA(5), data, 2000, seed=1)
@@ -115,14 +115,8 @@ def compare_bootstrap(options: argparse.Namespace) -> None:
     print(f"bfi, 2,000 resamples, defaults: {percentile:.2f} s, and {compiling:.1f} s to compile")
     print(f"With BCa intervals: {bca:.2f} s ({bca / percentile:.2f} times as long)")
     if r.available():
-        peer = r.run(
-            "bootstrap",
-            options.cores,
-            file=str(DATA / "bfi.csv"),
-            p=25,
-            k=5,
-            seconds=2 * options.seconds,
-        )
+        job = {"names": list(data), "k": 5, "seconds": 2 * options.seconds}
+        peer = r.run("bootstrap", options.cores, data.to_numpy(float)[None], **job)
         seconds = 2000 * peer["seconds"] / options.cores
         count = len(peer["answers"])
         spread = np.nanstd(

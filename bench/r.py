@@ -32,12 +32,22 @@ def run(task: str, copies: int = 1, stack: np.ndarray | None = None, **job: Any)
         if stack is not None:
             job |= {"file": f"{folder}/stack", "count": len(stack), "p": stack.shape[-1]}
             job.setdefault("n", stack.shape[1])
-            stack.astype(float).tofile(job["file"])
+            stack.astype(float, copy=False).tofile(job["file"])
         path = Path(folder) / "job.json"
         path.write_text(json.dumps({"task": task, **job}))
         command = ["Rscript", str(Path(__file__).with_name("peers.R")), str(path)]
         processes = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(copies)]
         return json.loads([process.communicate()[0] for process in processes][-1])
+
+
+def lavaan(task: str, syntax: str, stack: np.ndarray, names: Any, options: Any, **job: Any) -> Any:
+    """`options` are those of `jaxfa.SEM`."""
+    settings = {name.replace("_", "."): value for name, value in options.items()}
+    return run(task, stack=stack, names=list(names), model=syntax, options=settings, **job)
+
+
+def versions() -> str:
+    return ", ".join(f"{name} {version}" for name, version in run("versions").items()) + "."
 
 
 def aligned(answers: Any, references: np.ndarray) -> np.ndarray:

@@ -10,8 +10,7 @@ import numpy as np
 
 import jaxfa
 from bench import r
-from bench.common import print_table
-from bench.sem import DEMOCRACY, cfa, lavaan
+from bench.common import DEMOCRACY, cfa, print_table
 from jaxfa.data.table import Table, default_names
 
 N_OBS = 60
@@ -53,7 +52,7 @@ def main() -> None:
         row = [name, f"{fits[1].converged.mean():.1%}", f"{fits[1].n_starts.mean():.1f}"]
         row += [f"{(own > many + 1e-6).mean():.1%}" for own in (one, default)]
         if r.available():
-            answers = lavaan(
+            answers = r.lavaan(
                 "sem_minima", syntax, stack, population.names, {}, seconds=options.seconds
             )["answers"]
             peer = np.array(answers, float)

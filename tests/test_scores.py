@@ -19,6 +19,7 @@ from scipy.linalg import fractional_matrix_power as power
 import jaxfa
 from jaxfa import EFA, Moments, Scorer
 from jaxfa.datasets import HOLZINGER_SWINEFORD
+from jaxfa.scoring.device import on_accelerator
 from jaxfa.scoring.stream import score_file
 from jaxfa.scoring.weights import METHODS
 from tests.helpers import ROOT, close, command, refuses
@@ -140,7 +141,7 @@ def test_device_arrays_stay_on_the_device(fit, hs_missing):
     scores = scorer(rows)
     assert isinstance(scores, jax.Array)
     close(scores, scorer(hs_missing), 1e-5)
-    close(scorer.row_scorer.on_accelerator(rows, rows.dtype), scores, 1e-6)
+    close(on_accelerator(scorer.row_scorer, rows, rows.dtype), scores, 1e-6)
     close(jax.jit(scorer)(rows), scorer(hs_missing).where(hs_missing.notna().all(axis=1)), 1e-5)
 
 

@@ -1,4 +1,7 @@
-"""The `jaxfa` program: its commands, its cache, and how it ends."""
+"""The `jaxfa` program: its commands, its cache, and how it ends.
+
+Commands import their models when they run, so that help and scoring never wait for JAX.
+"""
 
 import io
 import os
@@ -7,7 +10,6 @@ import warnings
 from pathlib import Path
 from typing import Annotated
 
-import jax
 import typer
 
 from jaxfa.cli.common import notice
@@ -48,14 +50,14 @@ def _options(
 
 def _keep_compiled_code() -> None:
     """Turn on JAX's persistent cache. That is process-wide, so only the program does it."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         try:
             folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxfa"
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except (OSError, RuntimeError):
             return  # with nowhere to write, each run compiles
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
 
 

@@ -6,8 +6,7 @@ from typer import Option
 
 from jaxfa.cli import common
 from jaxfa.cli.groups import Reading, Running
-from jaxfa.explore.choice import RULES
-from jaxfa.explore.retention import Retention
+from jaxfa.explore.rules import RULES
 
 
 def factors(
@@ -35,6 +34,8 @@ def factors(
     as_json: common.Json = False,
 ) -> None:
     """Suggest how many factors one file holds."""
+    from jaxfa.explore.retention import Retention
+
     common.require_only_with("rows of data", not matrix, missing=missing, correlation=correlation)
     common.require_outputs(file, report=report)
     model = Retention(

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from jaxfa.cli import common
-from jaxfa.engine.execution import ExecutionOptions
 
 if TYPE_CHECKING:
     from jaxfa.data.files.sheet import ReadOptions
+    from jaxfa.engine.execution import ExecutionOptions
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -78,5 +78,5 @@ class Running:
     progress: common.Progress = None
 
     @property
-    def options(self) -> ExecutionOptions:
+    def options(self) -> "ExecutionOptions":
         return {"n_threads": self.threads, "device": self.device, "progress": self.progress}

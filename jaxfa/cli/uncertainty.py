@@ -7,8 +7,7 @@ from typer import Option
 
 from jaxfa.cli import common
 from jaxfa.display import as_text
-from jaxfa.resampling.bootstrap import bootstrap
-from jaxfa.resampling.result import require_interval
+from jaxfa.resampling.intervals import require_interval
 
 _Text = str | None
 
@@ -62,6 +61,8 @@ class Uncertainty:
         """The fit, and its bootstrap if one was asked for."""
         if self.resamples is None:
             return model.fit(data, **execution), None
+        from jaxfa.resampling.bootstrap import bootstrap
+
         options = common.given(kind=self.kind, seed=self.seed, align=align)
         options |= {option: labels[column] for option, column in self.design.items()}
         boot = bootstrap(model, data, self.resamples, **options, **execution)

@@ -9,7 +9,7 @@ from jaxfa.arrays import Array, Arrays
 from jaxfa.data.screen import Screened
 from jaxfa.efa import closed_form
 from jaxfa.efa.solver import ExtractionSolver, Settings, anchored_on
-from jaxfa.efa.starts import First, Pilot, Plan, plan_search
+from jaxfa.efa.starts import Anchors, First, Pilot, plan_search
 from jaxfa.engine import search
 from jaxfa.engine.status import Status
 from jaxfa.engine.worker import Worker, fetch
@@ -128,20 +128,26 @@ class _Job:
             return np.asarray(self.cor)[self.rows[chosen]]
 
         first = First(best["point"], self.discrepancy(best), best["converged"])
-        plan = plan_search(cor_of, self.n_obs, first, self.options.n_starts, pilot, thorough)
-        solve = functools.partial(self._solve_as_planned, plan)
-        return search.search(solve, best, self.rows, plan.budget, self.worker.capacity)
+        budget, anchors = plan_search(
+            cor_of, self.n_obs, first, self.options.n_starts, pilot, thorough
+        )
+        solve = functools.partial(self._solve_as_planned, anchors)
+        return search.search(solve, best, self.rows, budget, self.worker.capacity)
 
     def _solve_as_planned(
-        self, plan: Plan, rows: Array, starts: Array | int, tolerance: float, guess: Array | None
+        self,
+        anchors: Anchors,
+        rows: Array,
+        starts: Array | int,
+        tolerance: float,
+        guess: Array | None,
     ) -> Arrays:
-        if guess is None and plan.n_anchors.any():
+        if guess is None and anchors.counts.any():
             own = np.searchsorted(self.rows, rows)
-            n_anchors = plan.n_anchors[own]
-            anchor = plan.anchors[own, (starts - 1) % self.p]
-            starts = np.where(starts <= n_anchors, anchored_on(anchor), starts - n_anchors)
+            count, variable = anchors.counts[own], anchors.variables[own, (starts - 1) % self.p]
+            starts = np.where(starts <= count, anchored_on(variable), starts - count)
             guess = np.zeros((self.count, self.k + 1, self.p))
-            guess[self.rows, -1] = plan.unexplained
+            guess[self.rows, -1] = anchors.unexplained
         return self.solve(rows, starts, tolerance, guess)
 
     def _lower_the_floor(self, best: Arrays) -> None:
@@ -162,6 +168,8 @@ class _Job:
         """Where fewer factors fit exactly, the spare ones are arbitrary: make them zero."""
         exact = np.flatnonzero(self.discrepancy(best) < _EXACT)
         for rank in range(self.k - 1, -1, -1):
+            if not rank:  # no factors fit only a matrix without correlations
+                exact = exact[-self.logdet[exact] < _EXACT]
             if not len(exact):
                 return
             fewer = self.solve(self.rows[exact], search.FIRST, search.TOLERANCE, None, rank)

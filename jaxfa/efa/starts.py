@@ -45,12 +45,11 @@ class First(NamedTuple):
     converged: Array
 
 
-class Plan(NamedTuple):
+class Anchors(NamedTuple):
     """After its first start, a dataset makes its anchored starts and then random ones."""
 
-    budget: search.Budget
-    n_anchors: Array
-    anchors: Array  # (datasets, p) variables, the most promising first
+    counts: Array
+    variables: Array  # (datasets, p), the most promising first
     unexplained: Array  # (datasets, p) 1 - squared multiple correlations
 
 
@@ -61,35 +60,37 @@ def plan_search(
     n_starts: search.Starts,
     pilot: Pilot | None,
     thorough: bool,
-) -> Plan:
+) -> tuple[search.Budget, Anchors]:
     """`cor_of` fetches the matrices of some datasets; most chunks need none."""
     count, k, p = first.point[:, :-1].shape
-    if n_starts == "auto":
-        fits, noise = _fit_and_noise(first, n_obs, pilot)
-        strength = _weakest_factor(first.point) / noise
-        n_anchors = np.where(strength > _CLEAR, _FEW_ANCHORS, _MANY_ANCHORS) * ~(strength > _STRONG)
-        n_anchors = np.where(thorough | ~first.converged, _MANY_ANCHORS, n_anchors)
-    else:
-        n_anchors = np.full(count, min(n_starts // 2, _MANY_ANCHORS))
-    n_anchors = np.minimum(n_anchors, p)
-
-    anchors = np.zeros((count, p), int)
-    unexplained = np.ones((count, p))
-    several_weak = np.zeros(count, bool)
-    if len(weak := np.flatnonzero(n_anchors)):
-        matrices = cor_of(weak)
-        unexplained[weak] = 1 / diagonal(np.linalg.inv(matrices))
-        anchors[weak] = _by_promise(matrices, unexplained[weak], first.point[weak, :-1])
-        if n_starts == "auto" and k > 1:
-            several_weak[weak] = _factor_size(matrices, unexplained[weak], k - 1) < noise[weak]
-            several_weak[weak] |= n_obs[weak] < _SMALL_SAMPLE * p
     if n_starts != "auto":
-        return Plan(search.Budget.exactly(n_starts), n_anchors, anchors, unexplained)
+        anchors = _anchors(cor_of, first, np.full(count, min(n_starts // 2, _MANY_ANCHORS)))
+        return search.Budget.exactly(n_starts), anchors
 
-    random = several_weak | thorough | ~(fits & first.converged)
-    least = np.maximum(1 + n_anchors + _RANDOM_STARTS * random, _THOROUGH_STARTS * thorough)
-    budget = search.Budget(np.where(first.misfit < _EXACT, 1, least), _STARTS_PER_RIVAL * random)
-    return Plan(budget, n_anchors, anchors, unexplained)
+    fits, noise = _fit_and_noise(first, n_obs, pilot)
+    strength = np.where(first.converged & (not thorough), _weakest_factor(first.point) / noise, 0)
+    wanted = np.where(strength > _CLEAR, _FEW_ANCHORS, _MANY_ANCHORS)
+    anchors = _anchors(cor_of, first, np.where(strength > _STRONG, 0, wanted))
+
+    # Anchors move one factor. Where a second is in doubt too, random starts follow.
+    random = thorough | ~(fits & first.converged)
+    if k > 1 and len(weak := np.flatnonzero((anchors.counts > 0) & ~random)):
+        second = _factor_size(cor_of(weak), anchors.unexplained[weak], k - 1)
+        random[weak] = (second < noise[weak]) | (n_obs[weak] < _SMALL_SAMPLE * p)
+    least = np.maximum(1 + anchors.counts + _RANDOM_STARTS * random, _THOROUGH_STARTS * thorough)
+    least = np.where(first.misfit < _EXACT, 1, least)
+    return search.Budget(least, _STARTS_PER_RIVAL * random), anchors
+
+
+def _anchors(cor_of: Callable[[Array], Array], first: First, wanted: Array) -> Anchors:
+    shape = first.point[:, -1].shape
+    anchors = Anchors(np.minimum(wanted, shape[1]), np.zeros(shape, int), np.ones(shape))
+    if len(chosen := np.flatnonzero(wanted)):
+        cor = cor_of(chosen)
+        unexplained = 1 / np.maximum(diagonal(np.linalg.inv(cor)), 1)
+        anchors.unexplained[chosen] = unexplained
+        anchors.variables[chosen] = _by_promise(cor, unexplained, first.point[chosen, :-1])
+    return anchors
 
 
 def _test(misfit: Array, n_obs: Array, points: Array) -> tuple[Array, int]:
@@ -147,4 +148,4 @@ def _by_promise(cor: Array, unexplained: Array, loadings: Array) -> Array:
     weights = np.linalg.inv(kept.mT @ kept + uniquenesses[:, None] * np.eye(cor.shape[-1]))
     before = np.einsum("npq,npq->np", weights @ cor, weights) / diagonal(weights) ** 2
     # Rounding keeps ties in the order of the variables.
-    return np.argsort(np.log(unexplained / before).round(6), axis=1, kind="stable")
+    return np.argsort((unexplained / before).round(7), axis=1, kind="stable")

@@ -29,11 +29,11 @@ class Worker:
     layout: Layout
     stop: threading.Event
 
-    def put(self, values: Array) -> jax.Array:
+    def put(self, values: Array) -> Any:
         """Up to `capacity` datasets, padded and placed on the device."""
         return self.share(padded(values, self.capacity))
 
-    def blank(self, *shape: int) -> jax.Array:
+    def blank(self, *shape: int) -> Any:
         """Zeros for every dataset, to stand in for an argument that a call does not use."""
         return _zeros((self.capacity, *shape), self.device)
 
@@ -44,7 +44,7 @@ class Worker:
         )
 
     def share(self, values: Any) -> Any:
-        return jax.device_put(values, self.device)
+        return _on_device(values, self.device)
 
     def map(
         self,
@@ -168,9 +168,14 @@ class Worker:
             raise CancelledError
 
 
+def _on_device(values: Any, device: Any) -> Any:
+    """A CPU kernel reads aligned host memory where it is, sooner than `device_put` can wrap it."""
+    return values if device.platform == "cpu" else jax.device_put(values, device)
+
+
 @functools.lru_cache(maxsize=8)
-def _zeros(shape: tuple[int, ...], device: Any) -> jax.Array:
-    return jax.device_put(np.zeros(shape), device)
+def _zeros(shape: tuple[int, ...], device: Any) -> Any:
+    return _on_device(padded(np.zeros((0, *shape[1:])), shape[0]), device)
 
 
 def fetch(results: Any, count: int) -> Any:

@@ -11,6 +11,7 @@ from jaxfa.display import Blocks, Grid, counted, number_text, p_text, wrapped
 from jaxfa.efa import indices
 from jaxfa.engine.status import describe_problems
 from jaxfa.errors import quoted
+from jaxfa.explore.rules import RULES
 from jaxfa.explore.spectrum import empirical_kaiser
 from jaxfa.fit import Fit
 from jaxfa.fit_indices import p_value
@@ -22,16 +23,6 @@ if TYPE_CHECKING:
 
     from jaxfa.explore.retention import Retention
 
-RULES = {
-    "parallel": "Parallel analysis",
-    "ekc": "Empirical Kaiser criterion",
-    "map": "Velicer's MAP",
-    "vss1": "VSS, complexity 1",
-    "vss2": "VSS, complexity 2",
-    "bic": "BIC",
-    "rmsea": "RMSEA (lower limit below 0.05)",
-    "chi_square": "Sequential chi-square test (5%)",
-}
 _BY_COUNT = ("map", "vss1", "vss2", "bic", "rmsea", "chi_square", "df", "p_value")
 _OTHERS = (
     "names n_obs status eigenvalues parallel_observed parallel_limits ekc_limits kmo kmo_items "

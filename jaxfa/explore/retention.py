@@ -25,8 +25,9 @@ from jaxfa.errors import (
     require_number,
     require_seed,
 )
-from jaxfa.explore.choice import RULES, FactorChoice
+from jaxfa.explore.choice import FactorChoice
 from jaxfa.explore.parallel import EIGENVALUES, NULLS, Parallel, eigenvalues
+from jaxfa.explore.rules import RULES
 from jaxfa.explore.spectrum import Spectrum, very_simple_structure
 from jaxfa.fit import about
 from jaxfa.limits import MAX_FACTORS

@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxfa.arrays import Array
+from jaxfa.errors import InputError, require_choice, require_number
 
 METHODS = ("percentile", "basic", "normal", "bc", "bca")
 
@@ -59,3 +60,12 @@ def _quantiles(replicates: Array, probabilities: Array) -> Array:
         np.take_along_axis(ordered, index, axis=0) for index in (below, np.minimum(below + 1, last))
     )
     return low + (position - below) * (high - low)
+
+
+def require_interval(level: float, method: str, kind: str) -> None:
+    require_number("level", level, 0, 1, strict=True)
+    require_choice("The interval's method", method, METHODS)
+    if method == "bca" and kind == "parametric":
+        raise InputError(
+            "BCa needs a jackknife of rows, which a parametric bootstrap lacks. Use 'bc'."
+        )

@@ -11,7 +11,7 @@ from jaxfa.data.source import Source
 from jaxfa.display import Blocks
 from jaxfa.engine.execution import Execution
 from jaxfa.engine.status import describe_problems
-from jaxfa.errors import InputError, require_choice, require_number, require_position
+from jaxfa.errors import InputError, require_position
 from jaxfa.parameters import (
     Listing,
     Parameters,
@@ -118,7 +118,7 @@ class Bootstrap(Result):
         self, level: float = 0.95, method: str = "percentile"
     ) -> tuple[Parameters, Parameters]:
         """Lower and upper limits by `"percentile"`, `"basic"`, `"normal"`, `"bc"` or `"bca"`."""
-        require_interval(level, method, self.kind)
+        intervals.require_interval(level, method, self.kind)
         lower, upper = intervals.limits(
             self._table(self.fit, self._observed)[0],
             self._table(self.replicates, self._statistics),
@@ -209,12 +209,3 @@ class Bootstrap(Result):
 
     def blocks(self) -> Blocks:
         return [self.fit.heading(), *self.report()]
-
-
-def require_interval(level: float, method: str, kind: str) -> None:
-    require_number("level", level, 0, 1, strict=True)
-    require_choice("The interval's method", method, intervals.METHODS)
-    if method == "bca" and kind == "parametric":
-        raise InputError(
-            "BCa needs a jackknife of rows, which a parametric bootstrap lacks. Use 'bc'."
-        )

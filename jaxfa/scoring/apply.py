@@ -3,12 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxfa.arrays import Array
-from jaxfa.engine.compiler import float64
 from jaxfa.errors import InputError
 from jaxfa.scoring.weights import Solution, pattern_weights
 
@@ -67,31 +64,10 @@ class RowScorer:
             step = max(_PATTERN_CELLS // len(self.mean), 1)
             for first in range(0, len(numbers), step):
                 some = numbers[first : first + step]
-                scores[some] = self._from_observed(rows(some), some + first_row)
+                scores[some] = self.from_observed(rows(some), some + first_row)
         return scores
 
-    def on_device(self, values: jax.Array) -> jax.Array:
-        """Scores in JAX's current precision. Under `jit`, incomplete rows get NaN."""
-        if isinstance(values, jax.core.Tracer):
-            return _standardise_and_weigh(values, self.mean, self.weights, self.origin)[0]
-        dtype = jnp.result_type(float)
-        device = next(iter(values.devices()))
-        if device.platform == "cpu":  # NumPy reads the same memory, and is four times as fast
-            return jax.device_put(
-                self(np.asarray(values).__getitem__, len(values)).astype(dtype), device
-            )
-        return self.on_accelerator(values, dtype)
-
-    def on_accelerator(self, values: jax.Array, dtype: Any) -> jax.Array:
-        """Only incomplete rows visit the host."""
-        with float64():
-            scores, finite = _standardise_and_weigh(values, self.mean, self.weights, self.origin)
-            if not finite.all():
-                some = np.flatnonzero(~np.asarray(finite))
-                scores = scores.at[some].set(self._from_observed(np.asarray(values[some]), some))
-            return scores.astype(dtype)
-
-    def _from_observed(self, values: Array, numbers: Array) -> Array:
+    def from_observed(self, values: Array, numbers: Array) -> Array:
         if np.isinf(values).any():
             row, column = np.argwhere(np.isinf(values))[0]
             raise InputError(
@@ -122,11 +98,3 @@ def _sort_by_pattern(observed: Array) -> tuple[Array, Array]:
     words = np.packbits(bits).view(np.uint64).reshape(len(observed), -1)
     order = np.argsort(words[:, 0]) if words.shape[1] == 1 else np.lexsort(words.T)
     return order, np.append(True, (words[order[1:]] != words[order[:-1]]).any(axis=1))
-
-
-@jax.jit
-def _standardise_and_weigh(
-    values: jax.Array, mean: Array, weights: Array, origin: Any
-) -> tuple[jax.Array, jax.Array]:
-    scores = jnp.matmul(values - mean, weights, precision="highest") + origin
-    return scores, jnp.isfinite(scores.sum(axis=-1))

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxfa.arrays import Array, real_array
@@ -114,14 +113,21 @@ class Scorer(Result):
             return self._score_batch(data)
         if isinstance(data, np.ndarray | list | tuple):
             return self._score_array(real_array("data", data))
-        if isinstance(data, jax.Array):
-            rows = data.reshape(-1, self._require_width(data.shape))
-            return self.row_scorer.on_device(rows).reshape(*data.shape[:-1], self.weights.shape[-1])
         if is_frame(data):
             return self._score_frame(data)
         if hasattr(data, "to_frame") and hasattr(data, "index"):  # one row of a pandas frame
             return self._score_frame(data.to_frame().T).iloc[0]
-        raise InputError(f"data must be a table or an array, not a {type(data).__name__}.")
+        return self._score_jax(data)
+
+    def _score_jax(self, data: Any) -> Any:
+        import jax
+
+        from jaxfa.scoring.device import on_device
+
+        if not isinstance(data, jax.Array):
+            raise InputError(f"data must be a table or an array, not a {type(data).__name__}.")
+        scores = on_device(self.row_scorer, data.reshape(-1, self._require_width(data.shape)))
+        return scores.reshape(*data.shape[:-1], self.weights.shape[-1])
 
     @cached_property
     def row_scorer(self) -> RowScorer:

@@ -16,7 +16,7 @@ from jaxfa.limits import MAX_DATASETS, require_sample_size
 from jaxfa.model import Guide, Model, require_model
 from jaxfa.numerics.random import seed_words
 from jaxfa.resampling.bootstrap import resample
-from jaxfa.resampling.result import require_interval
+from jaxfa.resampling.intervals import require_interval
 from jaxfa.resampling.statistic import Statistic, listing_with, statistic_fields
 from jaxfa.results import picklable
 from jaxfa.simulation import summary

@@ -1,0 +1,121 @@
+"""The command line, beside a script that does the same. Both include their own start-up."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import jaxfa
+from bench import r
+from bench.common import DATA, ROOT
+from bench.sweep import scoring
+from bench.sweep.job import BATCH, SINGLE, Job, Jobs, Peer
+from jaxfa.datasets import HOLZINGER_SWINEFORD
+
+RECOVERY = ROOT / "configs" / "recovery.toml"
+SYNTAX = ROOT / "configs" / "three-abilities.lav"
+BFI = [DATA / "bfi.csv", "--columns", "A1:O5"]
+READ_BFI = f"x <- as.matrix(na.omit(read.csv('{DATA / 'bfi.csv'}')[1:25]));"
+FIT = "fit <- function(x) GPArotation::oblimin(factanal(x, 5, rotation = 'none')$loadings);"
+PANDAS = """
+import sys, json, numpy, pandas
+model = json.load(open(sys.argv[1]))
+table = pandas.read_csv(sys.argv[2], dtype={"id": str})
+scores = ((table[model["names"]] - model["mean"]) / model["sd"]) @ numpy.array(model["weights"])
+pandas.concat([table["id"], scores], axis=1).to_csv(sys.argv[3], index=False)
+"""
+
+
+class Folder:
+    """A job's files and its cache of compiled code. They go when the job does."""
+
+    def __init__(self) -> None:
+        self._temporary = tempfile.TemporaryDirectory()
+        self.path = Path(self._temporary.name)
+
+    def run(self, *command: Any) -> float:
+        """Seconds. Each run has a working folder of its own, so a study never resumes."""
+        environment = os.environ | {"XDG_CACHE_HOME": str(self.path)}
+        start = time.perf_counter()
+        place = tempfile.mkdtemp(dir=self.path)
+        subprocess.run(command, check=True, capture_output=True, env=environment, cwd=place)
+        return time.perf_counter() - start
+
+    def jaxfa(self, *arguments: Any) -> Callable[[], float]:
+        return partial(self.run, sys.executable, "-m", "jaxfa", *arguments)
+
+
+def beside_r(arguments: list[Any], peer: str, script: str, bar: int = SINGLE) -> Job:
+    folder = Folder()
+    return Job(
+        folder.jaxfa(*arguments), 1, lambda _: Peer(peer, folder.run("Rscript", "-e", script)), bar
+    )
+
+
+def study() -> Job:
+    """R's time is scaled up from a sample of each condition."""
+    config = jaxfa.Study.from_toml(RECOVERY).config
+
+    def peer(_: Any) -> Peer:
+        total = 0
+        for cell in config.cells:
+            one = cell.condition(config.seed, config.level)
+            cov, k = one.population.cov.tolist(), one.population.loadings.shape[1]
+            total += r.run("simulate", cov=cov, k=k, n=one.n_obs, seconds=0.3)["seconds"]
+        return Peer("rWishart, factanal", total * config.n_replications)
+
+    return Job(Folder().jaxfa("study", RECOVERY), 1, peer, BATCH)
+
+
+def score(count: int) -> Job:
+    folder = Folder()
+    model, source = folder.path / "model.json", folder.path / "in.csv"
+    out = folder.path / "out.csv"
+    scoring.fit().scorer().save(model)
+    size = min(count, 100_000)
+    block = pd.DataFrame(scoring.answers(size).astype(int), columns=scoring.fit().names)
+    header, body = block.rename("{:08}".format).to_csv(index_label="id").split("\n", 1)
+    with source.open("w") as text:
+        text.writelines([header + "\n", *[body] * (count // size)])
+
+    def peer(_: Any) -> Peer:
+        return Peer("pandas", folder.run(sys.executable, "-c", PANDAS, model, source, out))
+
+    return Job(folder.jaxfa("score", model, source, "--out", out), 1, peer, SINGLE, needs_r=False)
+
+
+JOBS: Jobs = {
+    "`fit` bfi": partial(
+        beside_r, ["fit", *BFI, "--factors", "5"], "factanal", f"{READ_BFI}{FIT}fit(x)"
+    ),
+    "`fit` bfi, 2,000 resamples": partial(
+        beside_r,
+        ["fit", *BFI, "--factors", "5", "--bootstrap", "2000"],
+        "factanal",
+        f"{READ_BFI}{FIT}for (i in 1:2000) fit(x[sample.int(nrow(x), replace = TRUE), ])",
+    ),
+    "`factors` bfi, 100 draws": partial(
+        beside_r,
+        ["factors", *BFI, "--draws", "100"],
+        "psych",
+        f"{READ_BFI}options(mc.cores = 1); psych::fa.parallel(x, n.iter = 100, plot = FALSE);"
+        "psych::vss(x, plot = FALSE)",
+    ),
+    "`sem`, 9-item CFA": partial(
+        beside_r,
+        ["sem", HOLZINGER_SWINEFORD, "--model", SYNTAX],
+        "lavaan",
+        f"library(lavaan); fit <- cfa(readLines('{SYNTAX}'), read.csv('{HOLZINGER_SWINEFORD}'));"
+        "summary(fit, fit.measures = TRUE, standardized = TRUE)",
+    ),
+    "`score`, CSV of 50 rows": partial(score, 50),
+    "`score`, CSV of 10,000,000 rows": partial(score, 10_000_000),
+    "`study recovery`, 144,000 fits": study,
+}

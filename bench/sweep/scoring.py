@@ -1,0 +1,77 @@
+"""Scores of arrays and frames, beside NumPy."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+import jaxfa
+from bench.common import bfi, timed
+from bench.sweep.job import SINGLE, Job, Jobs, Peer, share
+from jaxfa.scoring.weights import METHODS
+
+_LOOPED = 10_000
+
+
+@cache
+def fit() -> jaxfa.EFAFit:
+    return jaxfa.EFA(5).fit(bfi().dropna())
+
+
+def answers(count: int) -> np.ndarray:
+    rows = bfi().dropna().to_numpy(float)
+    return rows[np.random.default_rng(0).integers(len(rows), size=count)]
+
+
+def complete(count: int, convert: Callable[[np.ndarray], Any] = np.asarray, calls: int = 1) -> Job:
+    scorer, rows = fit().scorer(), answers(count)
+    data = convert(rows)
+
+    def peer(ours: list[Any]) -> Peer:
+        mean, sd, weights = scorer.mean, scorer.sd, scorer.weights
+        theirs, seconds, _ = timed(lambda: [((rows - mean) / sd) @ weights for _ in range(calls)])
+        return Peer("NumPy", seconds / calls, agreement=share(np.abs(ours[0] - theirs[0]) < 1e-5))
+
+    def run() -> list[Any]:
+        return [np.asarray(scorer(data)) for _ in range(calls)]
+
+    return Job(run, calls, peer, SINGLE, needs_r=False)
+
+
+def row_by_row(scorer: jaxfa.Scorer, rows: np.ndarray) -> np.ndarray:
+    loadings, phi, _, cor = scorer.solution
+    structure, scores = loadings @ phi, []
+    for z in (rows - scorer.mean) / scorer.sd:
+        has = ~np.isnan(z)
+        scores.append(z[has] @ np.linalg.solve(cor[np.ix_(has, has)], structure[has]))
+    return np.array(scores)
+
+
+def incomplete(method: str) -> Job:
+    """The peer makes regression scores, which are the cheapest."""
+    rows = answers(1_000_000)
+    rows[np.random.default_rng(1).random(rows.shape) < 0.1] = np.nan
+
+    def peer(ours: np.ndarray) -> Peer:
+        theirs, seconds, _ = timed(partial(row_by_row, fit().scorer(), rows[:_LOOPED]))
+        agreement = share(np.abs(ours[:_LOOPED] - theirs) < 1e-9) if method == "regression" else ""
+        return Peer("NumPy loop", seconds * len(rows) / _LOOPED, agreement=agreement)
+
+    return Job(partial(fit().scorer(method), rows), 1, peer, needs_r=False)
+
+
+JOBS: Jobs = {
+    "one row": partial(complete, 1, calls=5000),
+    "2,000,000 rows, float64": partial(complete, 2_000_000),
+    "2,000,000 rows, float32": partial(complete, 2_000_000, np.float32),
+    "2,000,000 rows, pandas": partial(
+        complete, 2_000_000, lambda rows: pd.DataFrame(rows, columns=fit().names)
+    ),
+    "2,000,000 rows, JAX array": partial(
+        complete, 2_000_000, lambda rows: jax.device_put(np.float32(rows))
+    ),
+    **{f"1,000,000 rows, 10% missing, {name}": partial(incomplete, name) for name in METHODS},
+}
