@@ -52,6 +52,8 @@ def _options(layout: Layout) -> dict[str, Any]:
         # Library calls and two-stage sums would break up the fused loops.
         wanted["xla_cpu_experimental_ynn_fusion_type"] = ""
         skipped.append("tree_reduction_rewriter")
+    if layout.batch_last and jax.__version_info__ < (0, 11):
+        skipped.append("cse_barrier_expander")  # would drop the barriers before fusion
     wanted["xla_disable_hlo_passes"] = ",".join(skipped)
     return {name: value for name, value in wanted.items() if name not in _refused}
 

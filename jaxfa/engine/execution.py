@@ -25,7 +25,7 @@ _T = TypeVar("_T")
 
 _MAX_CHUNK_CELLS = 2**28
 _SPARE_THREADS = 2  # keep the cores busy while other threads wait for the interpreter
-_MOST_CELLS_BATCH_LAST = 26**2  # past this, library matrix products win
+_MOST_CELLS_BATCH_LAST = 30**2  # past this, library matrix products win
 _CPU_LANES = ((70, 16), (130, 8), (200, 2), (math.inf, 1))
 
 
