@@ -1,13 +1,18 @@
-"""Gain from a second core, the cost of standard errors, and peak memory of very large jobs."""
+"""Gain from a second core, and how time and peak memory grow when a job is ten times as large."""
 
 import argparse
 import json
 import subprocess
 import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import jaxfa
 from bench.common import (
-    DATA,
+    bfi,
     measured_process,
     print_machine,
     print_table,
@@ -15,19 +20,62 @@ from bench.common import (
     timed,
     use_cores,
 )
+from bench.sweep.commands import files_to_score
 
-LARGE = {
-    "1,000,000 replications, 20 variables, 4 factors": (
-        "runs = jaxfa.monte_carlo(jaxfa.EFA(4), jaxfa.Population.simple(4, 5), 300, 10**6, "
-        "seed=1)\nruns.summary()",
-        8 * (80 + 16 + 20 + 9),
+SIMPLE = "jaxfa.Population.simple"
+TWO = "'f =~ x1 + x2 + x3 + x4 + x5; g =~ x6 + x7 + x8 + x9 + x10'"
+# The smaller size, and the job's code for a size n.
+GROWING = {
+    "replications, 20 × 4": (
+        100_000,
+        f"jaxfa.monte_carlo(jaxfa.EFA(4), {SIMPLE}(4, 5), 300, n, seed=1).summary()",
     ),
-    "200 resamples of 1,000,000 rows x 50 columns": (
-        "rows = jaxfa.Population.simple(5, 10).sample(10**6, "
-        "1)\njaxfa.bootstrap(jaxfa.EFA(5), rows, 200, seed=1).se",
-        8 * 50,
+    "replications of a 10-item CFA": (
+        20_000,
+        f"jaxfa.monte_carlo(jaxfa.SEM({TWO}), {SIMPLE}(2, 5), 300, n, seed=1).summary()",
+    ),
+    "variables, 500 replications": (
+        50,
+        f"jaxfa.monte_carlo(jaxfa.EFA(5), {SIMPLE}(5, n // 5), 5000, 500, seed=1).summary()",
+    ),
+    "rows of 50 columns, 200 resamples": (
+        100_000,
+        f"jaxfa.bootstrap(jaxfa.EFA(5), {SIMPLE}(5, 10).sample(n, 1), 200, seed=1).se",
+    ),
+    "incomplete rows, FIML": (
+        100_000,
+        f"jaxfa.SEM({TWO}, missing='fiml').fit({SIMPLE}(2, 5, missing_rate=0.1).sample(n, 1))",
+    ),
+    "ordinal rows, WLSMV": (
+        100_000,
+        f"jaxfa.SEM({TWO}, ordered=True).fit({SIMPLE}(2, 5, thresholds=[-1, 0, 1]).sample(n, 1))",
+    ),
+    "rows, MNLFA": (
+        10_000,
+        f"rows = {SIMPLE}(2, 5, moderators={{'age': 'normal'}}).sample(n, 1)\n"
+        f"jaxfa.MNLFA({TWO}, moderators='age').fit(rows)",
     ),
 }
+
+
+def growth(name: str, size: int, command_for: Callable[[int], list[Any]]) -> list[str]:
+    seconds, peaks = zip(
+        *(measured_process(command_for(n)) for n in (size, 10 * size)), strict=True
+    )
+    return [
+        f"{size:,} {name}",
+        *(f"{value:.1f}" for value in seconds),
+        *(f"{value:,.0f}" for value in peaks),
+    ]
+
+
+def script(code: str, size: int) -> list[Any]:
+    return [sys.executable, "-c", f"import jaxfa\nn = {size}\n{code}"]
+
+
+def scoring(folder: Path, size: int) -> list[Any]:
+    model, source, out = files_to_score(folder, size)
+    return [sys.executable, "-m", "jaxfa", "score", model, source, "--out", out]
 
 
 def warm_times() -> dict[str, float]:
@@ -41,13 +89,9 @@ def warm_times() -> dict[str, float]:
         moments = jaxfa.Moments(sample_correlations(p, k, n_obs, count), n_obs)
         model = jaxfa.EFA(k)
         times[f"{p} variables, {k} factors"] = timed(lambda a=model, b=moments: a.fit(b))[1] / count
-    data = jaxfa.read_table(DATA / "bfi.csv", ["A1:O5"])
+    data = bfi()
     times["bfi bootstrap"] = (
         timed(lambda: jaxfa.bootstrap(jaxfa.EFA(5), data, 8000, seed=1))[1] / 8000
-    )
-    fits = jaxfa.EFA(4).fit(jaxfa.Moments(sample_correlations(20, 4, 300, 1000), 300))
-    times["information errors, 20 variables, 4 factors"] = timed(fits.standard_errors)[1] / len(
-        fits
     )
     return times
 
@@ -69,11 +113,10 @@ def main() -> None:
         for name in one
     ]
     print_table(["us a fit, defaults", "One core", "Two cores", "Gain"], rows)
-    rows = []
-    for name, (code, own) in LARGE.items():
-        seconds, peak = measured_process([sys.executable, "-c", f"import jaxfa\n{code}"])
-        rows.append([name, f"{seconds:.0f}", f"{peak:,.0f}", f"{own:,}"])
-    print_table(["All cores", "Seconds", "Peak MB", "Of which data or results"], rows)
+    rows = [growth(name, size, partial(script, code)) for name, (size, code) in GROWING.items()]
+    with tempfile.TemporaryDirectory() as folder:
+        rows.append(growth("rows through `jaxfa score`", 1_000_000, partial(scoring, Path(folder))))
+    print_table(["", "Seconds", "at ten times", "Peak MB", "at ten times"], rows)
 
 
 if __name__ == "__main__":

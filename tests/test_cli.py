@@ -6,7 +6,7 @@ import pytest
 
 import jaxfa
 from jaxfa.datasets import HOLZINGER_SWINEFORD
-from tests.helpers import DATA, ROOT, close, command, data_file
+from tests.helpers import DATA, ROOT, close, command, data_file, python
 
 HS = ["fit", HOLZINGER_SWINEFORD, "--factors", 3, "--columns", "x1:x9"]
 
@@ -120,6 +120,22 @@ def test_save_then_score(hs, tmp_path):
         jaxfa.EFA(3).fit(hs).scores(hs, "bartlett"),
         1e-9,
     )
+
+
+def test_help_and_scoring_do_not_wait_for_jax(hs, tmp_path):
+    jaxfa.EFA(3).fit(hs).scorer().save(tmp_path / "model.json")
+    hs.to_csv(tmp_path / "in.csv", index=False)
+    model, source, out = (str(tmp_path / name) for name in ("model.json", "in.csv", "out.csv"))
+    code = f"""
+import contextlib, sys
+from jaxfa.cli.main import main
+for sys.argv[1:] in (["fit", "--help"], {["score", model, source, "--out", out]}):
+    with contextlib.suppress(SystemExit):
+        main()
+print("jax" in sys.modules)
+"""
+    assert python(code).splitlines()[-1] == "False"
+    assert len((tmp_path / "out.csv").read_text().splitlines()) == 1 + len(hs)
 
 
 def test_study_writes_to_a_folder_named_after_the_config(tmp_path):

@@ -56,6 +56,34 @@ def test_default_search_finds_what_many_starts_do(problem):
     assert (many.n_starts == 150).all()
 
 
+@pytest.mark.parametrize("method", ["ml", "minres"])
+def test_a_spare_factor_of_a_long_test_is_placed_as_well_as_by_a_search_of_every_variable(method):
+    stack = sample_correlations(20, 3, 400, 60, (0.4, 0.8), seed=3)
+    fits = EFA(4, method=method, rotation=None).fit(Moments(stack, 400))
+    reached = fits.discrepancy if method == "ml" else (fits.residuals**2).sum(axis=(1, 2)) / 2
+    contested = np.argsort(-fits.n_optima, kind="stable")[:8]
+    for i in contested:
+        assert reached[i] < least_from_each_variable(stack[i], 4, method) + 1e-6
+    assert fits.n_optima[contested].min() > 1
+    assert fits.n_starts.mean() < 20
+
+
+def least_from_each_variable(cor, k, method):
+    """The concentrated discrepancy, minimised by SciPy with each uniqueness in turn begun low."""
+
+    def concentrated(psi):
+        if method == "ml":
+            values, vectors = np.linalg.eigh(cor / np.sqrt(np.outer(psi, psi)))
+            rest, vectors = values[:-k], vectors[:, :-k]
+            return (rest - np.log(rest) - 1).sum(), vectors**2 @ (1 - rest) / psi
+        values, vectors = np.linalg.eigh(cor - np.diag(psi))
+        return (values[:-k] ** 2).sum() / 2, -(vectors[:, :-k] ** 2) @ values[:-k]
+
+    starts = np.where(np.eye(len(cor)), 0.01, 1 / np.linalg.inv(cor).diagonal())
+    settings = {"jac": True, "bounds": [(0.005, 1)] * len(cor), "tol": 1e-12}
+    return min(optimize.minimize(concentrated, start, **settings).fun for start in starts)
+
+
 def test_clear_problems_get_one_start():
     assert (
         EFA(3).fit(Moments(sample_correlations(9, 3, 2000, 200), 2000)).n_starts == 1

@@ -53,6 +53,17 @@ def test_order_and_signs_follow_one_rule_at_any_scale(seed, name, scale):
     )
 
 
+def test_reflecting_a_factor_moves_everything_that_depends_on_it(hs):
+    fit = EFA(3).fit(hs)
+    reflected = EFA(3).fit(hs * np.where(hs.columns.isin(["x7", "x8", "x9"]), -1, 1))
+    items, factors = np.repeat([1, 1, -1], 3)[:, None], np.array([1, 1, -1])
+    close(reflected.loadings, items * fit.loadings * factors, 1e-6)
+    close(reflected.structure, items * fit.structure * factors, 1e-6)
+    close(reflected.factor_correlation, fit.factor_correlation * np.outer(factors, factors), 1e-6)
+    close(reflected.unrotated_loadings @ reflected.rotation_matrix, reflected.loadings, 1e-12)
+    close(reflected.scores(hs * items.T), fit.scores(hs) * factors, 1e-5)
+
+
 def test_fields_of_an_oblique_fit_agree(hs):
     fit = EFA(3).fit(hs)
     close(fit.communalities, np.diag(fit.loadings @ fit.factor_correlation @ fit.loadings.T), 1e-14)

@@ -201,6 +201,21 @@ def test_a_resample_can_be_refitted(school, options):
         assert (school.school.iloc[boot.rows(5)] == "Pasteur").sum() == 156
 
 
+def test_resampled_factors_keep_their_signs_with_their_means_and_covariances():
+    """The first loading sets a factor's sign, and here it is as often negative as positive."""
+    loadings = np.kron(np.eye(2), [[0.0], [0.8], [0.7], [0.7]])
+    rows = jaxfa.Population(loadings, 0.5).sample(600, seed=4).assign(arm=np.arange(600) % 2)
+    rows.iloc[1::2, :8] += loadings @ [0.8, -0.6]
+    syntax = "f =~ x1 + x2 + x3 + x4; g =~ x5 + x6 + x7 + x8"
+    model = SEM(syntax, std_lv=True, group="arm", group_equal=["loadings", "intercepts"])
+    boot = bootstrap(model, rows, 300, seed=1)
+    first = boot.replicates.estimates[:, boot.fit.labels.index("f=~x1")]
+    assert 0.02 < (first < 0).mean() < 0.98
+    for label in ("f~~g", "f~1.g2", "g~1.g2", "f=~x2"):
+        i = boot.fit.labels.index(label)
+        assert 0.8 < boot.se.estimates[i] / boot.fit.se[i] < 1.25
+
+
 @pytest.mark.parametrize("kind", ["parametric", "bollen-stine"])
 @pytest.mark.parametrize(
     "options",

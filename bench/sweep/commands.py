@@ -74,16 +74,21 @@ def study() -> Job:
     return Job(Folder().jaxfa("study", RECOVERY), 1, peer, BATCH)
 
 
-def score(count: int) -> Job:
-    folder = Folder()
-    model, source = folder.path / "model.json", folder.path / "in.csv"
-    out = folder.path / "out.csv"
+def files_to_score(folder: Path, count: int) -> tuple[Path, Path, Path]:
+    """A saved model, a CSV of `count` rows, and the place for their scores."""
+    model, source = folder / "model.json", folder / "in.csv"
     scoring.fit().scorer().save(model)
     size = min(count, 100_000)
     block = pd.DataFrame(scoring.answers(size).astype(int), columns=scoring.fit().names)
     header, body = block.rename("{:08}".format).to_csv(index_label="id").split("\n", 1)
     with source.open("w") as text:
         text.writelines([header + "\n", *[body] * (count // size)])
+    return model, source, folder / "out.csv"
+
+
+def score(count: int) -> Job:
+    folder = Folder()
+    model, source, out = files_to_score(folder.path, count)
 
     def peer(_: Any) -> Peer:
         return Peer("pandas", folder.run(sys.executable, "-c", PANDAS, model, source, out))

@@ -19,7 +19,7 @@ Function = Callable[[jax.Array, Any], jax.Array]
 
 # How far to search for a criterion's best minimum. bench/optima.py measures what these miss.
 SMOOTH = Budget(least=8, per_rival=20)  # no rivals where the structure is clear
-RUGGED = Budget(least=16, per_rival=24, agreeing=8)  # rivals even then, but the best is easy to hit
+RUGGED = Budget(least=16, per_rival=24, agreeing=6)  # rivals even then, but the best is easy to hit
 WARY = Budget(least=22, per_rival=26)  # few starts may lead to the best
 
 _TINY = 1e-100  # keeps logarithms and their derivatives finite at exact zeros
