@@ -22,6 +22,8 @@ from jaxfa.report.canvas import (
 
 MOST_NODES = 300
 _ROW, _GAP, _POINTS = 0.3, 1.7, 9  # inches between indicators, and between columns; font size
+_LATENT_BOX = {"boxstyle": "ellipse,pad=0.45", "facecolor": "#eaf1f8", "linewidth": 0.7}
+_OBSERVED_BOX = {"boxstyle": "square,pad=0.3", "facecolor": "white", "linewidth": 0.7}
 _Place = dict[int, tuple[float, float]]
 
 
@@ -141,6 +143,22 @@ class _Pen:
         self.ax.text(*self.taken[-1], f"{path.value:z.2f}", **style)
 
 
+def _draw_nodes(
+    ax: Any, places: _Place, labels: dict[int, str], n_latent: int, ends: list[int]
+) -> dict[int, Any]:
+    """Returns the outlines that arrows stop at."""
+    outlines = {}
+    for node, (x, y) in places.items():
+        box = _LATENT_BOX if node < n_latent else _OBSERVED_BOX
+        style = {"va": "center", "size": _POINTS, "bbox": box, "in_layout": False}
+        if node in ends:
+            ax.text(x, y, labels[node], ha="left", zorder=4, **style)
+        else:  # drawn first, since only drawing finds its outline
+            text = ax.text(x, y, labels[node], ha="center", zorder=0.5, **style)
+            outlines[node] = text.get_bbox_patch()
+    return outlines
+
+
 @styled
 def path_diagram(
     fit: CovarianceFit, cut: float | None = None, *, group: Any = None, ax: Any = None
@@ -156,9 +174,8 @@ def path_diagram(
     if len(names) > MOST_NODES:
         raise InputError(f"A path diagram takes at most {MOST_NODES} variables, not {len(names)}.")
     labels = dict(enumerate(shortened(latent) + shortened(fit.names)))
-    places, ends = _layout(
-        labels, list(range(len(latent))), [path for path in paths if path.directed]
-    )
+    directed = [path for path in paths if path.directed]
+    places, ends = _layout(labels, list(range(len(latent))), directed)
 
     arcs = [path for path in paths if not path.directed]
     end_width = label_inches([labels[node] for node in ends], _POINTS) + 0.2
@@ -179,43 +196,15 @@ def path_diagram(
     ax.set(xlim=x_limits, ylim=y_limits, aspect="equal")
     ax.set_axis_off()
 
-    boxes = {}
-    for node, (x, y) in places.items():
-        shape = "ellipse,pad=0.45" if node < len(latent) else "square,pad=0.3"
-        box = {
-            "boxstyle": shape,
-            "facecolor": "#eaf1f8" if node < len(latent) else "white",
-            "linewidth": 0.7,
-        }
-        text = ax.text(
-            x,
-            y,
-            labels[node],
-            ha="left" if node in ends else "center",
-            va="center",
-            size=_POINTS,
-            bbox=box,
-            zorder=4,
-            in_layout=False,
-        )
-        if node not in ends:
-            boxes[node] = text.get_bbox_patch()
-            text.set_zorder(0.5)  # drawn first, since arrows stop at the outline that drawing finds
-    pen = _Pen(ax, places, boxes)
-    arrows = {path[:2] for path in paths if path.directed}
-    for path in sorted(
-        (path for path in paths if path.directed), key=lambda path: -abs(path.value)
-    ):
+    pen = _Pen(ax, places, _draw_nodes(ax, places, labels, len(latent), ends))
+    arrows = {path[:2] for path in directed}
+    for path in sorted(directed, key=lambda path: -abs(path.value)):
         bends = [0.15] if path[1::-1] in arrows else [0, 0.12, -0.12, 0.25, -0.25]
         pen.arrow(path, bends, 0.8 if path.target in ends else 0.45)
     for path, bulge, side in zip(arcs, bulges, on_right, strict=True):
         where = rims if side else places
         rise = np.subtract(where[path.target], where[path.source])
         outwards = (-1 if side else 1) * (1 if rise[1] > 0 else -1)
-        pen.draw(
-            path,
-            (where[path.source], where[path.target]),
-            outwards * 2 * bulge / np.hypot(*rise),
-            0.5,
-        )
+        bend = outwards * 2 * bulge / np.hypot(*rise)
+        pen.draw(path, (where[path.source], where[path.target]), bend, 0.5)
     return ax

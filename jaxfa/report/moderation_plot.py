@@ -27,13 +27,13 @@ def _curves(fit: Any, covariates: Array) -> dict[str, Array]:
     rows = np.vstack([*own[:-1], phi[np.triu_indices(len(phi), 1)]])
     moderated = layout.shape.unpack(layout.mask)[0][:, 1:].any(axis=1)
     labels = [one.label for one in layout.parameters[:: 1 + len(layout.terms)]]
-    logged = ["log_" in label.partition("[")[0] for label in labels]
-    return {
-        labels[i].replace("log_", "", 1) if logged[i] else labels[i]: np.exp(rows[i])
-        if logged[i]
-        else rows[i]
-        for i in np.flatnonzero(moderated)
-    }
+    curves = {}
+    for i in np.flatnonzero(moderated):
+        if "log_" in labels[i].partition("[")[0]:
+            curves[labels[i].replace("log_", "", 1)] = np.exp(rows[i])
+        else:
+            curves[labels[i]] = rows[i]
+    return curves
 
 
 @canvas.styled
@@ -60,7 +60,8 @@ def moderation(fit: Any, across: str | None = None, parameters: Sequence[str] | 
     )
     places, ticks = settings[across]
     grid = np.tile(np.percentile(rows, 50, axis=0, method="nearest"), (len(places), 1))
-    grid[:, names.index(across)], lines = places, []
+    grid[:, names.index(across)] = places
+    lines = []
     for level in settings[by][0] if by else [None]:
         if by:
             grid[:, names.index(by)] = level

@@ -1,6 +1,7 @@
 """One self-contained HTML file for a result: its tables, then its plots."""
 
 import base64
+import functools
 import io
 import warnings
 from collections.abc import Callable, Iterator
@@ -16,7 +17,7 @@ from jaxfa.efa.standard_errors import StandardErrors
 from jaxfa.engine.status import is_refused
 from jaxfa.errors import InputError
 from jaxfa.explore.choice import FactorChoice
-from jaxfa.fit import CovarianceFit
+from jaxfa.fit import CovarianceFit, Fit
 from jaxfa.report import choice_plots, diagram, estimate_plots, matrix_plots, moderation_plot
 from jaxfa.report.canvas import off_screen
 from jaxfa.resampling.result import Bootstrap
@@ -76,26 +77,19 @@ def _sections(
     result: Any, data: Any, interval: dict[str, Any]
 ) -> Iterator[tuple[str, Blocks, _Plots]]:
     if hasattr(result, "design_columns"):
-        figures: _Plots = {name: lambda name=name: result.plot(name) for name in result.plotted}  # type: ignore[misc]
+        figures: _Plots = {name: functools.partial(result.plot, name) for name in result.plotted}
         yield "Conditions", result.blocks(), figures
         yield "Parameters", result.parameter_blocks(), {}
         return
     uncertain = isinstance(result, Bootstrap | StandardErrors)
     fit = result.fit if uncertain else result
-    yield (
-        "Results",
-        fit.blocks(),
-        _fit_plots(fit, result, data, interval) if hasattr(fit, "ids") else {},
-    )
-    if uncertain:
-        resampled = {
-            "Bootstrap distributions": lambda: estimate_plots.bootstrap(result, **interval)
-        }
-        yield (
-            "Uncertainty",
-            result.report(**interval),
-            resampled if isinstance(result, Bootstrap) else {},
-        )
+    figures = _fit_plots(fit, result, data, interval) if isinstance(fit, Fit) else {}
+    yield "Results", fit.blocks(), figures
+    if isinstance(result, Bootstrap):
+        draw = functools.partial(estimate_plots.bootstrap, result, **interval)
+        yield "Uncertainty", result.report(**interval), {"Bootstrap distributions": draw}
+    elif uncertain:
+        yield "Uncertainty", result.report(**interval), {}
 
 
 def write_report(

@@ -70,12 +70,8 @@ def study(result: Any, measure: str | None = None) -> Any:
             axes.plot(range(len(levels)), means, marker=_MARKERS[i % len(_MARKERS)], markersize=4)
         axes.set_xticks(range(len(levels)), [_text(level, 14) for level in levels])
         axes.set_xlabel(_text(across))
-        axes.set_title(
-            "\n".join(
-                _text(f"{name} = {value}") for name, value in zip(panels, values, strict=True)
-            ),
-            size=10,
-        )
+        settings = (_text(f"{name} = {value}") for name, value in zip(panels, values, strict=True))
+        axes.set_title("\n".join(settings), size=10)
         axes.grid(axis="y", alpha=0.3)
     kind, _, which = measure.partition("[")
     title = _TITLES[kind] + f": {_text(which[:-1], 60)}" * bool(which)

@@ -100,7 +100,7 @@ def _parse(text: str) -> Syntax:
     )
     lines = [re.sub("[#!].*", "", line).strip() for line in text.splitlines()]
     try:
-        tree = _parser().parse("\n".join(lines))
+        tree: Expression = _parser().parse("\n".join(lines))
     except lark.UnexpectedInput as error:
         found = str(getattr(error, "char", None) or getattr(error, "token", "")).strip()
         line = Line(error.line, lines[error.line - 1])
@@ -109,15 +109,14 @@ def _parse(text: str) -> Syntax:
         raise line.error(f"{found!r} is not expected here.{_HINTS.get(found, '')}") from None
     syntax = Syntax([], [], [])
     for statement in tree.children:
-        left, operator, right = statement.children  # type: ignore[union-attr]
-        line, op = Line(operator.line, lines[operator.line - 1]), str(operator)  # type: ignore[arg-type,operator,union-attr]
+        left, operator, right = statement.children
+        line, op = Line(operator.line, lines[operator.line - 1]), str(operator)
         _require_shallow(statement, line)
         if op == ":=" or op in _COMPARISONS:
             if op == ":=" and not _is(left, "NAME"):
                 raise line.error("the left of := must be one new name.")
-            (syntax.definitions if op == ":=" else syntax.constraints).append(
-                Equation(line, left, op, right)
-            )
+            equations = syntax.definitions if op == ":=" else syntax.constraints
+            equations.append(Equation(line, left, op, right))
         else:
             for term in _terms(line, lines, left, op, right):
                 syntax.terms.append(term)

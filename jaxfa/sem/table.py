@@ -101,7 +101,8 @@ def stated_rows(terms: list[Term], group: int, n_groups: int) -> dict[Key, Row]:
         if op in ("=~", "~") and lhs == rhs:
             raise line.error(f"{lhs!r} cannot be its own cause.")
         row = rows.get(key := key_of(lhs, op, rhs), Row(lhs, op, rhs, line))
-        if key in rows and (row.op != op or not (modifiers or row != Row(*_name(row), row.line))):
+        modified = modifiers or row != Row(row.lhs, row.op, row.rhs, row.line)
+        if key in rows and (row.op != op or not modified):
             raise line.error(
                 f"{row.name} is stated twice; see line {row.line and row.line.number}."
             )
@@ -120,10 +121,6 @@ def stated_rows(terms: list[Term], group: int, n_groups: int) -> dict[Key, Row]:
             row = dataclasses.replace(row, **{kind: value})
         rows[key] = row
     return rows
-
-
-def _name(row: Row) -> Key:
-    return row.lhs, row.op, row.rhs
 
 
 def _default_rows(roles: Roles, terms: list[Term], options: Options) -> Iterator[Row]:
@@ -148,13 +145,8 @@ def _default_rows(roles: Roles, terms: list[Term], options: Options) -> Iterator
     yield from (Row(name, "~*~", name, fixed=1.0) for name in modelled if name in ordinal)
     if options.means:
         for name in roles.observed:
-            yield Row(
-                name,
-                "~1",
-                "",
-                fixed=0.0 if name in ordinal else None,
-                given=options.fixed_x and name in covariates,
-            )
+            given = options.fixed_x and name in covariates
+            yield Row(name, "~1", "", fixed=0.0 if name in ordinal else None, given=given)
         yield from (Row(name, "~1", "", fixed=0.0) for name in roles.latent)
 
 
@@ -195,16 +187,14 @@ def build_table(terms: list[Term], roles: Roles, options: Options) -> list[list[
     for group in range(options.n_groups):
         rows = []
         stated = stated_rows(terms, group, options.n_groups)
-        for key, row in (
-            stated | {key: row for key, row in defaults.items() if key not in stated}
-        ).items():
+        added = {key: row for key, row in defaults.items() if key not in stated}
+        for key, row in (stated | added).items():
             _require_possible(row, defaults, options)
             fixed = row.fixed
             by_default = key not in stated or row.fixed is None
             is_marker = row.op == "=~" and markers[row.lhs] == key
-            if by_default and (
-                _kind(row, roles) == "lv.variances" if options.std_lv else is_marker
-            ):
+            sets_scale = _kind(row, roles) == "lv.variances" if options.std_lv else is_marker
+            if by_default and sets_scale:
                 fixed = 1.0
             if by_default and group and _freed_by_equalities(row, roles, options):
                 fixed = None

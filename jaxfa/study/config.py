@@ -19,6 +19,7 @@ _MAX_BYTES = 2**24
 
 _Numbers = float | list[float]
 _Matrix = list[list[float]]
+_Share = Annotated[float, Field(gt=0, lt=1)]
 
 
 class _Table(BaseModel):
@@ -27,9 +28,7 @@ class _Table(BaseModel):
 
 class _Population(_Table):
     loadings: _Numbers | _Matrix | None = None
-    communality: (
-        Annotated[float, Field(gt=0, lt=1)] | list[Annotated[float, Field(gt=0, lt=1)]] | None
-    ) = None
+    communality: _Share | list[_Share] | None = None
     n_factors: int | None = None
     items_per_factor: int | None = None
     cross_loading: float = 0

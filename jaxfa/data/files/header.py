@@ -1,7 +1,7 @@
 """Finds the column names and the first row of data among the top rows of a sheet."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from jaxfa.data.files.cells import is_number, is_text
@@ -44,8 +44,8 @@ def find_header(rows: Rows, header_row: int | None) -> Header:
     ]
     n_occupied = sum(not is_blank(cells) for cells in columns)
 
-    def in_numeric(i: int, test: object) -> int:
-        return sum(test(rows[i][j]) for j in numeric if j < len(rows[i]))  # type: ignore[operator]
+    def in_numeric(i: int, test: Callable[[str], bool]) -> int:
+        return sum(test(rows[i][j]) for j in numeric if j < len(rows[i]))
 
     def is_data(i: int) -> bool:
         return in_numeric(i, is_number) > in_numeric(i, is_text) and len(rows[i]) >= width - 1
@@ -62,13 +62,9 @@ def find_header(rows: Rows, header_row: int | None) -> Header:
         if not header_row:
             return Header(None, 0, width)
         # Further rows of text, such as units or the wording of questions, are passed over.
+        below = (i for i in filled if i >= header_row)
         start = next(
-            (
-                i
-                for i in filled
-                if i >= header_row and in_numeric(i, is_text) <= in_numeric(i, is_number)
-            ),
-            header_row,
+            (i for i in below if in_numeric(i, is_text) <= in_numeric(i, is_number)), header_row
         )
         return Header(_fit_names(rows[header_row - 1], width, columns), start, width)
     if first_data is None:

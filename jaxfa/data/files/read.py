@@ -101,9 +101,8 @@ def read_table(
 
 
 def _as_labels(column: Any) -> "pd.Series[Any]":
-    return (
-        pc.utf8_trim_whitespace(column) if pa.types.is_string(column.type) else column
-    ).to_pandas()
+    trimmed = pc.utf8_trim_whitespace(column) if pa.types.is_string(column.type) else column
+    return trimmed.to_pandas()
 
 
 def _has_leading_zeros(column: Any) -> bool:
@@ -189,9 +188,8 @@ def read_frame(
                 sheet, places[name], whole[places[name]], insist=name in items
             )
             columns[name] = _label_values(sheet, whole[places[name]]) if values is None else values
-        return pd.DataFrame(columns), {
-            name: _label_values(sheet, whole[places[name]]) for name in labels
-        }
+        apart = {name: _label_values(sheet, whole[places[name]]) for name in labels}
+        return pd.DataFrame(columns), apart
 
 
 def _label_values(sheet: Sheet, column: Any) -> Any:
@@ -222,13 +220,10 @@ def _is_identifier(name: str, values: Array) -> bool:
     steps = np.diff(values)
     dense = levels[-1] - levels[0] < 2 * len(levels)
     numbered_as_met = values[0] == levels[0] and (np.diff(np.maximum.accumulate(values)) <= 1).all()
+    each_once = len(levels) == len(values) and (len(values) >= _MANY_LEVELS or (steps > 0).all())
     return bool(
         _ID_NAME.fullmatch(name)
-        or (
-            dense
-            and len(levels) == len(values)
-            and (len(values) >= _MANY_LEVELS or (steps > 0).all())
-        )
+        or (dense and each_once)
         or (steps == steps[0]).all()
         or (numbered_as_met and levels[0] in (0, 1))
     )

@@ -21,6 +21,7 @@ from jaxfa.arrays import Array
 from jaxfa.data.files import cells
 from jaxfa.data.files.header import Rows, find_header
 from jaxfa.data.files.text import TextFile
+from jaxfa.data.files.workbook import Page, cell_text, read_workbook
 from jaxfa.data.table import default_names
 from jaxfa.errors import (
     InputError,
@@ -40,6 +41,15 @@ _STATISTICAL = {
 }
 PARQUET = (".parquet", ".pq")
 _BATCH_CELLS = 2**20
+_UNREADABLE = (
+    OSError,
+    EOFError,
+    csv.Error,
+    pa.ArrowException,
+    zipfile.BadZipFile,
+    lzma.LZMAError,
+    zlib.error,
+)
 
 
 class ReadOptions(TypedDict, total=False):
@@ -125,18 +135,9 @@ def reading(path: Any) -> Iterator[Path]:
         raise InputError(f"{path}: {error}") from None
     except UnicodeError as error:
         raise InputError(f"{path}: {error}. Give the file's encoding with --encoding.") from None
-    except (
-        OSError,
-        EOFError,
-        csv.Error,
-        pa.ArrowException,
-        zipfile.BadZipFile,
-        lzma.LZMAError,
-        zlib.error,
-    ) as error:
-        raise InputError(
-            f"{path}: cannot read it: {getattr(error, 'strerror', None) or error}"
-        ) from None
+    except _UNREADABLE as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"{path}: cannot read it: {cause}") from None
 
 
 def open_sheet(path: Path, options: ReadOptions) -> Sheet:
@@ -147,9 +148,9 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
     if suffix in _STATISTICAL:
         return _statistical(path, notation_of([], options), options.get("encoding"))
 
-    text: TextFile | _Page
+    text: TextFile | Page
     if suffix in _SPREADSHEETS:
-        text = _Page(_spreadsheet(path, options.get("sheet")))
+        text = Page(read_workbook(path, options.get("sheet")))
     else:
         text = TextFile(path, options.get("separator"), options.get("encoding"))
     top = text.top()
@@ -163,36 +164,19 @@ def open_sheet(path: Path, options: ReadOptions) -> Sheet:
     )
 
 
-class _Page:
-    """The cells of a spreadsheet, read as those of a `TextFile` are."""
-
-    def __init__(self, rows: list[list[str]]) -> None:
-        self.rows, self.n_rows = rows, len(rows)
-
-    def top(self) -> list[list[str]]:
-        return self.rows[:200]
-
-    def batches(self, first_row: int, width: int) -> Iterator[list[Any]]:
-        yield [
-            pa.array([row[j] or None for row in self.rows[first_row:]], pa.string())
-            for j in range(width)
-        ]
-
-
 def read_cells(path: Path, options: ReadOptions, most_rows: int) -> list[list[str]]:
     """Up to `most_rows` rows as text, header and all, for files that are not plain tables."""
     _check(path, options)
     suffix = path.suffix.lower()
     rows: Any
     if suffix in _SPREADSHEETS:
-        rows = _spreadsheet(path, options.get("sheet"))
+        rows = read_workbook(path, options.get("sheet"))
     elif suffix in PARQUET or suffix in _STATISTICAL:
         sheet = open_sheet(path, options)
-        order = sorted(
-            range(len(sheet.names)), key=lambda j: bool(sheet.names[j])
-        )  # row names first
+        # Row names, whose column has no name, go first.
+        order = sorted(range(len(sheet.names)), key=lambda j: bool(sheet.names[j]))
         body = (
-            [_cell_text(batch[j][i].as_py()) for j in order]
+            [cell_text(batch[j][i].as_py()) for j in order]
             for batch in sheet.batches()
             for i in range(len(batch[0]))
         )
@@ -222,10 +206,8 @@ def _check(path: Path, options: ReadOptions) -> None:
         raise InputError(f"The option {quoted(others)} does not apply to this kind of file.")
     require_choice("decimal", given.get("decimal", "."), [".", ","])
     require_count("header_row", given.get("header_row", 0), least=0)
-    if (
-        not re.fullmatch(r'[^"\r\n]', separator := str(given.get("separator", ",")))
-        or not separator.isascii()
-    ):
+    separator = str(given.get("separator", ","))
+    if not (re.fullmatch(r'[^"\r\n]', separator) and separator.isascii()):
         raise InputError(f"separator must be one character, not {separator!r}.")
     try:
         "".encode(str(given.get("encoding", "utf-8")))
@@ -274,34 +256,3 @@ def _statistical(path: Path, notation: cells.Notation, encoding: str | None) -> 
         lambda: (batch.columns for batch in table.to_batches()),
         len(table),
     )
-
-
-def _spreadsheet(path: Path, sheet: str | None) -> list[list[str]]:
-    library = require_extra("python_calamine", "excel", "This format")
-    try:
-        with library.CalamineWorkbook.from_path(str(path)) as book:
-            if sheet is not None:
-                require_choice("sheet", sheet, book.sheet_names)
-            names = book.sheet_names if sheet is None else [sheet]
-            pages = {
-                name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-                for name in names
-            }
-    except library.CalamineError as error:
-        raise InputError(f"cannot read it: {error}") from None
-    # Sheets of notes hold few numbers, if any.
-    sizes = {
-        name: sum(isinstance(cell, int | float) for row in rows for cell in row)
-        for name, rows in pages.items()
-    }
-    tables = [name for name, size in sizes.items() if size * 20 > max(sizes.values())]
-    tables = tables or list(sizes)[:1]
-    if len(tables) > 1:
-        raise InputError(f"The sheets {quoted(tables)} all hold numbers. Choose one with --sheet.")
-    return [[_cell_text(cell) for cell in row] for row in pages[tables[0]]]
-
-
-def _cell_text(cell: Any) -> str:
-    if isinstance(cell, float):
-        return repr(cell).removesuffix(".0")
-    return "" if cell is None else str(cell)
