@@ -8,11 +8,10 @@ import numpy as np
 import jaxfa
 from bench import r
 from bench.common import sample_correlations
-from bench.sweep.job import BATCH, SINGLE, Job, Jobs, Peer, share
+from bench.sweep.job import BATCH, SINGLE, SINGLE_CALLS, Job, Jobs, Peer, share
 from jaxfa.rotation.criteria import CRITERIA
 
 _MOST_DISTINCT = 50_000  # a larger batch repeats its matrices
-_SINGLE_CALLS = 40
 
 
 def quartimin(loadings: Any) -> Any:
@@ -23,7 +22,7 @@ def quartimin(loadings: Any) -> Any:
 
 def efa(p: int, k: int, n_obs: int, count: int, true: int = 0, **options: Any) -> Job:
     """`true` is the number of factors in the population, if it is not `k`."""
-    size = min(count, _MOST_DISTINCT) if count > 1 else _SINGLE_CALLS
+    size = min(count, _MOST_DISTINCT) if count > 1 else SINGLE_CALLS
     stack = sample_correlations(p, true or k, n_obs, size, seed=1)
     model = jaxfa.EFA(k, **options)
     calls = list(stack) if count == 1 else [np.resize(stack, (count, p, p))]

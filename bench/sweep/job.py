@@ -8,6 +8,7 @@ import numpy as np
 from bench import r
 
 BATCH, SINGLE = 10, 1  # how many times as fast as the peer a row should be
+SINGLE_CALLS = 40  # a quick single fit is timed in a loop, as its peer is
 
 
 class Peer(NamedTuple):

@@ -8,15 +8,15 @@ import numpy as np
 import jaxfa
 from bench import r
 from bench.common import sample_correlations
-from bench.sweep.job import SINGLE, Job, Jobs, Peer, on_table, timed_peer
+from bench.sweep.job import SINGLE, SINGLE_CALLS, Job, Jobs, Peer, on_table, timed_peer
 
 POPULATION = jaxfa.Population.simple(3, 4, factor_correlation=0.3)
 
 
-def raw_rows(n_rows: int) -> Job:
+def raw_rows(n_rows: int, calls: int) -> Job:
     rows = POPULATION.sample(n_rows, seed=1)
     peer = timed_peer("cor, factanal", "raw_efa", rows, k=3)
-    return Job(lambda: jaxfa.EFA(3).fit(rows), 1, peer, SINGLE)
+    return Job(lambda: [jaxfa.EFA(3).fit(rows) for _ in range(calls)], calls, peer, SINGLE)
 
 
 def information() -> Job:
@@ -84,8 +84,8 @@ def simulation(count: int, resamples: int | None = None, **options: Any) -> Job:
 
 
 JOBS: Jobs = {
-    "one fit of 50 rows × 12": partial(raw_rows, 50),
-    "one fit of 10,000,000 rows × 12": partial(raw_rows, 10_000_000),
+    "one fit of 50 rows × 12": partial(raw_rows, 50, SINGLE_CALLS),
+    "one fit of 10,000,000 rows × 12": partial(raw_rows, 10_000_000, 1),
     "information errors, 12 × 3": information,
     "sandwich errors, 300 rows": sandwich,
     "bootstrap of 300 rows": partial(bootstrap, 300, 2000),

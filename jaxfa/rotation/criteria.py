@@ -73,9 +73,11 @@ def entropy(loadings: jax.Array, _: Any) -> jax.Array:
 
 
 def infomax(loadings: jax.Array, _: Any) -> jax.Array:
-    shares = loadings**2 / ((loadings**2).sum() + _TINY)
-    margins = _entropy(shares.sum(0)) + _entropy(shares.sum(1))
-    return jnp.log(len(loadings)) + _entropy(shares) - margins
+    # The entropy of the shares x / t is that of x over t, plus log t. That saves the divisions.
+    squares = loadings**2
+    total = jnp.where(squares.sum() > 0, squares.sum(), 1)
+    margins = _entropy(squares.sum(0)) + _entropy(squares.sum(1))
+    return jnp.log(len(loadings) / total) + (_entropy(squares) - margins) / total
 
 
 def bentler(loadings: jax.Array, _: Any) -> jax.Array:
