@@ -34,7 +34,7 @@ def measure(k: int, size: int, n_obs: int, cells: int, device: str) -> list[str]
     return [
         f"{k * size} x {k}",
         *rates,
-        f"{np.nanmedian(np.abs(loadings[0] - loadings[1]).max(axis=(1, 2))):.0e}",
+        f"{np.abs(loadings[0] - loadings[1]).max():.0e}",
     ]
 
 
@@ -57,7 +57,7 @@ def main() -> None:
     with options.out.open("w") as file, contextlib.redirect_stdout(file):
         print_machine()
         print_table(
-            ["", f"{options.device}, fits a second", "all CPU cores", "median difference"], rows
+            ["", f"{options.device}, fits a second", "all CPU cores", "largest difference"], rows
         )
     print(options.out.read_text())
 

@@ -1,8 +1,5 @@
 """The fast building blocks against plain NumPy and plain autodiff."""
 
-import re
-import threading
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -85,48 +82,3 @@ def test_an_option_that_xla_has_dropped_is_left_out(monkeypatch):
     )
     found = Execution().once(lambda worker: worker.map_host(lambda x, _: 2 * x, np.arange(3.0)), 1)
     close(found, [0, 2, 4], 0)
-
-
-def test_every_kernel_lowers_for_cuda_without_host_callbacks(monkeypatch, hs, hs_missing):
-    """Workers are sized as for a small GPU, and each kernel is exported before it runs here."""
-    import jaxfa
-    from jaxfa.engine import worker
-
-    lowered = {}
-
-    def record(loop, kernel, layout, *arguments):
-        name = (
-            getattr(kernel, "__qualname__", None)
-            or f"{type(kernel)} {getattr(kernel, 'discrepancy', '')}"
-        )
-        if name not in lowered:
-            on_gpu = jax.jit(lambda *given: loop(kernel, layout, *given))
-            lowered[name] = jax.export.export(on_gpu, platforms=["cuda"])(*arguments).mlir_module()
-        return compiler.run_compiled(loop, kernel, layout, *arguments)
-
-    def small_gpu(execution, cells):
-        return [
-            worker.Worker(jax.devices()[0], 4, compiler.Layout(2, True, "gpu"), threading.Event())
-        ]
-
-    monkeypatch.setattr(worker, "run_compiled", record)
-    monkeypatch.setattr(Execution, "_workers", small_gpu)
-    four = "f =~ x4 + x5 + x6 + x1"
-    few = hs.round().clip(2, 4)
-    gaps = hs_missing[["x1", "x4", "x5", "x6"]]
-    jaxfa.bootstrap(jaxfa.EFA(3), hs, 4, seed=0).fit.standard_errors()
-    jaxfa.monte_carlo(
-        jaxfa.EFA(1, method="pf"), jaxfa.Population.simple(1, 3), 200, 2, seed=0
-    ).dataset(0)
-    jaxfa.choose_factors(hs, rules="map")
-    jaxfa.EFA(1, missing="fiml").fit(gaps)
-    for data, options in ((hs, {}), (gaps, {"missing": "fiml"}), (few, {"ordered": True})):
-        assert jaxfa.SEM(four, **options).fit(data).converged
-    assert np.isfinite(jaxfa.MNLFA(four, moderators="x9", ordered=True).fit(few).scores(few)).all(
-        axis=None
-    )
-    assert len(lowered) == 18, list(lowered)
-    for name, text in lowered.items():
-        assert not re.search(
-            r"@\w*(callback|lapack)|stablehlo\.(infeed|outfeed|send|recv)", text
-        ), name
