@@ -31,7 +31,8 @@ HEADER = ["Job", "Cold, s", "Warm, ms", "Peer", "Its ms", "Ratio", "Over C++", "
 INTRODUCTION = """# Speed of every feature
 
 `python -m bench.sweep --out docs/speed.md` writes this page. Each side has one core and the same
-data, and jaxfa has its defaults. [Benchmarks](benchmarks.md) explains the rows that fall short.
+data, and jaxfa has its defaults. [Benchmarks](benchmarks.md#rows-that-fall-short) explains the
+rows that fall short, and those that disagree.
 
 {machine}
 
