@@ -79,6 +79,10 @@ def scoring(folder: Path, size: int) -> list[Any]:
 
 
 def warm_times() -> dict[str, float]:
+    def best(call: Callable[[], Any], count: int) -> float:
+        # On a shared host, both cores are seldom undisturbed at once.
+        return timed(call, repeats=15)[1] / count
+
     times = {}
     for p, k, n_obs, count in [
         (9, 3, 200, 32_000),
@@ -87,12 +91,8 @@ def warm_times() -> dict[str, float]:
         (100, 10, 1000, 1024),
     ]:
         moments = jaxfa.Moments(sample_correlations(p, k, n_obs, count), n_obs)
-        model = jaxfa.EFA(k)
-        times[f"{p} variables, {k} factors"] = timed(lambda a=model, b=moments: a.fit(b))[1] / count
-    data = bfi()
-    times["bfi bootstrap"] = (
-        timed(lambda: jaxfa.bootstrap(jaxfa.EFA(5), data, 8000, seed=1))[1] / 8000
-    )
+        times[f"{p} variables, {k} factors"] = best(partial(jaxfa.EFA(k).fit, moments), count)
+    times["bfi bootstrap"] = best(partial(jaxfa.bootstrap, jaxfa.EFA(5), bfi(), 8000, seed=1), 8000)
     return times
 
 

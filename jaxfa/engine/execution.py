@@ -50,7 +50,7 @@ def _power_of_two(target: float, least: int, most: int) -> int:
 
 def _find_devices(device: Any) -> list[Any]:
     if device is None:
-        device = jax.config.values["jax_default_device"]
+        device = jax.default_device.value
     if device is None or isinstance(device, str):
         try:
             return list(jax.local_devices(backend=device))
