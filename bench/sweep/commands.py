@@ -105,6 +105,7 @@ JOBS: Jobs = {
         ["fit", *BFI, "--factors", "5", "--bootstrap", "2000"],
         "factanal",
         f"{READ_BFI}{FIT}for (i in 1:2000) fit(x[sample.int(nrow(x), replace = TRUE), ])",
+        BATCH,
     ),
     "`factors` bfi, 100 draws": partial(
         beside_r,
@@ -112,6 +113,7 @@ JOBS: Jobs = {
         "psych",
         f"{READ_BFI}options(mc.cores = 1); psych::fa.parallel(x, n.iter = 100, plot = FALSE);"
         "psych::vss(x, plot = FALSE)",
+        BATCH,
     ),
     "`sem`, 9-item CFA": partial(
         beside_r,
