@@ -5,7 +5,7 @@ import pytest
 
 import jaxfa
 from jaxfa import SEM
-from tests.helpers import ROOT, case_data, close, published
+from tests.helpers import REFERENCE, ROOT, case_data, close, published
 
 
 def by_name(frame):
@@ -18,9 +18,10 @@ def own_rows(frame, expected):
     return [rows[row["lhs"], row["op"], row["rhs"], row["group"]] for row in expected]
 
 
-@pytest.mark.parametrize(
-    "case", published("sem") + published("sem_extra"), ids=lambda case: case["id"]
-)
+CASES = [case for path in sorted(REFERENCE.glob("sem*.json")) for case in published(path.stem)]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
 def test_lavaan(case):
     options = dict(case["options"])
     expected = case["expected"]

@@ -1,9 +1,6 @@
 # Writes sem_extra.json: lavaan's answers for syntax and options that sem.json leaves out.
 # Run it from this folder: Rscript make_sem_extra.R
-suppressMessages(library(lavaan))
-read <- function(name) {
-  read.csv(if (name == "hs1939") "../../jaxfa/datasets/hs1939.csv" else sprintf("data/%s.csv", name))
-}
+source("lavaan_cases.R")
 
 # Two versions of the pupils' scores: with heavy tails, and with x1 and x6 never observed together.
 pupils <- read("hs1939")[paste0("x", 1:6)]
@@ -12,59 +9,6 @@ heavy <- scale(pupils, scale = FALSE) * sqrt(3 / rchisq(nrow(pupils), 3))
 write.csv(round(heavy, 2), "data/hs1939_heavy.csv", row.names = FALSE, quote = FALSE)
 pupils$x1[1:150] <- pupils$x6[151:301] <- NA
 write.csv(round(pupils, 2), "data/hs1939_planned.csv", row.names = FALSE, quote = FALSE, na = "")
-
-wanted <- paste0("^(npar|chisq|df|pvalue|cfi|tli|rmsea|srmr|logl|aic|bic|chisq.scaling.factor)",
-                 "(.ci.lower|.ci.upper)?(.scaled|.robust)?$")
-
-# lavaan stops some 1e-5 short of the optimum. Scoring steps on its own gradient finish the way.
-run <- function(data, model, options) {
-  names(options) <- gsub("_", ".", names(options))
-  settings <- list(model = model, data = read(data), bad.marker.crit = 0,
-                   em.h1.args = list(tol = 1e-12, max_iter = 1e5), check.gradient = FALSE,
-                   optim.force.converged = TRUE, optim.attempts = 1)
-  fitted <- function(...) suppressWarnings(do.call(sem, c(settings, options, list(...))))
-  fit <- fitted(control = list(rel.tol = 1e-13))
-  if (grepl(">", model)) return(fit)  # those steps would cross a bound
-  for (round in 1:40) {
-    move <- lavInspect(fit, "inverted.information") %*% lavInspect(fit, "gradient")
-    if (max(abs(move)) < 1e-10) return(fit)
-    table <- parTable(fit)
-    table$est[table$free > 0] <- table$est[table$free > 0] - move[table$free[table$free > 0]]
-    fit <- fitted(start = table, fixed.x = lavInspect(fit, "options")$fixed.x, optim.method = "none")
-  }
-  stop("no convergence: ", model)
-}
-
-case <- function(id, data, model, ..., indices = FALSE, restricted = NULL, tol = 1e-5) {
-  options <- list(...)
-  fit <- run(data, model, options)
-  rows <- as.data.frame(parameterEstimates(fit, standardized = TRUE))
-  if (is.null(rows$group)) rows$group <- ifelse(rows$op == ":=", 0, 1)
-  measures <- unclass(suppressWarnings(fitMeasures(fit)))
-  measures <- measures[grepl(wanted, names(measures)) & !is.na(measures)]
-  if (!isTRUE(options$estimator %in% c("MLM", "MLR"))) {
-    measures <- measures[!grepl("robust", names(measures))]
-  }
-  # lavaan's SRMR counts the arbitrary number that it holds for a pair never observed together.
-  if (any(unlist(lavInspect(fit, "coverage")) == 0)) measures <- measures[names(measures) != "srmr"]
-  expected <- list(parameters = with(rows, data.frame(lhs, op, rhs, group, est, se, std_all = std.all)),
-                   fit = as.list(setNames(measures, gsub(".", "_", names(measures), fixed = TRUE))))
-  if (indices) {
-    found <- as.data.frame(suppressWarnings(modindices(fit)))
-    if (is.null(found$group)) found$group <- 1
-    found <- found[which(found$mi > 2 & found$op != "~*~"), c("lhs", "op", "rhs", "group", "mi", "epc")]
-    expected$modification_indices <- `rownames<-`(found, NULL)
-  }
-  if (!is.null(restricted)) {
-    test <- lavTestLRT(fit, run(data, paste(model, restricted, sep = "\n"), options))
-    expected$comparison <- list(restriction = restricted, chi_square = test[2, "Chisq diff"], df = test[2, "Df diff"])
-  }
-  for (name in intersect(names(options), c("group_equal", "group_partial", "ordered"))) {
-    options[[name]] <- I(options[[name]])
-  }
-  list(id = id, data = paste0(data, ".csv"), kind = "raw", columns = c(lavNames(fit), options$group),
-       n_obs = nobs(fit), options = c(list(model = model), options), expected = expected, tol = tol)
-}
 
 two <- "visual =~ x1 + x2 + x3; textual =~ x4 + x5 + x6"
 mimic <- paste(two, "; visual + textual ~ x7 + x8")
@@ -108,4 +52,4 @@ cases <- list(
   case("ordinal-thresholds", "bfi", ordinal, ordered = items, group = "gender", group_equal = "thresholds"),
   case("ordinal-invariance", "bfi", ordinal, ordered = items, group = "gender", group_equal = c("loadings", "thresholds")),
   case("ordinal-scalar", "bfi", ordinal, ordered = items, group = "gender", group_equal = c("loadings", "thresholds", "intercepts")))
-writeLines(jsonlite::toJSON(cases, auto_unbox = TRUE, digits = 9, na = "null"), "sem_extra.json")
+write_cases(cases, "sem_extra.json")
