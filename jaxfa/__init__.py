@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from jaxfa.core.rotation.options import Rotation as Rotation
     from jaxfa.core.status import Status as Status
     from jaxfa.data.codes import declare as declare
+    from jaxfa.data.files.keys import read_keys as read_keys
     from jaxfa.data.files.matrix import read_matrix as read_matrix
     from jaxfa.data.files.read import read_table as read_table
     from jaxfa.data.moments import Moments as Moments
     from jaxfa.experiments.planning.cutoffs import fit_cutoffs as fit_cutoffs
     from jaxfa.experiments.planning.sample_size import sample_size as sample_size
     from jaxfa.experiments.reliability import reliability as reliability
+    from jaxfa.experiments.reliability import score_scales as score_scales
     from jaxfa.experiments.resampling.bootstrap import bootstrap as bootstrap
     from jaxfa.experiments.simulation.generator import Generator as Generator
     from jaxfa.experiments.simulation.monte_carlo import monte_carlo as monte_carlo
@@ -34,9 +36,12 @@ if TYPE_CHECKING:
     from jaxfa.models.retention.model import Retention as Retention
     from jaxfa.models.retention.model import choose_factors as choose_factors
     from jaxfa.models.rotate import rotate as rotate
+    from jaxfa.models.scales import Scales as Scales
     from jaxfa.models.score_regression import ScoreRegression as ScoreRegression
     from jaxfa.models.sem.compare import compare as compare
+    from jaxfa.models.sem.invariance import invariance as invariance
     from jaxfa.models.sem.model import SEM as SEM
+    from jaxfa.models.sem.reliability import CompositeReliability as CompositeReliability
     from jaxfa.results.efa.fit import EFAFit as EFAFit
     from jaxfa.results.report.page import write_report as write_report
     from jaxfa.results.scoring.scorer import Scorer as Scorer
@@ -45,6 +50,7 @@ if TYPE_CHECKING:
 # Each name loads on first use, so a program pays only for the libraries that it needs.
 _HOMES = {
     "Analysis": "models.analysis",
+    "CompositeReliability": "models.sem.reliability",
     "DIFScreen": "models.mnlfa.screen",
     "EFA": "models.efa.model",
     "EFAFit": "results.efa.fit",
@@ -59,6 +65,7 @@ _HOMES = {
     "Rotation": "core.rotation.options",
     "SEM": "models.sem.model",
     "SEMFit": "results.sem.fit",
+    "Scales": "models.scales",
     "ScoreRegression": "models.score_regression",
     "Scorer": "results.scoring.scorer",
     "Status": "core.status",
@@ -69,12 +76,15 @@ _HOMES = {
     "declare": "data.codes",
     "dif_screen": "models.mnlfa.screen",
     "fit_cutoffs": "experiments.planning.cutoffs",
+    "invariance": "models.sem.invariance",
     "monte_carlo": "experiments.simulation.monte_carlo",
+    "read_keys": "data.files.keys",
     "read_matrix": "data.files.matrix",
     "read_table": "data.files.read",
     "reliability": "experiments.reliability",
     "rotate": "models.rotate",
     "sample_size": "experiments.planning.sample_size",
+    "score_scales": "experiments.reliability",
     "write_report": "results.report.page",
 }
 _MODULES = ("core", "datasets", "plots", "sklearn")

@@ -18,7 +18,9 @@ from jaxfa.cli.common import notice
 from jaxfa.cli.factors import factors
 from jaxfa.cli.fit import fit
 from jaxfa.cli.groups import with_groups
+from jaxfa.cli.invariance import invariance
 from jaxfa.cli.planning import fit_cutoffs, sample_size
+from jaxfa.cli.scales import scales
 from jaxfa.cli.score import score
 from jaxfa.cli.sem import sem
 from jaxfa.cli.study import study
@@ -29,7 +31,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (factors, fit, fit_cutoffs, sample_size, score, sem, study):
+for command in (factors, fit, fit_cutoffs, invariance, sample_size, scales, score, sem, study):
     app.command()(with_groups(command))
 
 

@@ -147,7 +147,7 @@ def wald_tests(estimates: Array, se: Array) -> tuple[Array, Array]:
 def parameter_table(
     names: Mapping[str, Sequence[object]], numbers: Mapping[str, Array], level: float
 ) -> "pd.DataFrame":
-    """lavaan's table, from the columns that name each row and `est`, `se` and `std_all`."""
+    """lavaan's table, from the columns that name each row and `est`, `se`, `std_all`, ..."""
     import pandas as pd
 
     est = numbers["est"]
@@ -160,7 +160,7 @@ def parameter_table(
         "se": se,
         "z": z,
         "p_value": p_value,
-        "std_all": numbers["std_all"],
+        **{name: numbers[name] for name in ("std_all", "std_se") if name in numbers},
         "lower": est - reach,
         "upper": est + reach,
     }

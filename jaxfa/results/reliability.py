@@ -10,6 +10,7 @@ from jaxfa.base.arrays import Array, Arrays, diagonal
 from jaxfa.base.display import Blocks, Grid, wrapped
 from jaxfa.base.errors import quoted
 from jaxfa.base.result import factor_names, plain
+from jaxfa.core.scales import alpha
 from jaxfa.data.answers import Answers
 from jaxfa.data.moments import to_correlations
 from jaxfa.results.efa import display
@@ -72,9 +73,8 @@ class ReliabilityFit(Fit):
         return self.first_order.null_moments(kind)
 
     def _alpha(self, variance_share: Array | float) -> Array:
-        p = len(self.names)
         refused = np.isnan(self.stored["uniquenesses"][..., 0])
-        return np.where(refused, np.nan, p / (p - 1) * (1 - variance_share))[()]
+        return np.where(refused, np.nan, alpha(len(self.names), variance_share))[()]
 
     @cached_property
     def _answers(self) -> Answers | None:

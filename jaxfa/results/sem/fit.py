@@ -15,6 +15,7 @@ from jaxfa.results.fit import Path
 from jaxfa.results.parameters import parameter_table
 from jaxfa.results.problems import describe_problems
 from jaxfa.results.sem import display, solution
+from jaxfa.results.sem.derived import SEMDerived
 from jaxfa.results.sem.draws import SEMDraws
 from jaxfa.results.sem.scores import SEMScores
 
@@ -27,7 +28,7 @@ _REPORTED = (
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class SEMFit(SEMScores, SEMDraws):
+class SEMFit(SEMScores, SEMDraws, SEMDerived):
     """Estimates in the units of the data. With groups, matrices gain an axis after the batch's."""
 
     def paths(self, cut: float | None, group: Any) -> list[Path]:
@@ -72,7 +73,8 @@ class SEMFit(SEMScores, SEMDraws):
 
     def to_frame(self, level: float = 0.95) -> "pd.DataFrame":
         """`parameters()`, with each `label` and the limits `lower` and `upper`."""
-        return parameter_table(*self.columns(), level)
+        names, numbers = self.columns()
+        return parameter_table(names, numbers | {"std_se": self.standardized_se}, level)
 
     def heading(self) -> str:
         groups = f", {len(self.group_labels)} groups" * bool(self.group_labels)

@@ -1,0 +1,137 @@
+"""`CompositeReliability`: the reliability of an SEM's factors, as a model to resample."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from jaxfa.base.arrays import Array, Arrays
+from jaxfa.base.errors import InputError
+from jaxfa.core.namespace import STATIC, Tensor, pytree
+from jaxfa.core.runner import Shared
+from jaxfa.core.sem import follow_up
+from jaxfa.core.sem.problem import SEMEstimate, SEMProblem
+from jaxfa.core.sem.reliability import Composites, coefficients
+from jaxfa.core.sem.sample import SEMSample
+from jaxfa.core.status import Status
+from jaxfa.core.summaries import Readout
+from jaxfa.data.moments import Moments
+from jaxfa.data.reduction import Reduction
+from jaxfa.data.source import Chunk, Source
+from jaxfa.data.table import Levels, Table
+from jaxfa.engine.execution import Execution
+from jaxfa.engine.runners import AnyRunner
+from jaxfa.models.estimator import CoreEstimator, Guide
+from jaxfa.models.model import Data, Model
+from jaxfa.models.sem.model import SEM
+from jaxfa.results.sem.reliability import CompositeFit, CompositeTable
+
+
+@dataclass(frozen=True)
+class CompositeReliability(Model):
+    """The numbers of `model.fit(data).reliability()`, for `bootstrap` and `monte_carlo`."""
+
+    model: SEM
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.model, SEM):
+            raise InputError(f"CompositeReliability takes an SEM, not {self.model!r}.")
+
+    def __getattr__(self, name: str) -> object:
+        """Experiments read these options of any model that has them."""
+        if name not in ("missing", "group", "method", "ordered", "cluster", "weights"):
+            raise AttributeError(name)
+        return getattr(self.model, name)
+
+    @property
+    def reduction(self) -> Reduction | None:
+        return self.model.reduction
+
+    def prepared(
+        self, given: object, execution: Execution, without: Sequence[str] = ()
+    ) -> tuple[Model, Data]:
+        model, data = self.model.prepared(given, execution, without)
+        assert isinstance(model, SEM)
+        return CompositeReliability(model), data
+
+    def table(
+        self, data: object, without: Sequence[str] = (), levels: Levels | None = None
+    ) -> Table:
+        return self.model.table(data, without, levels)
+
+    def moments(self, given: Moments) -> Moments:
+        return self.model.moments(given)
+
+    def used_rows(self, table: Table) -> Array:
+        return self.model.used_rows(table)
+
+    def groups(self, table: Table) -> Array | None:
+        return self.model.groups(table)
+
+    def origin(self, n_rows: int, complete: bool) -> str:
+        return self.model.origin(n_rows, complete)
+
+    def explain(self, status: Status, data: Data) -> str:
+        return self.model.explain(status, data)
+
+    def estimator(self, names: tuple[str, ...], guide: Guide) -> "_CompositeEstimator":
+        return _CompositeEstimator(self, names, guide)
+
+
+@pytree
+class _Reliable:
+    """Stands for a named tuple with the fields of both its parts."""
+
+    fit: SEMEstimate
+    coefficients: dict[str, Tensor]
+
+    @property
+    def n_obs(self) -> Tensor:
+        return self.fit.n_obs
+
+    def _asdict(self) -> dict[str, Tensor]:
+        return self.fit._asdict() | self.coefficients
+
+
+class _CompositeEstimator(CoreEstimator[_Reliable]):  # type: ignore[type-var]
+    def __init__(self, model: CompositeReliability, names: tuple[str, ...], guide: Guide) -> None:
+        sem = model.model
+        self.model, self.inner = model, sem.estimator(names, replace(guide, infer=False))
+        labels = () if sem.group is None else guide.levels[sem.group]
+        self.table = CompositeTable(self.inner.structure, labels)
+
+    def room(self, source: Source) -> int:
+        return self.inner.room(source)
+
+    def solve(self, run: AnyRunner, chunk: Chunk) -> _Reliable:
+        inner = self.inner
+        sample = inner.sample(run, chunk)[0]
+        fit = inner.program(run, sample, inner.reference)
+        shared = Shared(self.table.composites), Shared(inner.program.problem)
+        cells = 16 * self.table.composites.members.size * len(inner.structure.names)
+        return _Reliable(fit, run.map_heavy(_coefficients, fit, sample, *shared, cells=cells))
+
+    def reader(self, level: float) -> tuple[Callable[[_Reliable], Readout], list[str]]:
+        return _CompositeReader(self.table.fields, bool(self.table.group_labels)), ["inadmissible"]
+
+    def fit_of(self, stored: Arrays, source: Source, ids: Array) -> CompositeFit:
+        return CompositeFit(
+            self.model, stored, source, ids, self.table, self.inner.model.method.title
+        )
+
+
+def _coefficients(
+    fit: SEMEstimate, sample: SEMSample, composites: Composites, problem: SEMProblem
+) -> dict[str, Tensor]:
+    observed = follow_up.moments(fit, sample, problem)["cov"]
+    return coefficients(composites, fit.values, fit.status, observed)
+
+
+@pytree
+class _CompositeReader:
+    names: tuple[str, ...] = field(metadata=STATIC)
+    has_groups: bool = field(metadata=STATIC)
+
+    def __call__(self, estimate: _Reliable) -> Readout:
+        parts = ((name, estimate.coefficients[name]) for name in self.names)
+        fields = OrderedDict((name, part if self.has_groups else part[0]) for name, part in parts)
+        return Readout(fields, 1.0 - estimate.fit.admissible[None], estimate.fit.status)
