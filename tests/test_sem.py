@@ -272,7 +272,7 @@ def test_croon_undoes_the_attenuation():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"estimator": "dwls"}, "estimator must be"),
+        ({"estimator": "pml"}, "estimator must be"),
         ({"estimator": "gls", "missing": "fiml"}, "not with GLS"),
         ({"missing": "pairwise"}, "not with ML"),
         ({"group_equal": ["loadings"]}, "only with group"),
@@ -281,8 +281,8 @@ def test_croon_undoes_the_attenuation():
             {"group": "school", "group_equal": "loadings", "group_partial": "visual =~ x9"},
             "not in the model",
         ),
-        ({"estimator": "ml", "ordered": True}, "need the estimator WLSMV, not ML"),
-        ({"estimator": "wlsmv"}, "WLSMV needs ordered="),
+        ({"estimator": "ml", "ordered": True}, "need the estimator WLSMV, .* not ML"),
+        ({"estimator": "wlsmv", "missing": "pairwise"}, "works with ordered items"),
         ({"group": "school", "group_equal": "thresholds"}, "thresholds need ordered="),
         ({"group": "school", "group_equal": "residuals", "ordered": True}, "from their scales"),
         (
@@ -292,7 +292,7 @@ def test_croon_undoes_the_attenuation():
         ({"stdlv": True}, "Did you mean 'std_lv'"),
         ({"group": "skool"}, "Did you mean 'school'"),
         ({"group": "ageyr"}, "In the group 1[16]: Too few rows"),
-        ({"ordered": ["x1"]}, "only ordered items"),
+        ({"parameterization": "teta"}, "Did you mean 'theta'"),
         ({"ordered": True}, "'x1' has more than 21 distinct"),
     ],
 )

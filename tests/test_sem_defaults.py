@@ -53,10 +53,9 @@ def test_ordered_categoricals_are_ordered_items(answers):
     expected = SEM(TWO, ordered=True).fit(answers)
     for options in ({}, {"estimator": "wlsmv"}, {"missing": "pairwise"}, {"ordered": ["x1"]}):
         close(SEM(TWO, **options).fit(words).estimates, expected.estimates, 1e-9)
-    with refuses("'x1' need the estimator WLSMV, not ML"):
+    with refuses("'x1' need the estimator WLSMV, .* not ML"):
         SEM(TWO, estimator="ml").fit(words)
-    with refuses("only ordered items, and 'x6'"):
-        SEM(TWO).fit(words.assign(x6=answers.x6))
+    assert SEM(TWO).fit(words.assign(x6=answers.x6)).model.ordered == tuple(answers)[:5]
 
 
 def test_a_category_that_one_group_lacks(answers, school):
@@ -66,7 +65,7 @@ def test_a_category_that_one_group_lacks(answers, school):
 
 
 @pytest.mark.parametrize(
-    ("options", "shown"), [({"ordered": True}, "cfi_scaled"), ({"estimator": "mlr"}, "cfi_robust")]
+    ("options", "shown"), [({"ordered": True}, "cfi_robust"), ({"estimator": "mlr"}, "cfi_robust")]
 )
 def test_compare_shows_the_estimators_own_indices(answers, options, shown):
     fits = [SEM(TWO + extra, **options).fit(answers) for extra in ("; textual =~ x1", "")]

@@ -10,8 +10,9 @@ from scipy import stats
 from jaxfa import SEM
 from jaxfa.core import incomplete, rows
 from jaxfa.core.precision import float64
-from jaxfa.core.sem import algebra, discrepancy, solver
+from jaxfa.core.sem import algebra, solver
 from jaxfa.core.sem.problem import with_details
+from jaxfa.core.sem.responses import Responses
 from jaxfa.engine.execution import Execution
 from jaxfa.engine.runners import runner_for
 from tests.helpers import close
@@ -58,11 +59,6 @@ def uls(implied, target, plan):
     return (gap**2).sum() + distance(np.eye(6), implied, target)
 
 
-def dwls(implied, target, plan):
-    gap = discrepancy.ordinal_statistics(implied, plan.cut_items) - target.ordinal.statistics
-    return (gap**2 / target.ordinal.variances).sum(-1) @ target.shares
-
-
 def derivatives(textbook, fitted, free, base):
     plan = fitted.plan
 
@@ -91,21 +87,43 @@ def test_the_expected_information_is_the_hessian_of_a_perfect_fit(hs):
     close(fitted.summed(expected), fitted.observed(), 1e-10)
 
 
-def test_ordinal_gradients_and_slopes(school):
-    answers = school.loc[:, "x4":"x7"].apply(lambda column: pd.qcut(column, 4, labels=False))
-    model = SEM("f =~ x4 + x5 + x6 + x7", ordered=True, group="g", group_equal="thresholds")
-    fitted, free, base = away_from_the_optimum(model, answers.assign(g=school.school))
-    plan = fitted.plan
+def textbook_statistics(plan, values):
+    """From the joint moments of a `completed` table, by the formulas of a normal regression."""
+    implied, layout = plan.implied(plan.completed(values)), plan.layout
+    x, (first, second) = layout.given, layout.pairs
+    slopes = implied.cov[..., x] @ jnp.linalg.inv(implied.cov[:, x][..., x])
+    cov = implied.cov - slopes @ implied.cov[:, x]
+    mean = implied.mean - (slopes @ implied.mean[:, x, None])[..., 0]
+    sd = jnp.sqrt(jnp.where(layout.is_ordinal, jnp.diagonal(cov, 0, 1, 2), 1))
+    whole = jnp.concatenate([cov.at[..., x].set(slopes) / sd[:, None], mean[..., None]], axis=-1)
+    cuts = (implied.thresholds - mean[:, plan.cut_items]) / sd[:, plan.cut_items]
+    return jnp.hstack([cuts, (whole / sd[..., None])[:, first, second]])
+
+
+@pytest.mark.parametrize("parameterization", ["delta", "theta"])
+def test_ordinal_gradients_and_slopes(school, parameterization):
+    items = ["x4", "x5", "x6"]
+    answers = school.assign(**{name: pd.qcut(school[name], 3, labels=False) for name in items})
+    model = SEM(
+        "x4 ~ x1; x5 ~ x4; f =~ x7 + x8 + x9; f ~ x5 + x1; x6 ~ x5 + f",
+        ordered=items,
+        group="school",
+        group_equal="thresholds",
+        parameterization=parameterization,
+    )
+    fitted, free, base = away_from_the_optimum(model, answers)
+    plan, target = fitted.plan, fitted.target
 
     def statistics(free):
-        return discrepancy.ordinal_statistics(plan.implied(plan.values(base, free)), plan.cut_items)
+        return textbook_statistics(plan, plan.values(base, free))
 
-    gradient = derivatives(dwls, fitted, free, base)[0][1]
-    own = solver.half_with_gradient(fitted.discrepancy, free, fitted.target, base, plan)[1]
-    close(own, gradient, 1e-11)
-    slopes = plan.by_free(discrepancy.ordinal_slopes(fitted.implied, plan.cut_items, plan.cells))
     with float64():
-        close(slopes, jax.jit(jax.jacfwd(statistics))(free), 1e-12)
+        values, slopes = jax.jit(lambda x: (statistics(x), jax.jacfwd(statistics)(x)))(free)
+    gap, responses = np.asarray(values) - target.statistics, Responses(fitted.implied, plan)
+    close(responses.statistics, values, 1e-12)
+    close(plan.by_free(responses.slopes(plan.cells)), slopes, 1e-11)
+    own = solver.half_with_gradient(fitted.discrepancy, free, target, base, plan)[1]
+    close(own, np.einsum("g,gs,gsf->f", target.shares, gap * target.weight, slopes), 1e-11)
 
 
 def gappy(n=400):

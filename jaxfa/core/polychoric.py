@@ -48,15 +48,19 @@ class _NewtonState(NamedTuple):
     steps: Tensor
 
 
-def category_products(codes: Tensor, weights: Tensor, size: int, incomplete: bool) -> Tensor:
+def category_products(
+    codes: Tensor, weights: Tensor, size: int, incomplete: bool, whole: bool = True
+) -> Tensor:
     """`(p, c, p, c)`: the weight of the rows that have each two categories together.
 
-    `codes` are below `size`, or NaN. If they are `incomplete`, NaN is one more category.
+    `codes` are below `size`, or NaN. If they are `incomplete`, NaN is one more category. Sampling
+    weights are not `whole`.
     """
     xp, width = namespace(codes), size + incomplete
-    # Sums of whole numbers this small are exact in float32, at half the cost. Only the weights that
-    # stand for a population, on the host, are other numbers.
-    kind = np.float64 if xp is np and (weights != weights.clip(0, 255) // 1).any() else np.float32
+    if xp is np:  # nor are the weights that stand for a population
+        whole = bool((weights == weights.clip(0, 255) // 1).all())
+    # Sums of whole numbers this small are exact in float32, at half the cost.
+    kind = np.float32 if whole else np.float64
     marks = xp.where(xp.isnan(codes), size, codes)[..., None] == np.arange(width)
     marks = marks.reshape(len(codes), -1).astype(kind)
     weighted = marks.T * weights.astype(kind)
@@ -64,13 +68,19 @@ def category_products(codes: Tensor, weights: Tensor, size: int, incomplete: boo
     return products.astype(float).reshape(codes.shape[1], width, -1, width)
 
 
-def polychorics(products: Tensor, size: int) -> Polychorics:
-    """From `category_products`. A category without rows has no width, so it changes nothing."""
-    xp, (p, width) = namespace(products), products.shape[:2]
+def margins_and_tables(products: Tensor) -> tuple[Tensor, Tensor]:
+    """From `category_products`, as in `Polychorics`."""
+    p, width = products.shape[:2]
     first, second = np.triu_indices(p, 1)
     by_pair = products.transpose(1, 3, 0, 2).reshape(width, width, p * p)
-    margins, tables = diagonal(products.reshape(p * width, -1)), pick(by_pair, first * p + second)
-    margins = margins.reshape(p, width)
+    margins = diagonal(products.reshape(p * width, -1)).reshape(p, width)
+    return margins, pick(by_pair, first * p + second)
+
+
+def polychorics(products: Tensor, size: int) -> Polychorics:
+    """From `category_products`. A category without rows has no width, so it changes nothing."""
+    xp, p = namespace(products), len(products)
+    (first, second), (margins, tables) = np.triu_indices(p, 1), margins_and_tables(products)
     below = margins[:, :size] @ np.tri(size).T
     thresholds = special_functions(below).ndtri(below[:, :-1] / below[:, -1:])
     pairs, varies = _pairs_of(thresholds, tables[:size, :size])
@@ -123,14 +133,20 @@ def _newton_step(state: _NewtonState, pairs: _Pairs) -> _NewtonState:
     ratio = xp.where(chance > _TINY, first / chance, tail)
     curve = xp.where(chance > _TINY, ratio**2 - second / chance, 2 * abs(tail))
     score, curvature = ((pairs.counts * part).sum((0, 1)) for part in (ratio, curve))
-
-    # Newton's step, kept inside what is known to bracket the maximum.
-    low, high = xp.where(score > 0, z, state.low), xp.where(score > 0, state.high, z)
-    newton = xp.where(curvature > 0, score / curvature, xp.where(score > 0, 1, -1))
-    target = z + xp.clip(newton, -_LONGEST_STEP, _LONGEST_STEP)
-    target = xp.where((low <= target) & (target <= high), target, (low + high) / 2)
+    target, low, high = bracketed_step(z, score, curvature, state.low, state.high)
     move = xp.where(state.done, 0, target - z)
     return _NewtonState(z, excess, move, low, high, ~(abs(move) > _TOLERANCE), state.steps + 1)
+
+
+def bracketed_step(
+    z: Tensor, score: Tensor, curvature: Tensor, low: Tensor, high: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Where Newton's step leads, kept inside what is known to bracket the maximum; and those."""
+    xp = namespace(z, score)
+    low, high = xp.where(score > 0, z, low), xp.where(score > 0, high, z)
+    newton = xp.where(curvature > 0, score / curvature, xp.where(score > 0, 1, -1))
+    target = z + xp.clip(newton, -_LONGEST_STEP, _LONGEST_STEP)
+    return xp.where((low <= target) & (target <= high), target, (low + high) / 2), low, high
 
 
 def _pairs_of(thresholds: Tensor, counts: Tensor) -> tuple[_Pairs, Tensor]:

@@ -14,7 +14,7 @@ import numpy as np
 from jaxfa.base.arrays import power_of_two
 from jaxfa.core import moments
 from jaxfa.core.moments import SampleMoments
-from jaxfa.core.namespace import Index, T, Tensor, for_loop, item_of, namespace, pick
+from jaxfa.core.namespace import Index, T, Tensor, for_loop, item_of, namespace, pick, places_of
 
 _LEAST_ROWS = 512  # that a table is padded to
 _LEAST_BLOCK, _BLOCK_CELLS = 64, 2**21
@@ -34,12 +34,28 @@ class BlockIndex(NamedTuple):
     n_used: Tensor
 
 
+class Clusters(NamedTuple):
+    numbers: Tensor  # (blocks, rows): each row's
+    room: Tensor  # as long as there can be numbers
+    sources: Tensor  # (blocks of clusters, any): the numbers in use, dealt into blocks by group
+    factors: Tensor  # likewise: G / (G - 1), for the G clusters of the group; 0 in the padding
+    layout: BlockIndex
+
+
+class RowDesign(NamedTuple):
+    """How a survey drew the rows: see `survey.py`."""
+
+    reach: Tensor  # (blocks, rows): the sampling weight, times the root of the count
+    clusters: Clusters | None
+
+
 class RowBlocks(NamedTuple):
     """A row that does not count is all NaN."""
 
     values: Tensor  # (blocks, rows, p)
     weights: Tensor  # (blocks, rows)
     layout: BlockIndex
+    design: RowDesign | None = None
 
 
 def padded_length(n_rows: int) -> int:
@@ -55,12 +71,21 @@ def block_size(values: Tensor, width: int, n_groups: int) -> int:
 
 
 def in_blocks(
-    rows: RawRows, codes: Tensor | None, n_groups: int, size: int, priority: Tensor | None = None
+    rows: RawRows,
+    codes: Tensor | None,
+    n_groups: int,
+    size: int,
+    priority: Tensor | None = None,
+    packed: bool = False,
 ) -> RowBlocks:
-    """`codes` give each row's group. Within one, rows are sorted by a `priority` below 2**26."""
+    """`codes` give each row's group. Within one, rows are sorted by a `priority` below 2**26.
+
+    If they are `packed`, no block is spent on rows that do not count.
+    """
     xp, counted = namespace(*rows), rows.weights != 0
     values, numbers = xp.where(counted[:, None], rows.values, np.nan), xp.arange(len(counted))
-    if codes is None and priority is None:
+    unsorted = codes is None and priority is None
+    if unsorted and not packed:
         n_blocks = -(-len(counted) // size)
         spare = n_blocks * size - len(counted)
         return RowBlocks(
@@ -74,7 +99,8 @@ def in_blocks(
     # One sort of whole numbers is several times as quick as an `argsort`.
     keys = (codes << 26 | (0 if priority is None else priority)) << 29 | numbers
     counts = (codes == np.arange(n_groups)[:, None]).sum(1)
-    sources, filled, layout = dealt(xp.sort(keys) & (2**29 - 1), counts, size)
+    order = places_of(counted) if unsorted else xp.sort(keys) & (2**29 - 1)
+    sources, filled, layout = dealt(order, counts, size)
     return RowBlocks(
         xp.where(filled[..., None], pick(values, sources, 0), np.nan),
         xp.where(filled, pick(rows.weights, sources), 0),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxfa.core import incomplete, polychoric
+from jaxfa.core import incomplete, polychoric, survey
 from jaxfa.core import rows as blocks
 from jaxfa.core.incomplete import EMEnd, EMSolver, Gaps
 from jaxfa.core.namespace import STATIC, Tensor, namespace, pytree
@@ -23,30 +23,41 @@ class Incomplete(NamedTuple):
 
 @pytree
 class RowReading:
-    """How a model reads a table: its variables, and then a column of group codes if it has one."""
+    """How a model reads a table: its variables; then any weights, clusters and codes of groups."""
 
     needed: Tensor  # (columns,): whether a row without it is of no use
     _: KW_ONLY
     n_variables: int = field(metadata=STATIC)
     n_groups: int = field(metadata=STATIC)
     width: int = field(metadata=STATIC)  # the most numbers that work holds for a row
+    weighted: bool = field(metadata=STATIC, default=False)
+    clustered: bool = field(metadata=STATIC, default=False)
 
-    def in_blocks(self, raw: RawRows, by_gaps: bool = False) -> RowBlocks:
+    def in_blocks(self, raw: RawRows, by_gaps: bool = False, packed: bool = False) -> RowBlocks:
         xp, p = namespace(raw.values), self.n_variables
-        absent, values = xp.isnan(raw.values), raw.values[:, :p]
+        absent, n_kept = xp.isnan(raw.values), p + self.weighted + self.clustered
         used = ~(absent & self.needed).any(-1) & ~absent[:, :p].all(-1)
-        codes = raw.values[:, p] if raw.values.shape[1] > p else None
+        values, counts = raw.values[:, :n_kept], xp.where(used, raw.weights, 0)
+        codes = raw.values[:, -1] if raw.values.shape[1] > n_kept else None
         size = blocks.block_size(values, self.width, self.n_groups)
         if codes is not None:  # a row of no known group spoils the dataset
             values = xp.where(xp.isinf(codes)[:, None], np.inf, values)
             codes = xp.where(xp.isinf(codes), 0, codes)
-        return blocks.in_blocks(
-            RawRows(values, xp.where(used, raw.weights, 0)),
+        if self.clustered:
+            numbers = survey.cluster_numbers(values[:, -1], codes, counts != 0)
+            values = xp.column_stack([values[:, :-1], numbers])
+        rows = blocks.in_blocks(
+            RawRows(values, counts),
             codes,
             self.n_groups,
             min(size, incomplete.MOST_IN_BLOCK) if by_gaps else size,
-            incomplete.priority_of(values) if by_gaps else None,
+            incomplete.priority_of(values[:, :p]) if by_gaps else None,
+            packed,
         )
+        if n_kept == p:
+            return rows
+        n_clusters = len(counts) if self.clustered else None
+        return survey.designed(rows, self.n_groups, self.weighted, n_clusters)
 
     def cells(self, raw: RawRows) -> int:
         return raw.weights.shape[-1] * self.width
@@ -82,7 +93,9 @@ def em_moments(run: Runner, rows: Incomplete, shares: Tensor, order: Order, cell
 def contingencies(codes: RowBlocks, n_groups: int, size: int, gaps_count: bool) -> Tensor:
     """Each group's `polychoric.category_products`."""
 
+    whole = codes.design is None
+
     def term(codes: Tensor, weights: Tensor, _: Tensor) -> Tensor:
-        return polychoric.category_products(codes, weights, size, gaps_count)
+        return polychoric.category_products(codes, weights, size, gaps_count, whole)
 
     return blocks.total(codes, term, np.zeros(n_groups))

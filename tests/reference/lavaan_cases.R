@@ -33,9 +33,6 @@ case <- function(id, data, model, ..., indices = FALSE, restricted = NULL, tol =
   if (is.null(rows$group)) rows$group <- ifelse(rows$op == ":=", 0, 1)
   measures <- unclass(suppressWarnings(fitMeasures(fit)))
   measures <- measures[grepl(wanted, names(measures)) & !is.na(measures)]
-  if (!isTRUE(options$estimator %in% c("MLM", "MLR"))) {
-    measures <- measures[!grepl("robust", names(measures))]
-  }
   # lavaan's SRMR counts the arbitrary number that it holds for a pair never observed together.
   if (any(unlist(lavInspect(fit, "coverage")) == 0)) measures <- measures[names(measures) != "srmr"]
   expected <- list(parameters = with(rows, data.frame(lhs, op, rhs, group, est, se, std_all = std.all)),

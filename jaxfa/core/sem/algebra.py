@@ -71,7 +71,7 @@ def outer(vector: Tensor) -> Tensor:
     return vector[..., None] * vector[..., None, :]
 
 
-def _totals(paths: Tensor, depth: int | None) -> Tensor:
+def totals_of(paths: Tensor, depth: int | None) -> Tensor:
     """(I - B)^-1. `depth` bounds the longest chain of paths, or is `None` for a loop."""
     eye = np.eye(paths.shape[-1])
     if depth is None:
@@ -86,7 +86,7 @@ def _totals(paths: Tensor, depth: int | None) -> Tensor:
 def implied_by(matrices: Matrices, depth: int | None) -> Implied:
     effects, latent_cov, latent_mean, totals = matrices.loadings, matrices.psi, matrices.alpha, None
     if matrices.paths is not None:
-        totals = _totals(matrices.paths, depth)
+        totals = totals_of(matrices.paths, depth)
         effects = effects @ totals
         latent_cov = totals @ latent_cov @ totals.mT
         latent_mean = None if latent_mean is None else times(totals, latent_mean)

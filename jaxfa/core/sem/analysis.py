@@ -168,11 +168,10 @@ def _starts(
 ) -> tuple[StartTables, Tensor]:
     """Also the weakest marker, where the order has one start."""
     xp, plan = namespace(guess), problem.plan
-    cuts = None if target.ordinal is None else target.ordinal.statistics[:, : len(plan.cut_items)]
+    moments = problem.method.discrepancy.for_starts(target, plan)
 
     def add(place: Index, state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        at = order.start + place, target.cov, target.mean, cuts
-        values, weakest = start_values(plan, problem.starts, *at)
+        values, weakest = start_values(plan, problem.starts, order.start + place, *moments)
         return written(state[0], place, xp.where(order.start == GUESS, guess, values)), weakest
 
     count = xp.where(order.start == GUESS, 0, order.n_starts)

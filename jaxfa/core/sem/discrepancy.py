@@ -26,7 +26,6 @@ from jaxfa.core.saturated import Incomplete
 from jaxfa.core.sem import algebra
 from jaxfa.core.sem import sample as samples
 from jaxfa.core.sem.algebra import Derivatives, Implied, bordered, or_zero, outer, times
-from jaxfa.core.sem.ordinal import Ordinal
 from jaxfa.core.sem.plan import SEMPlan
 from jaxfa.core.sem.sample import RowRules, SEMSample
 
@@ -46,7 +45,7 @@ class Target(NamedTuple):
     misfit: Tensor  # roughly the discrepancy of unrelated variables, to judge a model's against
     weight: Tensor | None = None
     incomplete: Incomplete | None = None
-    ordinal: Ordinal | None = None
+    statistics: Tensor | None = None  # see `Layout`; means are less `origin`
 
 
 class Pull(NamedTuple):
@@ -56,8 +55,10 @@ class Pull(NamedTuple):
     by_cov: Tensor
     by_mean: Tensor | None
     direct: Tensor | None = None
+    about: Implied | None = None  # whose moments those are, if not the model's own
 
     def products(self, implied: Implied) -> Tensor:
+        implied = self.about or implied
         return algebra.inner_products(implied, bordered(implied, self.by_cov, self.by_mean))
 
     def on_cells(self, implied: Implied, cells: Derivatives) -> Tensor:
@@ -74,7 +75,7 @@ class Discrepancy:
     def sample(self, run: Runner, raw: RawRows, rules: RowRules) -> tuple[SEMSample, RowBlocks]:
         return samples.of_complete_rows(run, raw, rules)
 
-    def target(self, sample: SEMSample, origin: Tensor) -> Target:
+    def target(self, sample: SEMSample, origin: Tensor, plan: SEMPlan) -> Target:
         xp, counts = namespace(sample.cov), sample.sizes - (not self.likelihood)
         shares = counts / counts.sum()
         cov = sample.cov
@@ -83,10 +84,14 @@ class Discrepancy:
         misfit = -(sample.logdet * shares).sum()
         zero = xp.zeros(())
         plain = Target(cov, sample.mean - origin, origin, counts, shares, zero, zero + 1, misfit)
-        return self.adapted(plain, sample)
+        return self.adapted(plain, sample, plan)
 
-    def adapted(self, target: Target, sample: SEMSample) -> Target:
+    def adapted(self, target: Target, sample: SEMSample, plan: SEMPlan) -> Target:
         return target
+
+    def for_starts(self, target: Target, plan: SEMPlan) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The covariances and means that start values follow, and any standardised thresholds."""
+        return target.cov, target.mean, None
 
     def pull(self, implied: Implied, target: Target, plan: SEMPlan) -> Pull:
         raise NotImplementedError
@@ -122,7 +127,7 @@ class MaximumLikelihood(Discrepancy):
 
     likelihood = True
 
-    def adapted(self, target: Target, sample: SEMSample) -> Target:
+    def adapted(self, target: Target, sample: SEMSample, plan: SEMPlan) -> Target:
         logs = namespace(target.cov).log(diagonal(target.cov))
         return target._replace(least=((logs + 1).sum(-1) * target.shares).sum() - target.misfit)
 
@@ -135,7 +140,7 @@ class MaximumLikelihood(Discrepancy):
 
     def observed(self, implied: Implied, target: Target, plan: SEMPlan) -> Tensor:
         weight = inverse_and_pivots(implied.cov)[0]
-        _, by_cov, by_mean, _ = self.pull(implied, target, plan)
+        _, by_cov, by_mean, *_ = self.pull(implied, target, plan)
         partner = bordered(implied, weight / 2 - by_cov, None if by_mean is None else -by_mean, 1)
         own = algebra.inner_products(implied, bordered(implied, weight))
         return algebra.paired(own, algebra.inner_products(implied, partner), plan.cells)
@@ -150,7 +155,7 @@ class Casewise(Discrepancy):
     def sample(self, run: Runner, raw: RawRows, rules: RowRules) -> tuple[SEMSample, RowBlocks]:
         return samples.of_incomplete_rows(run, raw, rules)
 
-    def adapted(self, target: Target, sample: SEMSample) -> Target:
+    def adapted(self, target: Target, sample: SEMSample, plan: SEMPlan) -> Target:
         assert sample.incomplete is not None
         return target._replace(least=sample.incomplete.deviance)
 
@@ -201,7 +206,7 @@ class Casewise(Discrepancy):
 class Generalised(Discrepancy):
     """tr((S^-1 (S - Sigma))^2) / 2, and the means' squared distance."""
 
-    def adapted(self, target: Target, sample: SEMSample) -> Target:
+    def adapted(self, target: Target, sample: SEMSample, plan: SEMPlan) -> Target:
         return target._replace(weight=inverse_and_pivots(target.cov)[0], misfit=target.misfit / 3)
 
     def pull(self, implied: Implied, target: Target, plan: SEMPlan) -> Pull:
@@ -216,7 +221,7 @@ class Generalised(Discrepancy):
 class Unweighted(Discrepancy):
     """The sum of squares. Each distinct variance, covariance and mean counts once, as in lavaan."""
 
-    def adapted(self, target: Target, sample: SEMSample) -> Target:
+    def adapted(self, target: Target, sample: SEMSample, plan: SEMPlan) -> Target:
         xp, off = namespace(target.cov), target.cov * (1 - np.eye(target.cov.shape[-1]))
         return target._replace(
             unit=xp.exp(2 * xp.log(diagonal(target.cov)).mean()),
@@ -239,74 +244,6 @@ class Unweighted(Discrepancy):
         return of_cells
 
 
-def ordinal_statistics(implied: Implied, items: Tensor) -> Tensor:
-    """Thresholds, then correlations, in the delta parameterisation."""
-    _, mean, *_, thresholds, scales = implied
-    assert mean is not None and thresholds is not None and scales is not None
-    p = scales.shape[-1]
-    first, second = np.triu_indices(p, 1)
-    cuts = (thresholds - pick(mean, items)) * pick(scales, items)
-    cor = (implied.cov * outer(scales)).reshape(*scales.shape[:-1], p * p)
-    return namespace(cor).concatenate([cuts, pick(cor, first * p + second)], axis=-1)
-
-
-def ordinal_slopes(implied: Implied, items: Tensor, cells: Derivatives) -> Tensor:
-    """`(..., statistics, cells)`: the derivatives of `ordinal_statistics`."""
-    scales, xp, n_cuts = implied.scales, namespace(implied.cov), len(items)
-    assert scales is not None
-    p = scales.shape[-1]
-    above = np.triu_indices(p, 1)
-    first, second = xp.concatenate([items, above[0]]), np.append(np.full(n_cuts, p), above[1])
-    # A threshold is the covariance with the constant, whose scale is -1.
-    sizes = xp.concatenate([scales, -xp.ones((*scales.shape[:-1], 1))], axis=-1)
-    left, right = pick(sizes, first)[..., None], pick(sizes, second)[..., None]
-    is_cut = (cells.direct == np.arange(len(second))[:, None]) & (cells.direct < n_cuts)
-    of_left, of_right = (cells.direct == n_cuts + side[:, None] for side in (first, second))
-    growth = of_left / left + (of_right & (second < p)[:, None]) / right
-    return (
-        algebra.moment_slopes(implied, cells, first, second) * left * right
-        + is_cut * left
-        + growth * ordinal_statistics(implied, items)[..., None]
-    )
-
-
-@dataclass(frozen=True)
-class DiagonallyWeighted(Discrepancy):
-    """The squared errors of thresholds and polychoric correlations, over their variances."""
-
-    from_moments = False
-
-    def sample(self, run: Runner, raw: RawRows, rules: RowRules) -> tuple[SEMSample, RowBlocks]:
-        return samples.of_ordinal_rows(run, raw, rules)
-
-    def adapted(self, target: Target, sample: SEMSample) -> Target:
-        assert sample.ordinal is not None
-        statistics, variances, of_cuts, _ = sample.ordinal
-        apart = (statistics**2 / variances)[:, of_cuts.shape[-2] :].sum(-1)
-        return target._replace(weight=1 / variances, misfit=(apart * target.shares).sum())
-
-    def pull(self, implied: Implied, target: Target, plan: SEMPlan) -> Pull:
-        scales, items = implied.scales, plan.cut_items
-        assert scales is not None and target.ordinal is not None and target.weight is not None
-        p, fitted = scales.shape[-1], ordinal_statistics(implied, items)
-        gap = fitted - target.ordinal.statistics
-        pulls, cells = gap * target.weight, np.full((p, p), gap.shape[-1])
-        cells[np.triu_indices(p, 1)] = np.arange(len(items), gap.shape[-1])
-        by_cov = pick(or_zero(pulls), np.minimum(cells, cells.T)) * outer(scales)
-        of_items, of_cuts = 1.0 * (items[:, None] == np.arange(p)), pulls[..., : len(items)]
-        by_scale = (of_cuts * fitted[..., : len(items)]) @ of_items + (by_cov * implied.cov).sum(-1)
-        direct = namespace(gap).concatenate([of_cuts * pick(scales, items), by_scale / scales], -1)
-        return Pull((pulls * gap).sum(-1), by_cov, -(of_cuts @ of_items) * scales, direct)
-
-    def metric(self, implied: Implied, target: Target, plan: SEMPlan) -> Metric:
-        def of_cells(cells: Derivatives) -> Tensor:
-            assert target.weight is not None
-            slopes = ordinal_slopes(implied, plan.cut_items, cells)
-            return slopes.mT @ (slopes * target.weight[..., None])
-
-        return of_cells
-
-
 @dataclass(frozen=True)
 class Differentiated(Discrepancy):
     """Any function of the implied and the sample's moments. Its `metric` is ML's, rescaled."""
@@ -321,7 +258,7 @@ class Differentiated(Discrepancy):
             return self.function(*item_of(both, 0))[None]
         return jax.lax.map(lambda pair: self.function(*pair), both)
 
-    def adapted(self, target: Target, sample: SEMSample) -> Target:
+    def adapted(self, target: Target, sample: SEMSample, plan: SEMPlan) -> Target:
         """Compares its curvature with ML's, along an arbitrary change near the sample."""
         cov, p = target.cov, target.cov.shape[-1]
         near, arbitrary = (

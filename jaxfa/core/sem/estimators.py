@@ -4,14 +4,15 @@ To add one, give it a row in `ESTIMATORS`. A plain function of `(implied, sample
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from jaxfa.base.arrays import diagonal
 from jaxfa.core.discrepancy import DiscrepancyFunction, UserDiscrepancy
 from jaxfa.core.numerics.small import inverse_and_pivots
-from jaxfa.core.sem import discrepancy, robust
+from jaxfa.core.sem import discrepancy, linearised, robust, statistics
 from jaxfa.core.sem.discrepancy import Discrepancy
 from jaxfa.core.sem.fitted import Fitted, Inference, Test, scaled, scaled_and_shifted
+from jaxfa.core.sem.least_squares import NormallyWeighted, RowWeighted
+from jaxfa.core.sem.linearised import Linearised
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Method:
     is_scaled: bool = False  # the test is; that needs the rows
     uses_rows: bool = False  # it uses them where there are any, and can do without
     with_sandwich: str | None = None  # an estimator with the same estimates, and sandwich errors
+    is_ordinal: bool = False  # some items are
 
     @property
     def title(self) -> str:
@@ -36,8 +38,18 @@ class Method:
         return self.is_scaled or not self.discrepancy.from_moments
 
     @property
-    def is_ordinal(self) -> bool:
-        return isinstance(self.discrepancy, discrepancy.DiagonallyWeighted)
+    def is_shifted(self) -> bool:
+        return self.test == _SHIFTED
+
+    @property
+    def is_untested(self) -> bool:
+        """Whether its statistic has no known distribution, and so no p-value."""
+        return self.test == _UNSCALED
+
+    @property
+    def takes_moments(self) -> bool:
+        """Whether it fits the plain covariances of complete rows."""
+        return not self.is_ordinal and self.missing == "listwise"
 
     @property
     def has_likelihood(self) -> bool:
@@ -94,24 +106,25 @@ def _uls(fit: Fitted) -> Inference:
     return Inference(vcov, fit.residual_test(weight), fit.baseline_residual_test(weight))
 
 
-def _wlsmv(fit: Fitted) -> Inference:
-    slopes, gamma = robust.standard_slopes(fit), robust.standard_gamma(fit)
-    pulled, among_pairs = gamma @ slopes, slice(len(fit.plan.cut_items), None)
-    bread, meat, squared = (
-        (left.mT @ right).sum(0)
-        for left, right in ((slopes, slopes), (slopes, pulled), (pulled, pulled))
-    )
-    inverse, alone = fit.inverted(bread), gamma[:, among_pairs, among_pairs]
-    product = inverse @ meat
-    trace = diagonal(gamma).sum() - diagonal(product).sum()
-    of_square = (gamma**2).sum() + (product * product.T - 2 * inverse * squared).sum()
-    return Inference(
-        product @ inverse / fit.total,
-        scaled_and_shifted(fit.chisq, trace, of_square, fit.baseline.model_df),
-        scaled_and_shifted(
-            fit.total * fit.target.misfit, diagonal(alone).sum(), (alone**2).sum(), fit.baseline.df
-        ),
-    )
+def _shifted(fit: Fitted) -> Inference:
+    return Linearised(fit, linearised.gamma_of(fit)).tested(scaled_and_shifted)
+
+
+def _unscaled(fit: Fitted) -> Inference:
+    return Linearised(fit, linearised.gamma_of(fit)).unscaled()
+
+
+def _normal_dwls(fit: Fitted) -> Inference:
+    gamma = statistics.normal_gamma(fit.target.cov, fit.plan.layout)
+    weight = inverse_and_pivots(fit.target.cov)[0]
+    tests = fit.residual_test(weight), fit.baseline_residual_test(weight)
+    return Inference(Linearised(fit, gamma).vcov, *tests)
+
+
+def _wls(fit: Fitted) -> Inference:
+    baseline = linearised.Baseline(fit)
+    of_baseline = Test(baseline.chisq(baseline.weight()))
+    return Inference(fit.vcov(fit.inverse_expected()), Test(fit.chisq), of_baseline)
 
 
 def _implicit(fit: Fitted) -> Inference:
@@ -121,6 +134,7 @@ def _implicit(fit: Fitted) -> Inference:
 
 
 _RESIDUAL, _YUAN, _SHIFTED = "Browne's residual test", "Yuan-Bentler", "scaled and shifted"
+_UNSCALED = "unscaled"
 
 
 def differentiated(name: str, function: UserDiscrepancy) -> Method:
@@ -130,7 +144,24 @@ def differentiated(name: str, function: UserDiscrepancy) -> Method:
 
 
 _ML, _FIML = discrepancy.MaximumLikelihood(), discrepancy.Casewise()
-_DWLS = discrepancy.DiagonallyWeighted()
+_ULS, _DWLS, _WLS = RowWeighted("unit"), RowWeighted("diagonal"), RowWeighted("full")
+
+
+def _ordinal(method: Method) -> list[Method]:
+    return [replace(method, missing=kind, is_ordinal=True) for kind in ("listwise", "pairwise")]
+
+
+def _mean_and_variance(name: str, own: Discrepancy) -> Method:
+    return Method(name, own, _shifted, _SHIFTED, is_scaled=True, with_sandwich=name)
+
+
+def _without_test(name: str, own: Discrepancy) -> list[Method]:
+    return _ordinal(Method(name, own, _unscaled, _UNSCALED, uses_rows=True, with_sandwich=name))
+
+
+def _for_any_items(method: Method) -> list[Method]:
+    return [method, *_ordinal(method)]
+
 
 ESTIMATORS: dict[str, list[Method] | DiscrepancyFunction] = {
     "ml": [
@@ -138,28 +169,38 @@ ESTIMATORS: dict[str, list[Method] | DiscrepancyFunction] = {
         Method("ml", _FIML, _fiml, missing="fiml", with_sandwich="mlr"),
     ],
     "mlm": [Method("mlm", _ML, _mlm, "Satorra-Bentler", is_scaled=True, with_sandwich="mlm")],
+    "mlmv": [_mean_and_variance("mlmv", _ML)],
     "mlr": [
         Method("mlr", own, _mlr, _YUAN, missing, is_scaled=True, with_sandwich="mlr")
         for missing, own in (("listwise", _ML), ("fiml", _FIML))
     ],
     "gls": [Method("gls", discrepancy.Generalised(), _gls)],
-    "uls": [Method("uls", discrepancy.Unweighted(), _uls, _RESIDUAL, with_sandwich="uls")],
-    "wlsmv": [
-        Method("wlsmv", _DWLS, _wlsmv, _SHIFTED, missing, is_scaled=True, with_sandwich="wlsmv")
-        for missing in ("listwise", "pairwise")
+    "uls": [
+        Method("uls", discrepancy.Unweighted(), _uls, _RESIDUAL, with_sandwich="uls"),
+        *_without_test("uls", _ULS),
     ],
+    "ulsmv": _for_any_items(_mean_and_variance("ulsmv", _ULS)),
+    "dwls": [
+        Method("dwls", NormallyWeighted(), _normal_dwls, _RESIDUAL, with_sandwich="dwls"),
+        *_without_test("dwls", _DWLS),
+    ],
+    "wls": _for_any_items(Method("wls", _WLS, _wls, with_sandwich="wls")),
+    "wlsmv": _for_any_items(_mean_and_variance("wlsmv", _DWLS)),
 }
 
 
 def methods_of(estimator: str | UserDiscrepancy, p: int) -> list[Method]:
-    """For each way of treating missing values that it has."""
+    """For each kind of item, and way of treating missing values, that it takes."""
     if isinstance(estimator, UserDiscrepancy):
         return [differentiated(getattr(estimator.function, "__name__", "function"), estimator)]
     found = ESTIMATORS[estimator]
     return [differentiated(estimator, UserDiscrepancy.of(found, p))] if callable(found) else found
 
 
-def names_with(missing: str) -> str:
+def names_with(missing: str, ordinal: bool) -> str:
     """The estimators that treat missing values in this way, for a message."""
-    listed = (methods for methods in ESTIMATORS.values() if not callable(methods))
-    return " and ".join(one.title for each in listed for one in each if one.missing == missing)
+    listed = (one for methods in ESTIMATORS.values() if not callable(methods) for one in methods)
+    *names, last = (
+        one.title for one in listed if (one.missing, one.is_ordinal) == (missing, ordinal)
+    )
+    return f"{', '.join(names)} and {last}"

@@ -12,9 +12,10 @@ from jaxfa.core.namespace import Scalar, Tensor, namespace, pick
 from jaxfa.core.numerics.small import inverse_and_pivots, inverses_with_logdets
 from jaxfa.core.rows import RowBlocks
 from jaxfa.core.sem import algebra
-from jaxfa.core.sem.algebra import Derivatives, Implied, outer, times
+from jaxfa.core.sem.algebra import Derivatives, Implied, or_zero, outer, times
 from jaxfa.core.sem.discrepancy import Discrepancy, Generalised, Target
 from jaxfa.core.sem.plan import SEMPlan
+from jaxfa.core.sem.responses import Responses
 from jaxfa.core.sem.sample import SEMSample
 
 
@@ -39,7 +40,7 @@ class Inference(NamedTuple):
     vcov: Tensor  # of the free parameters
     test: Test
     baseline: Test
-    # The two tests that complete rows would have given, where robust indices need those.
+    # The two tests that ML would have given on complete, continuous rows, for robust indices.
     completed: tuple[Test, Test] | None = None
 
 
@@ -167,15 +168,27 @@ class Fitted:
 
     def srmr(self) -> Tensor:
         xp, target, implied = self.xp, self.target, self.implied
+        if self.plan.layout.ordinal:
+            return self._srmr_of_responses()
         scale, p = 1 / xp.sqrt(diagonal(target.cov)), target.cov.shape[-1]
-        cov, counted = implied.cov, np.tri(p, dtype=bool) & (self.coverage > 0)
-        if self.sample.ordinal is not None:
-            cov = cov * outer(1 / xp.sqrt(diagonal(cov)))
-        gaps = (target.cov - cov) * outer(scale)
-        if implied.mean is not None and self.sample.ordinal is None:
+        counted = np.tri(p, dtype=bool) & (self.coverage > 0)
+        gaps = (target.cov - implied.cov) * outer(scale)
+        if implied.mean is not None:
             gaps = xp.concatenate([gaps, ((target.mean - implied.mean) * scale)[:, None]], axis=1)
             counted = xp.concatenate([counted, xp.ones((len(gaps), 1, p), bool)], axis=1)
         return root_mean_square(gaps, counted) @ self.sample.sizes / self.sample.sizes.sum()
+
+    def _srmr_of_responses(self) -> Tensor:
+        """Of their covariances given the covariates. As in lavaan, the diagonal counts as zero."""
+        layout, observed = self.plan.layout, self.target.statistics
+        assert observed is not None
+        places = (
+            len(self.plan.cut_items) + layout.places[np.ix_(layout.responses, layout.responses)]
+        )
+        gaps = pick(or_zero(observed - Responses(self.implied, self.plan).statistics), places)
+        variances = pick(or_zero(observed - 1), places.diagonal()) + 1
+        gaps = gaps * outer(variances**-0.5) * (1 - np.eye(len(places)))
+        return root_mean_square(gaps, np.tri(len(places), dtype=bool)) @ self.shares
 
     def log_likelihood(self) -> Tensor:
         """Given the covariates."""

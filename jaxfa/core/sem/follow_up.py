@@ -5,8 +5,10 @@ import numpy as np
 from jaxfa.base.arrays import diagonal
 from jaxfa.core import inference
 from jaxfa.core.namespace import Tensor, item_of, namespace
+from jaxfa.core.sem import linearised
 from jaxfa.core.sem.algebra import Derivatives
-from jaxfa.core.sem.discrepancy import MaximumLikelihood, ordinal_slopes
+from jaxfa.core.sem.discrepancy import MaximumLikelihood
+from jaxfa.core.sem.least_squares import weighted
 from jaxfa.core.sem.problem import SEMEstimate, SEMProblem
 from jaxfa.core.sem.sample import SEMSample
 
@@ -24,12 +26,11 @@ def moments(estimate: SEMEstimate, sample: SEMSample, problem: SEMProblem) -> di
 def weighted_slopes(
     estimate: SEMEstimate, sample: SEMSample, problem: SEMProblem
 ) -> dict[str, Tensor]:
-    """`(statistics, free)` derivatives of ordinal statistics, and their weights in the sample."""
+    """`(statistics, free)` derivatives of the statistics, and the information that those give."""
     fit = problem.fitted(sample, None, estimate.values, estimate.discrepancy)
-    assert fit.target.weight is not None
-    plan, weights = fit.plan, fit.total * fit.shares[:, None] * fit.target.weight
-    slopes = plan.by_free(ordinal_slopes(fit.implied, plan.cut_items, plan.cells))
-    return {"slopes": slopes.reshape(-1, slopes.shape[-1]), "weights": weights.ravel()}
+    slopes = linearised.slopes_of(fit)
+    information = (slopes.mT @ weighted(linearised.weight_of(fit), slopes)).sum(0) * fit.total
+    return {"slopes": slopes.reshape(-1, slopes.shape[-1]), "information": information}
 
 
 def modification_indices(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxfa.core.namespace import Tensor, namespace, pick, special_functions
-from jaxfa.core.polychoric import FAR, Polychorics
+from jaxfa.core.polychoric import FAR, Polychorics, margins_and_tables
 
 
 class Ordinal(NamedTuple):
@@ -21,7 +21,7 @@ class Ordinal(NamedTuple):
     of_pairs: Tensor  # (categories, categories, pairs)
 
 
-def _density(x: Tensor) -> Tensor:
+def density(x: Tensor) -> Tensor:
     return namespace(x).exp(-(x**2) / 2) / np.sqrt(2 * np.pi)
 
 
@@ -29,26 +29,42 @@ def _cut_slopes(cuts: Tensor, others: Tensor, r: Tensor, scores: Tensor) -> Tens
     """The mean product of a pair's score and the score for each threshold of its first item."""
     xp = namespace(cuts)
     below = special_functions(cuts).ndtr((others - r * cuts[:, None]) / xp.sqrt(1 - r**2))
-    change = _density(cuts)[:, None] * xp.diff(below, axis=1, prepend=0, append=1)
+    change = density(cuts)[:, None] * xp.diff(below, axis=1, prepend=0, append=1)
     return (change * (scores[:-1] - scores[1:])).sum(1)
 
 
-def described(found: Polychorics, items: Tensor, numbers: Tensor) -> Ordinal:
-    """For the thresholds with these `numbers` of these `items`."""
-    xp, special = namespace(found.cor), special_functions(found.cor)
-    (p, width), size = found.margins.shape, len(found.chances)
-    first, second = np.triu_indices(p, 1)
-    n_obs, present = found.margins[0].sum(), found.margins[:, :size].sum(-1, keepdims=True)
+def marginal_cuts(margins: Tensor, squares: Tensor | None, size: int) -> tuple[Tensor, ...]:
+    """Each item's thresholds, a row's influence on them by its answer, and N times their variances.
+
+    `squares` are the margins by the squared sampling weights, if there are any.
+    """
+    xp, special, width = namespace(margins), special_functions(margins), margins.shape[-1]
+    n_obs, counts = margins[0].sum(), margins[:, :size] @ np.tri(size).T
+    present, found = counts[:, -1:], special.ndtri(counts[:, :-1] / counts[:, -1:])
     # An end category with no rows counts as half a row, so that its threshold stays finite.
-    edge = -special.ndtri(0.5 / present)
-    cuts = xp.clip(found.thresholds, -edge, edge)
-    below, reach = special.ndtr(cuts), n_obs / present / _density(cuts)
-    of_cuts = ((np.arange(width) <= np.arange(size - 1)[:, None]) - below[..., None]) * reach[
-        ..., None
-    ]
-    of_cuts = xp.where(
-        xp.isfinite(found.thresholds)[..., None] & (np.arange(width) < size), of_cuts, 0
-    )
+    edge = xp.where(xp.isinf(found), -special.ndtri(0.5 / present), np.inf)
+    cuts = xp.clip(found, -edge, edge)
+    below, reach = special.ndtr(cuts), n_obs / present / density(cuts)
+    of_cuts = (np.arange(width) <= np.arange(size - 1)[:, None]) - below[..., None]
+    counted = xp.isfinite(found)[..., None] & (np.arange(width) < size)
+    of_cuts = xp.where(counted, of_cuts * reach[..., None], 0)
+    spread = below * (1 - below) * reach / density(cuts)
+    if squares is not None:
+        spread = xp.where(xp.isinf(found), spread, (of_cuts**2 * squares[:, None]).sum(-1) / n_obs)
+    return cuts, of_cuts, spread
+
+
+def described(
+    found: Polychorics, squares: Tensor | None, items: Tensor, numbers: Tensor
+) -> Ordinal:
+    """For the thresholds with these `numbers` of these `items`.
+
+    `squares` are the `category_products` by the squared sampling weights, if there are any.
+    """
+    xp, (p, width), size = namespace(found.cor), found.margins.shape, len(found.chances)
+    (first, second), n_obs = np.triu_indices(p, 1), found.margins[0].sum()
+    of_margins, of_tables = (None, found.tables) if squares is None else margins_and_tables(squares)
+    cuts, of_cuts, spread = marginal_cuts(found.margins, of_margins, size)
 
     real, r = found.chances > 1e-14, pick(found.cor.ravel(), first * p + second)
     chances = xp.where(real, found.chances, 1)
@@ -68,10 +84,10 @@ def described(found: Polychorics, items: Tensor, numbers: Tensor) -> Ordinal:
         - through_cuts(first, second, weighted)[:, None]
         - through_cuts(second, first, weighted.swapaxes(0, 1))
     ) / (shares[:size, :size] * score**2).sum((0, 1))
-    places, spread = items * (size - 1) + numbers, below * (1 - below) * reach / _density(cuts)
+    places, squared = items * (size - 1) + numbers, (of_tables * of_pairs**2).sum((0, 1)) / n_obs
     return Ordinal(
         xp.concatenate([pick(cuts.ravel(), places), r]),
-        xp.concatenate([pick(spread.ravel(), places), (shares * of_pairs**2).sum((0, 1))]),
+        xp.concatenate([pick(spread.ravel(), places), squared]),
         pick(of_cuts.reshape(-1, width), places, 0),
         of_pairs,
     )

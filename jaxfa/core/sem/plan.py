@@ -14,6 +14,7 @@ from jaxfa.core.namespace import STATIC, Tensor, namespace, pick, pytree
 from jaxfa.core.numerics.quasi_newton import Bounds
 from jaxfa.core.sem import algebra
 from jaxfa.core.sem.algebra import Derivatives, Implied, Matrices, or_zero
+from jaxfa.core.sem.layout import Layout
 
 
 class Ties(NamedTuple):
@@ -41,7 +42,8 @@ class SEMPlan:
     bounds: Bounds | None
     units: Tensor  # (2, rows): see `in_units`
     cut_items: Tensor  # the item of each threshold
-    leftover: Tensor | None  # (rows,): the ordinal item whose residual variance each is, or p
+    leftover: Tensor | None  # (rows,): the ordinal item of each that follows from the rest, or p
+    layout: Layout = field(metadata=STATIC)
     depth: int | None = field(metadata=STATIC)  # see `implied_by`
     n_factors: int = field(metadata=STATIC)
 
@@ -120,11 +122,27 @@ class SEMPlan:
         latent = diagonal(implied.latent_cov)[..., : self.n_factors]
         return namespace(values).concatenate([observed, latent], axis=-1)
 
+    def residuals_for_totals(self, effects: Tensor) -> Tensor:
+        """From changes of some nodes' total variances to those of their residual variances.
+
+        `effects` are their total effects on each other.
+        """
+        return algebra.totals_of(np.eye(effects.shape[-1]) - effects**2, self.depth)
+
     def completed(self, values: Tensor) -> Tensor:
-        """Ordinal items get the residual variances that their scales leave."""
+        """Ordinal items get the residual variances that their scales leave, or the reverse."""
         if self.leftover is None:
             return values
+        layout, p, n_rows = self.layout, self.layout.n_variables, values.shape[-1]
         scales = algebra.matrices_from(values, self.places).scales
         assert scales is not None
-        lacking = 1 / scales**2 - self.variances(values)[..., : scales.shape[-1]]
-        return values + pick(or_zero(lacking), self.leftover[: values.shape[-1]])
+        own = values if self.given is None else values * (self.given[:n_rows] == p * p + p)
+        variances = namespace(values).where(layout.is_ordinal, self.variances(own)[..., :p], 1)
+        lacking = variances**-0.5 - scales if layout.theta else 1 / scales**2 - variances
+        if layout.mediators:  # their residuals reach other items
+            items, nodes = np.transpose(layout.mediators)
+            reach = pick(self.implied(own).effects, nodes)
+            to_residuals = self.residuals_for_totals(pick(reach, items, -2))
+            added = algebra.times(to_residuals, pick(lacking, items))
+            lacking = lacking + algebra.times(np.eye(p)[:, items] - reach**2, added)
+        return values + pick(or_zero(lacking), self.leftover[:n_rows])

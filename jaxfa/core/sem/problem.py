@@ -46,7 +46,7 @@ class SEMProblem:
 
     def target(self, sample: SEMSample) -> Target:
         return self.method.discrepancy.target(
-            sample, pick(or_zero(sample.mean.ravel()), self.origins)
+            sample, pick(or_zero(sample.mean.ravel()), self.origins), self.plan
         )
 
     def shift(self, target: Target) -> Tensor:
@@ -69,7 +69,7 @@ class SEMProblem:
 
 def with_details(target: Target, sample: SEMSample) -> Target:
     """Stages leave these large arrays out of what they return, which would copy them."""
-    return target._replace(incomplete=sample.incomplete, ordinal=sample.ordinal)
+    return target._replace(incomplete=sample.incomplete)
 
 
 class SEMEstimate(NamedTuple):

@@ -18,17 +18,15 @@ from jaxfa.core.discrepancy import MeanAndCov
 from jaxfa.core.incomplete import Conditioned
 from jaxfa.core.namespace import T, Tensor, pick
 from jaxfa.core.numerics.small import inverse_and_pivots, inverses_with_logdets
-from jaxfa.core.sem import algebra, ordinal
+from jaxfa.core.sem import algebra
 from jaxfa.core.sem.algebra import Derivatives, Implied, Projection, bordered, outer
 from jaxfa.core.sem.discrepancy import (
     Casewise,
     Differentiated,
     MaximumLikelihood,
     Pull,
-    ordinal_slopes,
 )
 from jaxfa.core.sem.fitted import Fitted, Test, scaled
-from jaxfa.core.sem.ordinal import Ordinal
 
 
 def _means(fit: Fitted, term: Callable[..., T], centre: Tensor, by_group: object) -> T:
@@ -229,26 +227,6 @@ def unweighted_spread(fit: Fitted) -> Tensor:
     mixed = on_diagonal.mT @ Projection.of(implied, cells)(cov, 0)
     rest = mixed + mixed.mT + on_diagonal.mT @ cov**2 @ on_diagonal / 2
     return fit.summed(algebra.information(implied, cov, cells) + rest)
-
-
-def standard_slopes(fit: Fitted) -> Tensor:
-    """`(groups, statistics, free)`, whose cross-products are the DWLS information."""
-    assert fit.target.weight is not None
-    slopes = fit.plan.by_free(ordinal_slopes(fit.implied, fit.plan.cut_items, fit.plan.cells))
-    return slopes * fit.xp.sqrt(fit.target.weight * fit.shares[:, None])[..., None]
-
-
-def standard_gamma(fit: Fitted) -> Tensor:
-    """The sampling correlations of the thresholds and polychoric correlations."""
-    assert fit.rows is not None and fit.sample.ordinal is not None
-
-    def term(codes: Tensor, weights: Tensor, details: Ordinal) -> Tensor:
-        influences = ordinal.row_influences(details, codes, fit.plan.cut_items) * weights**0.5
-        return influences @ influences.T
-
-    details = fit.sample.ordinal
-    gamma = blocks.total(fit.rows, term, details)
-    return gamma * outer(1 / fit.xp.sqrt(details.variances * fit.sample.sizes[:, None]))
 
 
 def implicit_sandwich(fit: Fitted) -> tuple[Tensor, Tensor]:

@@ -1,12 +1,12 @@
-"""The sample's side of a fit: each group's moments, from complete, incomplete or ordinal rows."""
+"""The sample's side of a fit: each group's moments, from a matrix or from rows."""
 
 from dataclasses import field
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxfa.core import polychoric, saturated
 from jaxfa.core import rows as blocks
+from jaxfa.core import saturated
 from jaxfa.core.incomplete import EMEnd
 from jaxfa.core.namespace import STATIC, Tensor, namespace, over_first_axis, pytree
 from jaxfa.core.numerics.small import inverse_and_logdet
@@ -14,15 +14,25 @@ from jaxfa.core.rows import RawRows, RowBlocks
 from jaxfa.core.runner import FIRST, Order, Runner, Shared
 from jaxfa.core.saturated import Incomplete, RowReading
 from jaxfa.core.screen import correlations, screen
-from jaxfa.core.sem import ordinal
+from jaxfa.core.sem.layout import Layout
+from jaxfa.core.sem.mixed import Mixed
 from jaxfa.core.sem.ordinal import Ordinal
 from jaxfa.core.status import Status
+
+
+class Statistics(NamedTuple):
+    """What least squares fits, in the order of a `Layout`. Arrays have an axis for the groups."""
+
+    values: Tensor
+    weight: Tensor  # (groups, n) for a diagonal one, or (groups, n, n)
+    tabled: Ordinal | None = None  # how rows influence those that tables gave
+    mixed: Mixed | None = None  # and the others, where there are ordinal items
 
 
 class SEMSample(NamedTuple):
     """Arrays have an axis for the groups."""
 
-    cov: Tensor  # divided by N - 1; for incomplete rows ML estimates; for ordinal ones correlations
+    cov: Tensor  # divided by N - 1; for incomplete rows ML estimates; of ordinal items' responses
     mean: Tensor  # zeros where unknown
     sizes: Tensor  # rows
     logdet: Tensor  # of the correlations
@@ -30,7 +40,7 @@ class SEMSample(NamedTuple):
     testable: Tensor  # see `Moments.testable`
     has_mean: Tensor | bool = True
     incomplete: Incomplete | None = None
-    ordinal: Ordinal | None = None
+    statistics: Statistics | None = None
 
 
 @pytree
@@ -41,6 +51,7 @@ class RowRules(RowReading):
     cut_numbers: Tensor  # each threshold's place among those of its item
     n_categories: int = field(metadata=STATIC)  # the most that an item has
     pairwise: bool = field(metadata=STATIC)
+    layout: Layout = field(metadata=STATIC)
 
 
 def of_moments(cov: Tensor, mean: Tensor, sizes: Tensor, testable: Tensor) -> SEMSample:
@@ -69,10 +80,12 @@ def of_complete_rows(run: Runner, raw: RawRows, rules: RowRules) -> tuple[SEMSam
 
 def _complete(raw: RawRows, rules: RowRules) -> tuple[SEMSample, RowBlocks]:
     rows = rules.in_blocks(raw)
-    cov, mean, sizes, _ = blocks.moments_by_group(
-        rows, blocks.margins_of(rows, rules.n_groups).mean
-    )
-    return of_moments(cov, mean, sizes, namespace(cov).array(True)), rows
+    return of_blocks(rows, rules.n_groups), rows
+
+
+def of_blocks(rows: RowBlocks, n_groups: int) -> SEMSample:
+    cov, mean, sizes, _ = blocks.moments_by_group(rows, blocks.margins_of(rows, n_groups).mean)
+    return of_moments(cov, mean, sizes, namespace(cov).array(True))
 
 
 def of_incomplete_rows(run: Runner, raw: RawRows, rules: RowRules) -> tuple[SEMSample, RowBlocks]:
@@ -101,33 +114,3 @@ def _after_em(before: SEMSample, end: EMEnd) -> tuple[SEMSample, Tensor]:
     status = xp.where(end.converged, after.status, int(Status.NOT_POSITIVE_DEFINITE))
     status = xp.where(before.status == 0, status, before.status).astype(np.int8)
     return after._replace(status=status), end.deviance
-
-
-def of_ordinal_rows(run: Runner, raw: RawRows, rules: RowRules) -> tuple[SEMSample, RowBlocks]:
-    return run.map_heavy(_ordinal, raw, Shared(rules), cells=rules.cells(raw))
-
-
-def _ordinal(raw: RawRows, rules: RowRules) -> tuple[SEMSample, RowBlocks]:
-    xp, rows, size = namespace(raw.values), rules.in_blocks(raw), rules.n_categories
-
-    def of_group(products: Tensor) -> tuple[Tensor, Tensor, Ordinal]:
-        found = polychoric.polychorics(products, size)
-        return (
-            found.cor,
-            found.margins,
-            ordinal.described(found, rules.cut_items, rules.cut_numbers),
-        )
-
-    products = saturated.contingencies(rows, rules.n_groups, size, rules.pairwise)
-    cor, margins, details = over_first_axis(of_group, products)
-    sizes = margins[:, 0].sum(-1)
-    sound = xp.isfinite(details.statistics + details.variances) & (details.variances > 0)
-    status = xp.zeros((), np.int8)
-    for cause, found in (  # the later ones explain the earlier
-        (Status.NOT_FINITE, ~sound.all() | xp.isinf(raw.values).any()),
-        (Status.CONSTANT_VARIABLE, ((margins[..., :size] > 0).sum(-1) < 2).any()),
-        (Status.TOO_FEW_ROWS, (sizes <= rules.n_variables).any()),
-    ):
-        status = xp.where(found, np.int8(cause), status)
-    mean = xp.zeros(cor.shape[:-1])
-    return SEMSample(cor, mean, sizes, 0 * sizes, status, xp.array(True), ordinal=details), rows

@@ -9,6 +9,7 @@ import numpy as np
 from jaxfa.base.arrays import Array
 from jaxfa.base.limits import require_size
 from jaxfa.core.sem.algebra import Derivatives, Implied, Matrices
+from jaxfa.core.sem.layout import Layout
 from jaxfa.core.sem.plan import SEMPlan, Ties
 from jaxfa.core.sem.problem import Definitions
 from jaxfa.core.sem.reading import SEMParameters
@@ -112,6 +113,7 @@ class Structure:
             name: np.zeros(shape, np.int32)
             for name, shape in zip(Matrices._fields, shapes, strict=True)
         }
+        places["scales"][:] = 1  # of a continuous variable
         for name in set(self.nodes) & set(self.names):
             places["loadings"][self._item[name], self._node[name]] = 1
         for row, (name, i, j) in self.cells_in(*Matrices._fields).items():
@@ -183,6 +185,19 @@ class Structure:
             np.where(ones.any(2), ones.argmax(2), n_free).astype(np.int32),
         )
 
+    def _layout(self) -> Layout:
+        if not self.thresholds:
+            return Layout(len(self.names), self.has_means)
+        ordinal = {name for name, _ in self.thresholds}
+        theta = any(row.op == "~*~" and row.given for row in self.rows)
+        mediators = set() if theta else ordinal & set(self.roles.predictors)
+        nodes = (
+            tuple(sorted((self._item[name], self._node[name]) for name in names))
+            for names in (self.conditioned, mediators)
+        )
+        items = tuple(sorted(self._item[name] for name in ordinal))
+        return Layout(len(self.names), True, items, next(nodes), next(nodes), theta)
+
     @cached_property
     def plan(self) -> SEMPlan:
         p, rows, (_, _, owners, lower, upper) = len(self.names), self.rows, self.affine
@@ -192,7 +207,10 @@ class Structure:
         groups, own_rows = np.divmod(owners, len(rows))
         bounds = padded_to(lower, n_free, filler=-np.inf), padded_to(upper, n_free, filler=np.inf)
         plain = np.array_equal(self.basis, np.eye(self.n_free)[None])
-        leftover = [self._item.get(row.lhs, p) if row.given else p for row in rows]
+        follows = [row.given and row.lhs not in self.conditioned for row in rows]
+        leftover = [
+            self._item.get(row.lhs, p) if own else p for row, own in zip(rows, follows, strict=True)
+        ]
         units = np.array([self._units(row) for row in rows], np.int32).T
         return SEMPlan(
             places=self.places,
@@ -209,6 +227,7 @@ class Structure:
             units=self.padded(units, 2 * len(self.number)),
             cut_items=np.array([self._item[name] for name, _ in self.thresholds], np.int32),
             leftover=self.by_row(leftover, p) if self.thresholds else None,
+            layout=self._layout(),
             depth=self.depth and 2 ** max(self.depth.bit_length(), 2) - 1,
             n_factors=len(self.roles.latent),
         )
@@ -221,6 +240,8 @@ class Structure:
             (own[row.lhs], own[row.rhs]) if row.op == "~~" and row.lhs != row.rhs else (-1, -1)
             for row in rows
         ]
+        for i in self.cells_in("scales"):  # which are 1, once standardised
+            residuals[i] = i, i
         if self.syntax.definitions:
             places = np.array(np.divmod(np.array([*self.labelled.values()], int), len(rows)))
             formulas = Formulas(tuple(self.labelled), tuple(self.syntax.definitions))
@@ -249,8 +270,17 @@ class Structure:
         """That the model explains; those of covariates that it conditions on are not among them."""
         p, x = len(self.names), len(self.conditioned)
         if self.thresholds:
-            return self.n_groups * (p * (p - 1) // 2 + len(self.thresholds))
+            return self.n_groups * (len(self.plan.layout.pairs[0]) + len(self.thresholds))
         return self.n_groups * ((p * (p + 1) - x * (x + 1)) // 2 + (p - x) * self.has_means)
+
+    @property
+    def baseline_df(self) -> int:
+        """Of unrelated variables. With ordinal items, they keep their slopes on the covariates."""
+        p, x = len(self.names), len(self.roles.covariates)
+        couples = (
+            self.plan.layout.n_couples if self.thresholds else (p * (p - 1) - x * (x - 1)) // 2
+        )
+        return self.n_groups * couples
 
     @property
     def df(self) -> int:

@@ -38,7 +38,9 @@ class Row:
     lower: float | None = None
     upper: float | None = None
     equal: bool = False  # to itself in the other groups
-    given: bool = False  # taken from the data: an exogenous moment, or an ordinal item's variance
+    given: bool = (
+        False  # a covariate's moment, or whichever of an item's scale and variance follows
+    )
 
     @property
     def key(self) -> Key:
@@ -91,6 +93,7 @@ class Options(NamedTuple):
     group_equal: tuple[str, ...]
     group_partial: frozenset[Key]
     categories: Mapping[str, int]  # of each ordinal item
+    theta: bool = False  # their residual variances are parameters, in place of their scales
 
 
 def stated_rows(terms: list[Term], group: int, n_groups: int) -> dict[Key, Row]:
@@ -133,7 +136,12 @@ def _default_rows(roles: Roles, terms: list[Term], options: Options) -> Iterator
     factors, items = zip(*map(str.split, loadings), strict=True) if loadings else ((), ())
     for name in modelled:
         alone = items.count(name) == 1 and factors.count(factors[items.index(name)]) == 1
-        yield Row(name, "~~", name, fixed=0.0 if alone else None, given=name in ordinal)
+        if name in ordinal:
+            yield Row(
+                name, "~~", name, fixed=1.0 if options.theta else None, given=not options.theta
+            )
+        else:
+            yield Row(name, "~~", name, fixed=0.0 if alone else None)
     yield from (Row(name, "~~", name) for name in roles.latent)
     causes = _unique(roles.latent, {*roles.indicators, *roles.outcomes})
     ends = _unique(roles.outcomes, {*roles.indicators, *roles.predictors})
@@ -142,7 +150,8 @@ def _default_rows(roles: Roles, terms: list[Term], options: Options) -> Iterator
         yield from (Row(a, "~~", b) for a, b in itertools.combinations(names, 2))
     for a, b in itertools.combinations_with_replacement(covariates, 2):
         yield Row(a, "~~", b, given=options.fixed_x)
-    yield from (Row(name, "~*~", name, fixed=1.0) for name in modelled if name in ordinal)
+    for name in (name for name in modelled if name in ordinal):
+        yield Row(name, "~*~", name, fixed=None if options.theta else 1.0, given=options.theta)
     if options.means:
         for name in roles.observed:
             given = options.fixed_x and name in covariates
@@ -176,7 +185,8 @@ def _freed_by_equalities(row: Row, roles: Roles, options: Options) -> bool:
         return row.lhs in options.categories and "thresholds" in equal and kind not in equal
     if kind == "lv.variances":
         return "loadings" in equal and kind not in equal
-    return row.op == "~*~" and "thresholds" in equal and options.categories[row.lhs] > 2
+    sets_scale = kind == "residuals" if options.theta else row.op == "~*~"
+    return sets_scale and "thresholds" in equal and options.categories.get(row.lhs, 0) > 2
 
 
 def build_table(terms: list[Term], roles: Roles, options: Options) -> list[list[Row]]:
@@ -231,9 +241,14 @@ def _require_possible(row: Row, defaults: Mapping[Key, Row], options: Options) -
             f"the thresholds t1 to t{ordinal - 1}" if row.op == "|" else "its own name on the right"
         )
         raise row.line.error(f"{row.lhs!r} has {wanted}, not {row.rhs!r}.")
-    if ordinal and row.op == "~~" and row.lhs == row.rhs:
+    if ordinal and row.op == "~~" and row.lhs == row.rhs and not options.theta:
         raise row.line.error(
-            "the residual variance of an ordered item follows from its scale, ~*~."
+            "the residual variance of an ordered item follows from its scale, ~*~. To make it a "
+            "parameter, use parameterization='theta'."
+        )
+    if row.op == "~*~" and options.theta:
+        raise row.line.error(
+            "with parameterization='theta', a scale follows from the variance, ~~."
         )
     if row.op == "~1" and not options.means:
         raise row.line.error("an intercept needs a mean structure, but meanstructure is False.")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxfa.base.arrays import Array
+from jaxfa.core.draws import rows_given
 from jaxfa.data.answers import Answers, answers_of
 from jaxfa.data.moments import Moments, to_correlations
 from jaxfa.data.reduction import Reduction
@@ -29,7 +30,9 @@ def ideal_data(population: Population, model: Model, n_obs: int, execution: Exec
     items = [name for name in template.names if name in population.names]
     coded = [name for name in items if name in template.levels]
     found = None
-    if reduction is None and not coded:
+    if _weighs_by_kurtosis(model):
+        found = _quasi_random_rows(population, exact=True)
+    elif reduction is None and not coded:
         found = _rows_with_exact_moments(population)
     elif _are_cut_normals(population, items) and (reduction is not None or coded == items):
         # WLSMV and correlations see only the tables of pairs, and MNLFA sees whole patterns.
@@ -52,10 +55,21 @@ def _are_cut_normals(population: Population, items: Sequence[str]) -> bool:
     return bool(are_ordinal.all()) and all(recipe.has_normal_responses for recipe in recipes)
 
 
-def _quasi_random_rows(population: Population) -> tuple[Array, Array | None]:
+def _weighs_by_kurtosis(model: Model) -> bool:
+    method = getattr(model, "method", None)
+    weighting = getattr(getattr(method, "discrepancy", None), "weighting", "unit")
+    return weighting != "unit" and not getattr(model, "ordered", ())
+
+
+def _quasi_random_rows(population: Population, exact: bool = False) -> tuple[Array, Array | None]:
+    """If they are `exact`, they have the population's own means and covariances."""
+    rows = [quasi_random_rows(group.recipe) for group in population.groups or [population]]
+    if exact and population.recipe.moderation is None:
+        for own, group in zip(rows, population.groups or [population], strict=True):
+            mean, cov = group.joint_moments()
+            own[:] = rows_given(own, cov[: own.shape[1], : own.shape[1]], mean[: own.shape[1]])
     if not population.groups:
-        return quasi_random_rows(population.recipe), None
-    rows = [quasi_random_rows(group.recipe) for group in population.groups]
+        return rows[0], None
     labels, weights = (
         np.repeat(part, QUASI_ROWS)
         for part in (1.0 + np.arange(len(rows)), population.group_shares)

@@ -113,6 +113,7 @@ class _Model(_Table):
     group_equal: list[str] = []
     group_partial: list[str] = []
     ordered: list[str] | bool = False
+    parameterization: str = "delta"
     moderators: list[str] | None = None
     dif: list[str] | str = []
     impact: bool = True

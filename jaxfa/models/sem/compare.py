@@ -54,9 +54,9 @@ def compare(fit_a: Fit, fit_b: Fit) -> Comparison:
         )
     difference = np.where(difference > -1e-4, np.maximum(difference, 0), np.nan)
     name = "Likelihood ratio test" if method is None or method.has_likelihood else "Difference test"
-    if method is not None and method.is_ordinal:
+    if method is not None and (method.is_shifted or method.is_untested):
         name = "Scaled and shifted difference test (Satorra, 2000)"
-        difference = _ordinal_difference(general, restricted, difference, df)
+        difference = _shifted_difference(general, restricted, difference, df)
     elif method is not None and method.is_scaled:
         name = "Scaled difference test (Satorra and Bentler, 2001)"
         difference = _scaled_difference(general, restricted, difference, df)
@@ -84,15 +84,15 @@ def _scaled_difference(general: SEMFit, restricted: SEMFit, difference: Array, d
     return difference / np.where(scaling > 0, scaling, np.nan)
 
 
-def _ordinal_difference(general: SEMFit, restricted: SEMFit, difference: Array, df: int) -> Array:
+def _shifted_difference(general: SEMFit, restricted: SEMFit, difference: Array, df: int) -> Array:
     if general.names != restricted.names:
-        raise InputError("For WLSMV, the two models must list their items in the same order.")
-    (wide, weights), (narrow, _) = (
+        raise InputError("For this test, the two models must list their items in the same order.")
+    (wide, information), (narrow, _) = (
         fit.follow_up.weighted_slopes() for fit in (general, restricted)
     )
     # The directions in the general model's parameters that the restrictions forbid.
     forbidden = np.linalg.svd(np.linalg.pinv(wide) @ narrow).U[..., -df:]
-    naive = forbidden.mT @ np.linalg.pinv(wide.mT @ (wide * weights[..., None])) @ forbidden
+    naive = forbidden.mT @ np.linalg.pinv(information) @ forbidden
     ratio = np.linalg.pinv(naive) @ forbidden.mT @ general.free_vcov @ forbidden
     traces = np.trace(ratio, axis1=-2, axis2=-1), (ratio * ratio.mT).sum(axis=(-2, -1))
     return np.asarray(statistic_of(np.stack(scaled_and_shifted(difference, *traces, df), axis=-1)))

@@ -11,7 +11,8 @@ from jaxfa.core.status import Status
 from jaxfa.data import diagnose
 from jaxfa.data.moments import Moments
 from jaxfa.data.reduction import Reduction
-from jaxfa.data.table import Table
+from jaxfa.data.syntax.table import Roles
+from jaxfa.data.table import Table, positions_of
 from jaxfa.engine.execution import Execution
 
 
@@ -35,12 +36,30 @@ def require_every_category(table: Table, ordered: Sequence[str]) -> None:
                 )
 
 
-def why_refused(status: Status, table: Table, names: tuple[str, ...], method: Method) -> str:
-    reduction = Reduction(method.missing, "polychoric" if method.is_ordinal else "pearson")
-    for label, rows in _groups(table) if len(table.names) > len(names) else [(None, table.values)]:
-        if problem := _problem_with(Table(rows, names), reduction):
-            return problem if label is None else f"In the group {label!r}: {problem}"
-    return diagnose.explain(status, np.eye(len(names)), names, len(table.values))
+def why_refused(status: Status, table: Table, roles: Roles, method: Method) -> str:
+    names, grouped = roles.observed, table.names[-1] not in roles.observed
+    ordinal = [name for name in names if name in table.levels]
+    measured = [name for name in names if name not in ordinal]
+    for label, rows in _groups(table) if grouped else [(None, table.values)]:
+        for some, kind in ((ordinal, "polychoric"), (measured, "pearson")):
+            own = Table(rows[:, positions_of(some, names)], tuple(some))
+            if some and (problem := _problem_with(own, Reduction(method.missing, kind))):
+                return problem if label is None else f"In the group {label!r}: {problem}"
+    if status == Status.NOT_POSITIVE_DEFINITE and method.name == "wls":
+        return (
+            "WLS cannot weight these statistics, because their sampling covariances are singular. "
+            "Each group needs more rows than statistics, and no variable with only two values may "
+            "be taken as continuous in a model with means. WLSMV needs neither."
+        )
+    if status == Status.NOT_FINITE and ordinal:
+        return (
+            "Some slope or correlation has no estimate. Look for covariates that predict an "
+            "ordinal item perfectly, and for pairs of items that too few rows have together."
+        )
+    if status == Status.TOO_FEW_ROWS:
+        n_rows = (~np.isnan(table.values[:, : len(names)]).all(axis=1)).sum()
+        return diagnose.explain(status, np.eye(len(names)), names, n_rows)
+    return f"{status.message[0].upper()}{status.message[1:]}."
 
 
 def _problem_with(table: Table, reduction: Reduction) -> str:

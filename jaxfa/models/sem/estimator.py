@@ -16,6 +16,7 @@ from jaxfa.core.samplers import Selection
 from jaxfa.core.sem import analysis, reading
 from jaxfa.core.sem.analysis import SEMLead, SEMPolicy, SEMProgram
 from jaxfa.core.sem.discrepancy import MaximumLikelihood
+from jaxfa.core.sem.least_squares import RowWeighted
 from jaxfa.core.sem.problem import SEMEstimate
 from jaxfa.core.sem.sample import RowRules, SEMSample, of_matrix
 from jaxfa.core.summaries import Readout, Uncertainty
@@ -69,6 +70,12 @@ class SEMEstimator(InferringEstimator[SEMEstimate]):
         plan, p = self.structure.plan, len(self.structure.names)
         held = 2 * analysis.STARTS_A_ROUND * plan.offset.size + len(plan.spare) ** 2
         held += self.structure.n_groups * p * p * (4 + 12 * self.model.method.is_ordinal)
+        if self.model.method.discrepancy == RowWeighted("full"):
+            held += 2 * self.structure.n_moments**2 // self.structure.n_groups
+        if plan.layout.ordinal and not plan.layout.is_tabled:  # the rows' influences
+            held += self.structure.n_moments * (
+                len(plan.cut_items) + p * (2 + len(plan.layout.given))
+            )
         return held + (2 * (p + 1) * padded_length(source.n_rows) if source.n_rows else 0)
 
     @functools.cached_property
@@ -101,6 +108,8 @@ class SEMEstimator(InferringEstimator[SEMEstimate]):
 
     def reader(self, level: float) -> tuple[Callable[[SEMEstimate], Readout], list[str]]:
         critical = critical_chi_square(1 - level, np.arange(self.structure.df + 1))
+        if self.model.method.is_untested:
+            critical = critical * np.nan
         reader = reading.SEMReader(self.structure.parameters, critical, self.model.method.is_scaled)
         return reader, reading.EVENTS
 

@@ -72,9 +72,9 @@ class SEMSolutions:
         return self._of_stage(stages.moments)
 
     def weighted_slopes(self) -> tuple[Array, Array]:
-        found = self._of_stage(stages.weighted_slopes)
-        slopes = found["slopes"][..., : self.structure.n_free]
-        return np.nan_to_num(slopes), np.nan_to_num(found["weights"])
+        found, size = self._of_stage(stages.weighted_slopes), self.structure.n_free
+        slopes, information = found["slopes"][..., :size], found["information"][..., :size, :size]
+        return np.nan_to_num(slopes), np.nan_to_num(information)
 
     def unidentified(self) -> list[str]:
         return identification.involved(self.structure, self.fit.stored["values"], 1000 * SINGULAR)

@@ -6,7 +6,7 @@ from jaxfa.base.arrays import Array
 from jaxfa.base.errors import InputError, quoted
 from jaxfa.core.numerics.lapack import host_inverse
 from jaxfa.core.sem import algebra
-from jaxfa.core.sem.discrepancy import ordinal_slopes
+from jaxfa.core.sem.responses import Responses
 from jaxfa.data.syntax.structure import Structure
 
 
@@ -14,7 +14,7 @@ def involved(structure: Structure, values: Array, singular: float) -> list[str]:
     """The parameters that can move from these `(groups, rows)` values and change no moment."""
     plan, implied, size = structure.plan, structure.implied(values), structure.n_free
     if structure.thresholds:
-        slopes = ordinal_slopes(implied, plan.cut_items, plan.cells)
+        slopes = Responses(implied, plan).slopes(plan.cells)
         by_cell = slopes.mT @ slopes
     else:
         by_cell = algebra.information(implied, host_inverse(np.asarray(implied.cov)), plan.cells)

@@ -47,15 +47,19 @@ class SEM(Model):
     """A model in lavaan's syntax, with the defaults of its `sem()` and `cfa()`.
 
     Args:
-        estimator: `"ml"`, `"mlm"`, `"mlr"`, `"gls"`, `"uls"`, `"wlsmv"`, or your own discrepancy,
-            a JAX function of `(implied, sample)`. By default ML, or WLSMV for ordered items.
-        missing: `"listwise"`; `"fiml"` with ML or MLR; `"pairwise"` with WLSMV.
+        estimator: `"ml"`, `"mlm"`, `"mlmv"`, `"mlr"`, `"gls"`, `"uls"`, `"ulsmv"`, `"dwls"`,
+            `"wls"`, `"wlsmv"`, or your own discrepancy, a JAX function of `(implied, sample)`. By
+            default ML, or WLSMV for ordered items.
+        missing: `"listwise"`; `"fiml"` with ML or MLR; `"pairwise"` with ordered items.
         std_lv: Fix the factors' variances at 1, and not their first loadings.
         meanstructure: By default, means are modelled only where the model or options need them.
         group: The column that labels the groups, which are numbered as they first appear.
         group_equal: The kinds of parameter that are equal across groups, such as `"loadings"`.
         group_partial: Exceptions to that, such as `"x3 ~ 1"`.
-        ordered: The ordinal items, or `True` for all. Ordered categoricals need not be named.
+        ordered: The ordinal items, or `True` for all but covariates. Ordered categoricals need not
+            be named.
+        parameterization: `"delta"` fixes the scales of ordinal items, and `"theta"` their residual
+            variances.
         n_starts: A number, or `"auto"` to search wherever the first solution is in doubt.
     """
 
@@ -68,6 +72,7 @@ class SEM(Model):
     group_equal: tuple[str, ...]
     group_partial: tuple[str, ...]
     ordered: tuple[str, ...]
+    parameterization: str
     n_starts: Starts
 
     def __init__(
@@ -82,9 +87,11 @@ class SEM(Model):
         group_equal: Sequence[str] | str = (),
         group_partial: Sequence[str] | str = (),
         ordered: Sequence[str] | str | bool = (),
+        parameterization: str = "delta",
         n_starts: Starts = "auto",
     ) -> None:
-        observed = Roles.of(parse(syntax).terms).observed
+        roles = Roles.of(parse(syntax).terms)
+        observed = roles.observed
         chosen: str | UserDiscrepancy | None = None
         if callable(estimator):
             chosen = UserDiscrepancy.of(estimator, len(observed))
@@ -92,10 +99,12 @@ class SEM(Model):
             chosen = estimator.lower() if isinstance(estimator, str) else estimator
             require_choice("estimator", chosen, list(estimators.ESTIMATORS))
         require_choice("missing", missing, MISSING_POLICIES)
+        require_choice("parameterization", parameterization, ["delta", "theta"])
         require_starts(n_starts)
         if meanstructure is not None:
             meanstructure = require_flag("meanstructure", meanstructure)
         equal = tuple(kind.replace("_", ".") for kind in name_list("group_equal", group_equal))
+        named = chosen_items("ordered", ordered, observed)
         vars(self).update(
             syntax=syntax,
             chosen_estimator=chosen,
@@ -105,15 +114,17 @@ class SEM(Model):
             group=group,
             group_equal=equal,
             group_partial=name_list("group_partial", group_partial),
-            ordered=chosen_items("ordered", ordered, observed),
+            ordered=tuple(name for name in named if name not in roles.covariates),
+            parameterization=parameterization,
             n_starts=n_starts,
         )
         self._require_groups()
         # The data may yet turn out to hold ordered categoricals, which would make sense of these.
-        ordinal = (
-            chosen == "wlsmv" or missing == "pairwise" or "thresholds" in equal or self.ordered
+        ordinal = missing == "pairwise" or "thresholds" in equal
+        takes_them = chosen is None or any(
+            method.is_ordinal for method in estimators.methods_of(chosen, len(observed))
         )
-        awaits_data = chosen in (None, "wlsmv") and ordinal
+        awaits_data = takes_them and (ordinal or chosen == "wlsmv" or self.ordered)
         if not awaits_data or len(self.ordered) == len(observed):
             _ = self.method, self.meanstructure
             if group is None and not self.ordered:
@@ -154,36 +165,32 @@ class SEM(Model):
         """The estimator. Raises `InputError` if it does not suit the other options."""
         chosen = self.chosen_estimator or ("wlsmv" if self.ordered else "ml")
         methods = estimators.methods_of(chosen, len(self.roles.observed))
-        self._require_items_for(methods[0])
+        self._require_items_for(methods)
         for method in methods:
-            if method.missing == self.missing:
+            if (method.missing, method.is_ordinal) == (self.missing, bool(self.ordered)):
                 return method
+        pairwise = self.missing == "pairwise"
+        kind = "ordered items, and " * pairwise + estimators.names_with(self.missing, pairwise)
+        items = " and ordered items" if self.ordered else " and continuous items" * pairwise
         raise InputError(
-            f"missing={self.missing!r} works with {estimators.names_with(self.missing)}, "
-            f"not with {methods[0].title}."
+            f"missing={self.missing!r} works with {kind}; not with {methods[0].title}{items}."
         )
 
-    def _require_items_for(self, method: Method) -> None:
-        items, roles = self.ordered, self.roles
-        if items and not method.is_ordinal:
+    def _require_items_for(self, methods: list[Method]) -> None:
+        items = self.ordered
+        if items and not any(method.is_ordinal for method in methods):
             raise InputError(
-                f"Ordered items such as {items[0]!r} need the estimator WLSMV, not {method.title}. "
-                "To treat them as continuous, give them as plain numbers, without ordered=."
+                f"Ordered items such as {items[0]!r} need the estimator WLSMV, or another kind of "
+                f"least squares, not {methods[0].title}. To treat them as continuous, give them as "
+                "plain numbers, without ordered=."
             )
-        if not items and (method.is_ordinal or "thresholds" in self.group_equal):
-            subject = "WLSMV needs" if method.is_ordinal else "Equal thresholds need"
-            raise InputError(f"{subject} ordered=, the ordinal items.")
-        if items and (others := [one for one in roles.observed if one not in items]):
-            raise InputError(
-                f"WLSMV takes only ordered items, and {quoted(others)} is not among them. MNLFA "
-                "takes covariates and mixed items."
-            )
-        if causes := [one for one in items if one in roles.predictors]:
-            raise InputError(f"An ordered item cannot be a predictor, as {quoted(causes)} is.")
-        if items and "residuals" in self.group_equal:
+        if not items and "thresholds" in self.group_equal:
+            raise InputError("Equal thresholds need ordered=, the ordinal items.")
+        all_follow = {*items, *self.roles.covariates} == set(self.roles.observed)
+        if all_follow and "residuals" in self.group_equal and self.parameterization == "delta":
             raise InputError(
                 "The residual variances of ordered items follow from their scales, so group_equal "
-                "cannot make them equal."
+                "cannot make them equal. Use parameterization='theta'."
             )
 
     @property
@@ -198,6 +205,7 @@ class SEM(Model):
     def suited_to(self, data: object) -> "SEM":
         coding = {} if isinstance(data, Moments) else coding_of(data)
         found = [name for name in self.roles.observed if coding.get(name, PLAIN).categories]
+        found = [name for name in found if name not in self.roles.covariates]
         return (
             self.changed(ordered=[*self.ordered, *found]) if set(found) - {*self.ordered} else self
         )
@@ -243,7 +251,8 @@ class SEM(Model):
         require_variables(parse(self.syntax).terms, columns.names, self.roles.latent)
         if self.reduction is not None:
             return columns.select(names)
-        parts = [columns.numbers(name, name in self.ordered) for name in names]
+        ranked = (*self.ordered, *self.roles.covariates) if self.ordered else ()
+        parts = [columns.numbers(name, name in ranked) for name in names]
         found = {}
         if self.group is not None:
             codes, found[self.group] = columns.labels(self.group, known.get(self.group))
@@ -297,6 +306,7 @@ class SEM(Model):
 
     def _plain_options(self) -> dict[str, object]:
         names = "missing std_lv group group_equal group_partial ordered n_starts".split()
+        names += ["parameterization"]
         return {name: getattr(self, name) for name in names}
 
     def options(self) -> dict[str, object]:
@@ -335,7 +345,7 @@ class SEM(Model):
     def explain(self, status: Status, data: Data) -> str:
         if data.table is None or data.moments is not None:
             return super().explain(status, data)
-        return why_refused(status, data.table, self.roles.observed, self.method)
+        return why_refused(status, data.table, self.roles, self.method)
 
 
 def chosen_items(option: str, chosen: object, items: tuple[str, ...]) -> tuple[str, ...]:
@@ -360,11 +370,12 @@ def _structure(model: SEM, n_groups: int, categories: tuple[int, ...]) -> Struct
     options = Options(
         model.std_lv,
         model.meanstructure,
-        model.method.discrepancy.likelihood,
+        model.method.discrepancy.likelihood or bool(model.ordered),
         n_groups,
         model.group_equal,
         partial,
         dict(zip(model.ordered, categories, strict=True)),
+        model.parameterization == "theta",
     )
     return Structure(model.roles, build_table(syntax.terms, model.roles, options), syntax)
 

@@ -11,6 +11,7 @@ from jaxfa.base.errors import require_count
 from jaxfa.core.sem.algebra import Derivatives
 from jaxfa.core.sem.estimators import Method
 from jaxfa.core.sem.fitted import BaselinePlan
+from jaxfa.core.sem.least_squares import LeastSquares
 from jaxfa.core.sem.problem import SEMProblem
 from jaxfa.core.sem.sample import RowRules
 from jaxfa.core.sem.solution import Reflections, Twin
@@ -43,7 +44,7 @@ def solver_for(structure: Structure, method: Method) -> FisherScoring:
     plan, p = structure.plan, len(structure.names)
     n_cells, n_free = len(plan.moving), len(plan.spare)
     cells = max(structure.n_groups * max(n_cells, p) ** 2, n_free**2)
-    if method.is_ordinal:
+    if isinstance(method.discrepancy, LeastSquares):
         cells += structure.n_moments * n_cells
     branchless = p <= _MOST_BRANCHLESS and plan.depth is not None and method.missing != "fiml"
     if method.missing == "fiml":
@@ -56,12 +57,13 @@ def solver_for(structure: Structure, method: Method) -> FisherScoring:
 def row_rules(structure: Structure, method: Method, grouped: bool) -> RowRules:
     """Like lavaan, a model conditions on its covariates, so a row without them is of no use."""
     p, items = len(structure.names), np.asarray(structure.plan.cut_items)
+    layout = structure.plan.layout
     needed = np.isin(structure.names, structure.roles.covariates) | (method.missing == "listwise")
     numbers = np.arange(len(items)) - np.searchsorted(items, items)
     require_room(p, n_categories := int(numbers.max(initial=0)) + 2)
     width = p + len(structure.plan.moving)
-    if method.missing == "fiml" or method.is_ordinal or method.uses_rows:
-        width += p * p
+    if not method.discrepancy.from_moments or method.is_shifted or method.uses_rows:
+        width += p * p * (4 if structure.thresholds and not layout.is_tabled else 1)
     return RowRules(
         np.append(needed, True) if grouped else needed,
         items,
@@ -70,6 +72,7 @@ def row_rules(structure: Structure, method: Method, grouped: bool) -> RowRules:
         n_groups=structure.n_groups,
         n_categories=n_categories,
         pairwise=method.missing == "pairwise",
+        layout=layout,
         width=width,
     )
 
@@ -77,10 +80,9 @@ def row_rules(structure: Structure, method: Method, grouped: bool) -> RowRules:
 def _baseline(structure: Structure) -> BaselinePlan:
     p, covariates = len(structure.names), [structure.number[x] for x in structure.roles.covariates]
     pairs = [*zip(range(p), range(p), strict=True), *itertools.combinations(covariates, 2)]
-    df = structure.n_groups * (p * (p + 1) // 2 - len(pairs))
     u, v = np.array(pairs + [(i, p) for i in range(p * structure.has_means)]).T
     cells = Derivatives(u, v, np.where(u == v, 0.5, 1), u)
-    dfs = (float(count) if count > 0 else np.nan for count in (df, structure.df))
+    dfs = (float(count) if count > 0 else np.nan for count in (structure.baseline_df, structure.df))
     return BaselinePlan(np.array(covariates, int), cells, *dfs)
 
 

@@ -21,7 +21,7 @@ def start_plan(structure: Structure, n_starts: int) -> StartPlan:
     if plan.basis is not None:
         basis = np.reshape(plan.basis, (-1, len(plan.spare)))
         averaging = np.linalg.solve(plan.invertible(basis.T @ basis), basis.T)
-    if structure.has_means and not structure.thresholds:
+    if structure.has_means and len(plan.layout.continuous):
         is_mean = np.array([row.op == "~1" for row in structure.rows])[structure.moving]
         own = np.eye(len(plan.spare))[
             :, np.flatnonzero(structure.basis[:, is_mean].any(axis=(0, 1)))

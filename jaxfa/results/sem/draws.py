@@ -1,7 +1,5 @@
 """What the bootstraps that draw from a fitted SEM ask of it."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from jaxfa.base.arrays import Array
@@ -11,13 +9,10 @@ from jaxfa.data.moments import to_correlations
 from jaxfa.results.fit import not_definite
 from jaxfa.results.sem.numbers import SEMNumbers
 
-if TYPE_CHECKING:
-    pass
-
 
 class SEMDraws(SEMNumbers):
     def null_moments(self, kind: str) -> list[tuple[Array | None, Array]]:
-        if not self.model.method.discrepancy.from_moments or not self.stored["testable"]:
+        if not self.model.method.takes_moments or not self.stored["testable"]:
             raise InputError(
                 f"A {kind} bootstrap needs complete, continuous data. Try kind='parametric'."
             )
@@ -30,16 +25,23 @@ class SEMDraws(SEMNumbers):
     def responses(self, values: Array, normal: Array) -> Array:
         """`(datasets, n, columns)` drawn from the model, for the groups of the rows in `values`."""
         p, implied, structure = len(self.names), self._implied, self.structure
-        drawn = np.tile(values, (len(normal), 1, 1))
+        drawn, layout = np.tile(values, (len(normal), 1, 1)), structure.plan.layout
         for g, cov in enumerate(implied.cov):
             own = values[:, -1] == g if self.group_labels else slice(None)
-            if np.linalg.eigvalsh(to_correlations(cov))[0] <= 0:
-                raise not_definite("parametric")
             mean = np.nanmean(values[own, :p], axis=0) if implied.mean is None else implied.mean[g]
-            items = mean + normal[:, own, :p] @ np.linalg.cholesky(cov).T
-            if structure.thresholds:
+            if len(layout.given):  # the covariates keep their values
+                slopes = np.linalg.solve(cov[np.ix_(layout.given, layout.given)], cov[layout.given])
+                mean = mean + (values[own][:, layout.given] - mean[layout.given]) @ slopes
+                cov = cov - cov[:, layout.given] @ slopes
+            responses, root = np.ix_(*[np.sort(layout.responses)] * 2), np.zeros((p, p))
+            if not np.linalg.eigvalsh(to_correlations(cov[responses]))[0] > 0:
+                raise not_definite("parametric")
+            root[responses] = np.linalg.cholesky(cov[responses])
+            items = mean + normal[:, own, :p] @ root.T
+            if layout.ordinal:
                 cuts = matrices_from(self.stored["values"][g], structure.places).thresholds
                 owners = structure.plan.cut_items
-                items = (items[..., owners] > cuts) @ np.eye(p)[owners]
+                codes = (items[..., owners] > cuts) @ np.eye(p)[owners]
+                items = np.where(layout.is_ordinal, codes, items)
             drawn[:, own, :p] = items
         return drawn

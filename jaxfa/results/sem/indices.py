@@ -15,8 +15,7 @@ def fit_indices(
     found: Arrays, structure: Structure, n_obs: Array, method: Method, limits: bool = True
 ) -> Arrays:
     df, n_free = structure.df, structure.n_free
-    p, x = len(structure.names), len(structure.roles.covariates)
-    baseline_df = structure.n_groups * (p * (p - 1) - x * (x - 1)) // 2
+    baseline_df = structure.baseline_df
     multiplier = n_obs / structure.n_groups - (not method.discrepancy.likelihood)  # of RMSEA
     tests = np.moveaxis(found["tests"], -2, 0)
 
@@ -28,6 +27,20 @@ def fit_indices(
         excesses = chisq - scaling * df, of_baseline - its_scaling * baseline_df
         absolute = rmsea(chisq / scaling, df, multiplier / scaling, limits)
         return comparative(*excesses, df, baseline_df) | absolute
+
+    def robust() -> Arrays:
+        """A mixed model has none, and an ordinal one has those of ML for its correlations."""
+        own, of_baseline = tests[-2:] * (np.nan if method.is_ordinal and len(tests) == 2 else 1)
+        left = _df_of_correlations(structure) if method.is_ordinal else df
+        (chisq, scaling, shift), (its_chisq, its_scaling, its_shift) = (
+            np.moveaxis(test, -1, 0) for test in (own, of_baseline)
+        )
+        scaling = scaling * df / (left or np.nan)
+        to_mean = scaling * (1 - shift / df)  # the scaling that there would be without a shift
+        found = family(chisq, its_chisq, to_mean, its_scaling * (1 - its_shift / baseline_df))
+        if df and (left != df or method.is_shifted):
+            found |= rmsea(chisq / scaling + shift, left, multiplier / scaling, limits)
+        return found
 
     def tested(chisq: Array, of_baseline: Array) -> Arrays:
         return {
@@ -47,16 +60,21 @@ def fit_indices(
         if method.is_scaled:
             own, of_baseline = np.asarray(statistic_of(tests[:2]))
             scaled = tested(own if df else chisq[0], of_baseline)
-            if df and not method.is_ordinal:  # the limits are those of the unscaled statistic
+            if df and not method.is_shifted:  # the limits are those of the unscaled statistic
                 scaled |= rmsea(chisq[0], df * scaling[0], multiplier, limits)
             result["chisq_scaling_factor"] = scaling[0]
             result |= {f"{name}_scaled": part for name, part in scaled.items()}
-        if method.is_scaled and not method.is_ordinal:
-            robust = family(chisq[-2], chisq[-1], scaling[-2], scaling[-1])
-            result |= {f"{name}_robust": part for name, part in robust.items()}
-    if method.is_ordinal:  # the unscaled statistic is not chi-square
-        result["pvalue"] = result["pvalue"] * np.nan
+            result |= {f"{name}_robust": part for name, part in robust().items()}
+    if method.is_untested or (method.is_scaled and not method.has_likelihood):
+        result["pvalue"] = result["pvalue"] * np.nan  # the unscaled statistic is not chi-square
     return {name: np.broadcast_to(part, n_obs.shape)[()] for name, part in result.items()}
+
+
+def _df_of_correlations(structure: Structure) -> int:
+    """Of an ordinal model without its thresholds and means, which groups may have tied."""
+    owners = (structure.rows[i % len(structure.rows)] for i in structure.affine.owners)
+    n_means = sum(row.op in ("|", "~1") for row in owners)
+    return structure.df + n_means - structure.n_groups * len(structure.thresholds)
 
 
 def own_suffix(indices: Arrays) -> str:

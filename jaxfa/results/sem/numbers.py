@@ -9,9 +9,10 @@ import numpy as np
 from jaxfa.base.arrays import Array, Arrays, diagonal
 from jaxfa.base.errors import InputError
 from jaxfa.core.indices import p_value
+from jaxfa.core.sem.algebra import outer
 from jaxfa.core.sem.problem import own_statistic
 from jaxfa.core.status import Status, is_refused
-from jaxfa.data.moments import Moments, to_correlations
+from jaxfa.data.moments import Moments
 from jaxfa.data.syntax.structure import Structure
 from jaxfa.data.table import Levels
 from jaxfa.results.fit import CovarianceFit
@@ -110,7 +111,7 @@ class SEMNumbers(CovarianceFit):
 
     @property
     def p_value(self) -> Any:
-        return p_value(self.chi_square, self.df)
+        return p_value(self.chi_square, 0 if self.model.method.is_untested else self.df)
 
     @cached_property
     def indices(self) -> dict[str, Any]:
@@ -159,7 +160,7 @@ class SEMNumbers(CovarianceFit):
         method = self.model.method
         if self.model.reduction is not None:
             return super().moments
-        sizes, complete = np.rint(self.stored["sizes"]), method.discrepancy.from_moments
+        sizes, complete = np.rint(self.stored["sizes"]), method.takes_moments
         divisor = (
             sizes / (sizes - 1) if complete and method.discrepancy.likelihood else 1 + 0 * sizes
         )
@@ -167,7 +168,9 @@ class SEMNumbers(CovarianceFit):
         return Moments(
             self._by_group(cov, 2),
             self._by_group(sizes, 0),
-            None if method.is_ordinal else self._by_group(self._observed["mean"], 1),
+            None
+            if self.structure.plan.layout.is_tabled
+            else self._by_group(self._observed["mean"], 1),
             self.names,
             testable=complete,
             origin="polychoric correlations" if method.is_ordinal else self.source.origin,
@@ -176,9 +179,12 @@ class SEMNumbers(CovarianceFit):
 
     @property
     def implied(self) -> Array:
-        """The covariances that the model implies; for ordinal items, the correlations."""
-        cov = self._implied.cov
-        return self._by_group(to_correlations(cov) if self.model.ordered else cov, 2)
+        """The covariances that the model implies. An ordinal item's response has the variance 1.
+
+        With covariates, that is its variance given them.
+        """
+        cov, scales = self._implied.cov, self._implied.scales
+        return self._by_group(cov if scales is None else cov * outer(scales), 2)
 
     @property
     def implied_mean(self) -> Array | None:

@@ -25,7 +25,7 @@ class SEMFollowUp(Protocol):
         """Each group's `cov`, as the estimator took it, and `mean`: 0 if the data lack it."""
 
     def weighted_slopes(self) -> tuple[Array, Array]:
-        """For WLSMV: `(..., statistics, free)` derivatives, and the statistics' weights."""
+        """`(..., statistics, free)` derivatives, and the information that their weights give."""
 
     def unidentified(self) -> list[str]:
         """The parameters of one fit that can move and change no moment."""

@@ -84,11 +84,17 @@ class _TrueTable:
         slopes, intercepts, cov = paths.equations(self.places, causes)
         places, (left, right) = list(self.places.values()), self.sides
         sd = np.array([np.nan if j is None else paths.sd[j] for j in places])
+        given = paths  # an ordinal item's scale is that of its response given the covariates
+        if self.structure.plan.layout.covariates:
+            given = paths.holding(dict.fromkeys(self.structure.conditioned, 0.0))[0]
         by_op = {
             "=~": slopes[right, left],
             "~": slopes[left, right],
             "~~": cov[left, right],
-            "~*~": 1 / sd[left],
+            "~*~": 1
+            / np.array(
+                [given.sd[j] if own else 1 for j, own in zip(places, self.ordinal, strict=True)]
+            )[left],
             # Only its thresholds show the level of an ordinal item, so they take its intercept.
             "~1": np.where(self.ordinal, 0, intercepts)[left],
             "|": -intercepts[left],
