@@ -45,7 +45,7 @@ class Target(NamedTuple):
     misfit: Tensor  # roughly the discrepancy of unrelated variables, to judge a model's against
     weight: Tensor | None = None
     incomplete: Incomplete | None = None
-    statistics: Tensor | None = None  # see `Layout`; means are less `origin`
+    statistics: Tensor | None = None  # see `StatisticsLayout`; means are less `origin`
 
 
 class Pull(NamedTuple):

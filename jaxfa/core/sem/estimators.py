@@ -122,7 +122,7 @@ def _normal_dwls(fit: Fitted) -> Inference:
 
 
 def _wls(fit: Fitted) -> Inference:
-    baseline = linearised.Baseline(fit)
+    baseline = linearised.Unrelated(fit)
     of_baseline = Test(baseline.chisq(baseline.weight()))
     return Inference(fit.vcov(fit.inverse_expected()), Test(fit.chisq), of_baseline)
 

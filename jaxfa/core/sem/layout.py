@@ -11,7 +11,7 @@ Node = tuple[int, int]  # a variable's number, and that of its stand-in among th
 
 
 @dataclass(frozen=True)
-class Layout:
+class StatisticsLayout:
     """Thresholds come first, and then a moment for each of the `pairs`.
 
     With ordinal items, the moments are conditional on the covariates: the moment of a response with

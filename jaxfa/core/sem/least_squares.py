@@ -24,7 +24,7 @@ def weighted(weight: Tensor, columns: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class LeastSquares(Discrepancy):
-    """The weighted squares of the statistics' errors. See `Layout` for which those are."""
+    """The weighted squares of the errors of the statistics in a `StatisticsLayout`."""
 
     def pull(self, implied: Implied, target: Target, plan: SEMPlan) -> Pull:
         assert target.statistics is not None and target.weight is not None

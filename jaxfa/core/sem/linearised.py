@@ -55,7 +55,7 @@ def _traces(weight: Tensor, gamma: Tensor) -> tuple[Tensor, Tensor]:
     return diagonal(product).sum(), (product * product.mT).sum()
 
 
-class Baseline:
+class Unrelated:
     """The model of unrelated variables, by the same estimator. It fits all other statistics."""
 
     def __init__(self, fit: Fitted) -> None:
@@ -99,7 +99,7 @@ class Linearised:
     """A fit as the least squares of its statistics along the model's tangent."""
 
     def __init__(self, fit: Fitted, gamma: Tensor) -> None:
-        self.fit, self.gamma, self.baseline = fit, gamma, Baseline(fit)
+        self.fit, self.gamma, self.baseline = fit, gamma, Unrelated(fit)
         self.slopes, self.weight = slopes_of(fit), weight_of(fit)
         self.pulls = weighted(self.weight, self.slopes)
         self.spread = gamma @ self.pulls

@@ -1,6 +1,6 @@
 """Each response by itself, regressed on the covariates: by a probit, or by least squares.
 
-Responses are in the order of `Layout.responses`, and rows lie along the last axis. A response has
+Responses are in the order that their layout gives, and rows lie along the last axis. A response has
 `width` parameters: its thresholds, or else its mean and its variance; and then its slopes. A row's
 likelihood depends on them only through two numbers, its handles: the limits of an answer's
 category, or the mean and the variance. A continuous response is in units of its residual deviation.
@@ -25,7 +25,7 @@ from jaxfa.core.namespace import (
 )
 from jaxfa.core.numerics import normal
 from jaxfa.core.rows import RowBlocks
-from jaxfa.core.sem.layout import Layout
+from jaxfa.core.sem.layout import StatisticsLayout
 from jaxfa.core.sem.ordinal import density
 
 FAR = 100.0  # stands for an infinite limit
@@ -33,7 +33,7 @@ _LAST_GAIN, _MAX_STEPS = 1e-7, 40  # a Newton step that gains this little leaves
 
 
 @pytree
-class Items:
+class OrdinalItems:
     """The ordinal items of a sample, and their thresholds."""
 
     counts: Tensor  # (groups, items, categories), perhaps followed by those of missing answers
@@ -42,7 +42,7 @@ class Items:
     n_categories: int = field(metadata=STATIC)  # the most that an item has
 
 
-class Margins(NamedTuple):
+class Marginals(NamedTuple):
     """Of one group, or with an axis for the groups."""
 
     cuts: Tensor  # (ordinal, categories - 1); infinite beside an end category that has no rows
@@ -64,7 +64,7 @@ def between(upper: Tensor, lower: Tensor) -> Tensor:
 class Placed:
     """A block of rows under some margins. A missing answer spans the whole line."""
 
-    def __init__(self, values: Tensor, margins: Margins, layout: Layout) -> None:
+    def __init__(self, values: Tensor, margins: Marginals, layout: StatisticsLayout) -> None:
         self.xp = xp = namespace(values, margins.cuts)
         n_ordinal, size = margins.cuts.shape[0], margins.cuts.shape[1] + 1
         columns = pick(values.T, layout.responses, 0)
@@ -108,7 +108,7 @@ class Placed:
         return xp.concatenate([ordinal, own], axis=1)
 
 
-def ties_of(counts: Tensor, layout: Layout) -> Tensor:
+def ties_of(counts: Tensor, layout: StatisticsLayout) -> Tensor:
     """`(groups, responses, width, width)`: from the parameters that the rows determine to all.
 
     The thresholds on both sides of a category without rows are one, and infinite ones are none.
@@ -130,19 +130,21 @@ def inverted(information: Tensor, ties: Tensor) -> Tensor:
     return ties @ own @ ties.mT
 
 
-def fitted(rows: RowBlocks, layout: Layout, counts: Tensor, mean: Tensor) -> Margins:
+def fitted(rows: RowBlocks, layout: StatisticsLayout, counts: Tensor, mean: Tensor) -> Marginals:
     """`mean` is near each variable's, which keeps sums accurate."""
     xp, below = namespace(counts), counts @ np.tri(counts.shape[-1]).T
     cuts = special_functions(below).ndtri(below[..., :-1] / below[..., -1:])
     intercepts, sd, slopes = _least_squares(rows, layout, mean)
     flat = xp.zeros((*cuts.shape[:2], len(layout.given)))
-    margins = Margins(cuts, intercepts, sd, xp.concatenate([flat, slopes], axis=1))
+    margins = Marginals(cuts, intercepts, sd, xp.concatenate([flat, slopes], axis=1))
     if not layout.covariates:
         return margins
     return _probits(rows, layout, margins, ties_of(counts, layout)[:, : len(layout.ordinal)], below)
 
 
-def _least_squares(rows: RowBlocks, layout: Layout, mean: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _least_squares(
+    rows: RowBlocks, layout: StatisticsLayout, mean: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
     xp, own = namespace(mean), layout.continuous
     if not len(own):
         return mean[:, :0], mean[:, :0], xp.zeros((len(mean), 0, len(layout.given)))
@@ -169,12 +171,12 @@ def _least_squares(rows: RowBlocks, layout: Layout, mean: Tensor) -> tuple[Tenso
 
 
 def _probits(
-    rows: RowBlocks, layout: Layout, start: Margins, ties: Tensor, below: Tensor
-) -> Margins:
+    rows: RowBlocks, layout: StatisticsLayout, start: Marginals, ties: Tensor, below: Tensor
+) -> Marginals:
     """Newton's method. The log-likelihood is concave, so steps need only keep cuts in order."""
     xp, n_cuts, k = namespace(ties), start.cuts.shape[-1], len(layout.given)
 
-    def term(values: Tensor, weights: Tensor, margins: Margins) -> tuple[Tensor, Tensor]:
+    def term(values: Tensor, weights: Tensor, margins: Marginals) -> tuple[Tensor, Tensor]:
         placed = Placed(values, margins, layout)
         handles, bases = placed.ordinal_handles(), placed.ordinal_bases()
         scores = (handles[:, :, None] * bases).sum(0)
@@ -182,7 +184,7 @@ def _probits(
         bends = (scores + own) * (handles * weights)[:, :, None]
         return scores @ weights, bases[0] @ bends[0].mT + bases[1] @ bends[1].mT
 
-    def step(state: tuple[Margins, Tensor, Tensor]) -> tuple[Margins, Tensor, Tensor]:
+    def step(state: tuple[Marginals, Tensor, Tensor]) -> tuple[Marginals, Tensor, Tensor]:
         margins, _, steps = state
         gradient, information = blocks.total(rows, term, margins)
         move = (inverted(information, ties) * gradient[..., None, :]).sum(-1)
@@ -194,7 +196,7 @@ def _probits(
         gain = ((move * gradient).sum(-1) / below[..., -1]).sum()
         return margins._replace(cuts=cuts, slopes=margins.slopes + slopes), gain, steps + 1
 
-    def unfinished(state: tuple[Margins, Tensor, Tensor]) -> Tensor:
+    def unfinished(state: tuple[Marginals, Tensor, Tensor]) -> Tensor:
         return (state[1] > _LAST_GAIN) & (state[2] < _MAX_STEPS)
 
     return while_loop(unfinished, step, (start, xp.ones(()), xp.zeros(())))[0]

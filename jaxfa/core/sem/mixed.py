@@ -18,8 +18,8 @@ from jaxfa.core.screen import screen
 from jaxfa.core.sem import couples, margins, ordinal
 from jaxfa.core.sem.algebra import times
 from jaxfa.core.sem.couples import Couples
-from jaxfa.core.sem.layout import Layout
-from jaxfa.core.sem.margins import Items, Margins, Placed
+from jaxfa.core.sem.layout import StatisticsLayout
+from jaxfa.core.sem.margins import Marginals, OrdinalItems, Placed
 from jaxfa.core.status import Status
 
 _LAST_STEP, _MAX_STEPS = 5e-4, 60  # a Newton step this short leaves about its square to go
@@ -28,7 +28,7 @@ _LAST_STEP, _MAX_STEPS = 5e-4, 60  # a Newton step this short leaves about its s
 class Mixed(NamedTuple):
     """A row's influence on a statistic is linear in its scores. With an axis for the groups."""
 
-    margins: Margins
+    margins: Marginals
     cor: Tensor  # (couples,)
     by_couple: Tensor  # (statistics,): what multiplies the score of its own couple, if it has one
     by_margins: Tensor  # (statistics, responses * width)
@@ -50,13 +50,13 @@ class _Sums(NamedTuple):
     squares: Tensor
 
 
-def _kinds(layout: Layout) -> list[Tensor]:
-    """`Layout.couples`, without those that have tables."""
+def _kinds(layout: StatisticsLayout) -> list[Tensor]:
+    """`StatisticsLayout.couples`, without those that have tables."""
     both, *others = layout.couples
     return [both if layout.covariates else both[:, :0], *others]
 
 
-def _terms(placed: Placed, cor: Tensor, layout: Layout) -> Couples:
+def _terms(placed: Placed, cor: Tensor, layout: StatisticsLayout) -> Couples:
     kinds, parts, first = (couples.polychoric, couples.polyserial, couples.pearson), [], 0
     for kind, places in zip(kinds, _kinds(layout), strict=True):
         if count := places.shape[1]:
@@ -75,21 +75,23 @@ def _scores(placed: Placed) -> tuple[Tensor, Tensor]:
     return scores.reshape(-1, bases.shape[-1]), bases.reshape(2, -1, bases.shape[-1])
 
 
-def row_influences(found: Mixed, values: Tensor, layout: Layout) -> Tensor:
+def row_influences(found: Mixed, values: Tensor, layout: StatisticsLayout) -> Tensor:
     """`(statistics, rows)` for one group."""
     placed = Placed(values, found.margins, layout)
     own = _at_couples(_terms(placed, found.cor, layout).score, len(found.by_couple), layout)
     return found.by_couple[:, None] * own + found.by_margins @ _scores(placed)[0]
 
 
-def _at_couples(part: Tensor, n_statistics: int, layout: Layout) -> Tensor:
+def _at_couples(part: Tensor, n_statistics: int, layout: StatisticsLayout) -> Tensor:
     """With rows of zeros for the other statistics."""
     after = len(layout.pairs[0]) - layout.n_couples
     widths = [(n_statistics - len(part) - after, after)] + [(0, 0)] * (part.ndim - 1)
     return namespace(part).pad(part, widths)
 
 
-def described(rows: RowBlocks, layout: Layout, items: Items) -> tuple[Described, Tensor]:
+def described(
+    rows: RowBlocks, layout: StatisticsLayout, items: OrdinalItems
+) -> tuple[Described, Tensor]:
     """Also the dataset's status."""
     xp, n_groups = namespace(rows.values), len(items.counts)
     sizes, _, mean = blocks.margins_of(rows, n_groups)
@@ -105,7 +107,7 @@ def described(rows: RowBlocks, layout: Layout, items: Items) -> tuple[Described,
     mean, ties = xp.where(layout.is_ordinal, 0, mean), margins.ties_of(counts, layout)
 
     def of_group(
-        found: Margins, cor: Tensor, sums: tuple[_Sums, _Sums], ties: Tensor, *rest: Tensor
+        found: Marginals, cor: Tensor, sums: tuple[_Sums, _Sums], ties: Tensor, *rest: Tensor
     ) -> Described:
         counts, mean, among = rest
         values, influences = _linearised(found, cor, sums[0], ties, items, layout)
@@ -125,13 +127,13 @@ def described(rows: RowBlocks, layout: Layout, items: Items) -> tuple[Described,
     return over_first_axis(of_group, found, cor, sums, ties, items.counts, mean, among), status
 
 
-def _correlations(rows: RowBlocks, layout: Layout, found: Margins) -> Tensor:
+def _correlations(rows: RowBlocks, layout: StatisticsLayout, found: Marginals) -> Tensor:
     """Newton's method on atanh(r), from the correlations of the expected residuals."""
     xp, (first, second) = namespace(found.cuts), np.hstack(_kinds(layout))
     if not len(first):
         return xp.zeros((len(found.cuts), 0))
 
-    def residuals(values: Tensor, weights: Tensor, own: Margins) -> tuple[Tensor, Tensor]:
+    def residuals(values: Tensor, weights: Tensor, own: Marginals) -> tuple[Tensor, Tensor]:
         placed = Placed(values, own, layout)
         expected = xp.concatenate([-placed.ordinal_handles().sum(0), placed.z])
         seen = 1.0 * ~xp.isnan(pick(values.T, layout.responses, 0))
@@ -144,7 +146,9 @@ def _correlations(rows: RowBlocks, layout: Layout, found: Margins) -> Tensor:
     guess = products[:, first, second] / together / (spread[:, first] * spread[:, second])
     start = xp.arctanh(xp.clip(guess, -0.9, 0.9))
 
-    def term(values: Tensor, weights: Tensor, own: tuple[Margins, Tensor]) -> tuple[Tensor, Tensor]:
+    def term(
+        values: Tensor, weights: Tensor, own: tuple[Marginals, Tensor]
+    ) -> tuple[Tensor, Tensor]:
         terms = _terms(Placed(values, own[0], layout), own[1], layout)
         return terms.score @ weights, terms.curvature @ weights
 
@@ -163,13 +167,13 @@ def _correlations(rows: RowBlocks, layout: Layout, found: Margins) -> Tensor:
 
 
 def _sums(
-    rows: RowBlocks, layout: Layout, found: Margins, cor: Tensor, sizes: Tensor
+    rows: RowBlocks, layout: StatisticsLayout, found: Marginals, cor: Tensor, sizes: Tensor
 ) -> tuple[_Sums, _Sums]:
     """Means over the rows: the information, and then the covariances of the scores."""
     places, q = np.hstack(_kinds(layout)), len(layout.responses)
 
     def term(
-        values: Tensor, weights: Tensor, squared: Tensor, own: tuple[Margins, Tensor, Tensor]
+        values: Tensor, weights: Tensor, squared: Tensor, own: tuple[Marginals, Tensor, Tensor]
     ) -> tuple[_Sums, _Sums]:
         placed, shares = Placed(values, own[0], layout), weights / own[2]
         terms, (scores, bases) = _terms(placed, own[1], layout), _scores(placed)
@@ -193,7 +197,12 @@ def _sums(
 
 
 def _linearised(
-    found: Margins, cor: Tensor, information: _Sums, ties: Tensor, items: Items, layout: Layout
+    found: Marginals,
+    cor: Tensor,
+    information: _Sums,
+    ties: Tensor,
+    items: OrdinalItems,
+    layout: StatisticsLayout,
 ) -> tuple[Tensor, Mixed]:
     """One group's statistics, and how they move with the scores."""
     xp, (q, width, _), n_ordinal = namespace(ties), ties.shape, len(layout.ordinal)
@@ -224,14 +233,19 @@ def _linearised(
     return values, Mixed(found, cor, _at_couples(by_couple, len(values), layout), by_margins)
 
 
-def _variances(found: Mixed, spread: _Sums, layout: Layout) -> Tensor:
+def _variances(found: Mixed, spread: _Sums, layout: StatisticsLayout) -> Tensor:
     own, others = found.by_couple, found.by_margins
     crossed, squares = (_at_couples(part, len(own), layout) for part in spread[1:])
     return own**2 * squares + ((2 * own[:, None] * crossed + others @ spread.own) * others).sum(-1)
 
 
 def _with_finite_cuts(
-    values: Tensor, variances: Tensor, found: Margins, items: Items, mean: Tensor, among: Tensor
+    values: Tensor,
+    variances: Tensor,
+    found: Marginals,
+    items: OrdinalItems,
+    mean: Tensor,
+    among: Tensor,
 ) -> tuple[Tensor, Tensor]:
     """Beside an end category that has no rows, as without covariates, in the response's units."""
     xp, slopes = namespace(values), found.slopes[: len(found.cuts)]

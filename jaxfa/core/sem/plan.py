@@ -14,7 +14,7 @@ from jaxfa.core.namespace import STATIC, Tensor, namespace, pick, pytree
 from jaxfa.core.numerics.quasi_newton import Bounds
 from jaxfa.core.sem import algebra
 from jaxfa.core.sem.algebra import Derivatives, Implied, Matrices, or_zero
-from jaxfa.core.sem.layout import Layout
+from jaxfa.core.sem.layout import StatisticsLayout
 
 
 class Ties(NamedTuple):
@@ -43,7 +43,7 @@ class SEMPlan:
     units: Tensor  # (2, rows): see `in_units`
     cut_items: Tensor  # the item of each threshold
     leftover: Tensor | None  # (rows,): the ordinal item of each that follows from the rest, or p
-    layout: Layout = field(metadata=STATIC)
+    layout: StatisticsLayout = field(metadata=STATIC)
     depth: int | None = field(metadata=STATIC)  # see `implied_by`
     n_factors: int = field(metadata=STATIC)
 

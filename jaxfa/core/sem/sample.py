@@ -14,14 +14,14 @@ from jaxfa.core.rows import RawRows, RowBlocks
 from jaxfa.core.runner import FIRST, Order, Runner, Shared
 from jaxfa.core.saturated import Incomplete, RowReading
 from jaxfa.core.screen import correlations, screen
-from jaxfa.core.sem.layout import Layout
+from jaxfa.core.sem.layout import StatisticsLayout
 from jaxfa.core.sem.mixed import Mixed
 from jaxfa.core.sem.ordinal import Ordinal
 from jaxfa.core.status import Status
 
 
 class Statistics(NamedTuple):
-    """What least squares fits, in the order of a `Layout`. Arrays have an axis for the groups."""
+    """What least squares fits, in the order of a `StatisticsLayout`, for each group."""
 
     values: Tensor
     weight: Tensor  # (groups, n) for a diagonal one, or (groups, n, n)
@@ -51,7 +51,7 @@ class RowRules(RowReading):
     cut_numbers: Tensor  # each threshold's place among those of its item
     n_categories: int = field(metadata=STATIC)  # the most that an item has
     pairwise: bool = field(metadata=STATIC)
-    layout: Layout = field(metadata=STATIC)
+    layout: StatisticsLayout = field(metadata=STATIC)
 
 
 def of_moments(cov: Tensor, mean: Tensor, sizes: Tensor, testable: Tensor) -> SEMSample:

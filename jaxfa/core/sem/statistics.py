@@ -16,8 +16,8 @@ from jaxfa.core.runner import Runner, Shared
 from jaxfa.core.sem import mixed, ordinal
 from jaxfa.core.sem import sample as samples
 from jaxfa.core.sem.algebra import or_zero
-from jaxfa.core.sem.layout import Layout
-from jaxfa.core.sem.margins import Items
+from jaxfa.core.sem.layout import StatisticsLayout
+from jaxfa.core.sem.margins import OrdinalItems
 from jaxfa.core.sem.mixed import Mixed
 from jaxfa.core.sem.ordinal import Ordinal
 from jaxfa.core.sem.sample import RowRules, SEMSample, Statistics
@@ -32,14 +32,14 @@ def _bordered(cov: Tensor, mean: Tensor, corner: float) -> Tensor:
     return xp.concatenate([xp.concatenate([cov, mean[..., None]], axis=-1), last], axis=-2)
 
 
-def listed(cov: Tensor, mean: Tensor, layout: Layout) -> Tensor:
+def listed(cov: Tensor, mean: Tensor, layout: StatisticsLayout) -> Tensor:
     """Each group's moments, in the layout's order."""
     first, second = layout.pairs
     flat = _bordered(cov, mean, 0).reshape(len(cov), -1)
     return pick(flat, first * (layout.n_variables + 1) + second)
 
 
-def normal_variances(cov: Tensor, layout: Layout) -> Tensor:
+def normal_variances(cov: Tensor, layout: StatisticsLayout) -> Tensor:
     """The diagonal of `normal_gamma`."""
     (first, second), variances = layout.pairs, or_zero(diagonal(cov) - 1) + 1
     own = listed(cov, 0 * cov[:, 0], layout)
@@ -52,12 +52,12 @@ def paired_products(matrix: Tensor, first: Tensor, second: Tensor) -> Tensor:
     return pick(left, first) * pick(right, second) + pick(left, second) * pick(right, first)
 
 
-def normal_gamma(cov: Tensor, layout: Layout) -> Tensor:
+def normal_gamma(cov: Tensor, layout: StatisticsLayout) -> Tensor:
     """N times the covariances of the moments of normal data."""
     return paired_products(_bordered(cov, 0 * cov[:, 0], 1), *layout.pairs)
 
 
-def normal_weight(inverse: Tensor, layout: Layout) -> Tensor:
+def normal_weight(inverse: Tensor, layout: StatisticsLayout) -> Tensor:
     """The inverse of `normal_gamma`, from that of the covariances."""
     halves = np.where(np.equal(*layout.pairs), 0.5, 1)
     return normal_gamma(inverse, layout) * np.outer(halves, halves)
@@ -66,7 +66,7 @@ def normal_weight(inverse: Tensor, layout: Layout) -> Tensor:
 def moment_gamma(
     rows: RowBlocks,
     sample: SEMSample,
-    layout: Layout,
+    layout: StatisticsLayout,
     regression: Tensor | None = None,
     diagonal_only: bool = False,
 ) -> Tensor:
@@ -91,7 +91,9 @@ def moment_gamma(
     return survey.spread(rows, influences, own, sample.sizes, diagonal_only)
 
 
-def gamma_of(rows: RowBlocks, sample: SEMSample, layout: Layout, cut_items: Tensor) -> Tensor:
+def gamma_of(
+    rows: RowBlocks, sample: SEMSample, layout: StatisticsLayout, cut_items: Tensor
+) -> Tensor:
     """N times the covariances of the statistics."""
     if not layout.ordinal:
         return moment_gamma(rows, sample, layout)
@@ -108,7 +110,7 @@ def gamma_of(rows: RowBlocks, sample: SEMSample, layout: Layout, cut_items: Tens
     return survey.spread(rows, influences, sample.statistics[2:], sample.sizes)
 
 
-def _of_items(values: Tensor, layout: Layout, cut_items: Tensor) -> tuple[Tensor, Tensor]:
+def _of_items(values: Tensor, layout: StatisticsLayout, cut_items: Tensor) -> tuple[Tensor, Tensor]:
     """The columns of the ordinal items, and the place among those of each threshold's item."""
     if layout.is_tabled:
         return values, cut_items
@@ -170,7 +172,7 @@ def _with_ordinal_items(rows: RowBlocks, rules: RowRules) -> SEMSample:
     mean = xp.zeros((rules.n_groups, layout.n_variables))
     if not layout.is_tabled:
         others, status = mixed.described(
-            rows, layout, Items(counts, items, rules.cut_numbers, size)
+            rows, layout, OrdinalItems(counts, items, rules.cut_numbers, size)
         )
         mean = others.mean
     parts = [part[:2] for part in (tabled, others) if part is not None]
@@ -210,7 +212,7 @@ def _from_tables(codes: RowBlocks, rules: RowRules, items: Tensor) -> tuple[Tens
     return over_first_axis(of_group, tables(codes), tables(squared) if rules.weighted else None)
 
 
-def _joint(moments: Tensor, layout: Layout, others: mixed.Described | None) -> Tensor:
+def _joint(moments: Tensor, layout: StatisticsLayout, others: mixed.Described | None) -> Tensor:
     """The covariances of all variables. Given the covariates, an ordinal item's variance is 1."""
     cov = pick(or_zero(moments), layout.places[:-1, :-1]) + np.diag(1.0 * layout.is_ordinal)
     if others is None or not layout.covariates:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxfa.base.arrays import Array
 from jaxfa.base.limits import require_size
 from jaxfa.core.sem.algebra import Derivatives, Implied, Matrices
-from jaxfa.core.sem.layout import Layout
+from jaxfa.core.sem.layout import StatisticsLayout
 from jaxfa.core.sem.plan import SEMPlan, Ties
 from jaxfa.core.sem.problem import Definitions
 from jaxfa.core.sem.reading import SEMParameters
@@ -185,9 +185,9 @@ class Structure:
             np.where(ones.any(2), ones.argmax(2), n_free).astype(np.int32),
         )
 
-    def _layout(self) -> Layout:
+    def _layout(self) -> StatisticsLayout:
         if not self.thresholds:
-            return Layout(len(self.names), self.has_means)
+            return StatisticsLayout(len(self.names), self.has_means)
         ordinal = {name for name, _ in self.thresholds}
         theta = any(row.op == "~*~" and row.given for row in self.rows)
         mediators = set() if theta else ordinal & set(self.roles.predictors)
@@ -196,7 +196,7 @@ class Structure:
             for names in (self.conditioned, mediators)
         )
         items = tuple(sorted(self._item[name] for name in ordinal))
-        return Layout(len(self.names), True, items, next(nodes), next(nodes), theta)
+        return StatisticsLayout(len(self.names), True, items, next(nodes), next(nodes), theta)
 
     @cached_property
     def plan(self) -> SEMPlan:
