@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from jaxfa.models.sem.invariance import invariance as invariance
     from jaxfa.models.sem.model import SEM as SEM
     from jaxfa.models.sem.reliability import CompositeReliability as CompositeReliability
+    from jaxfa.results.arranged import loading_table as loading_table
     from jaxfa.results.efa.fit import EFAFit as EFAFit
     from jaxfa.results.report.page import write_report as write_report
     from jaxfa.results.scoring.scorer import Scorer as Scorer
@@ -77,6 +78,7 @@ _HOMES = {
     "dif_screen": "models.mnlfa.screen",
     "fit_cutoffs": "experiments.planning.cutoffs",
     "invariance": "models.sem.invariance",
+    "loading_table": "results.arranged",
     "monte_carlo": "experiments.simulation.monte_carlo",
     "read_keys": "data.files.keys",
     "read_matrix": "data.files.matrix",

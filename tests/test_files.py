@@ -286,5 +286,51 @@ def test_other_matrices(saved):
     )
     with refuses("must be square.*raw data"):
         read_matrix(saved(CSV))
-    with refuses(r"'0.4\*\*' in row 'b'"):
-        read_matrix(saved(",a,b,c\na,1\nb,0.4**,1\nc,0.2,0.3,1\n"))
+    with refuses("'0.4a' in row 'b'"):
+        read_matrix(saved(",a,b,c\na,1\nb,0.4a,1\nc,0.2,0.3,1\n"))
+
+
+PUBLISHED = {
+    "rows": ",a,b,c\na,1\nb,.4,1\nc,-.2,.3,1\nMean,3.5,0.1,-12\nSD,1.5,0.5,4\nN,90,90,90\n",
+    "no diagonal": ",a,b,c\nb,.4\nc,-.2,.3\nM,3.5,0.1,-12\nVariance,2.25,.25,16\nn,90,90,90\n",
+    "apa": "Table 1\nVariable,M,SD,1.,2.\n1. a,3.50,1.50,\N{EM DASH}\n2. b,0.10,0.50,.40**\n"
+    "3. c,-12,4,\N{EN DASH}.20*,.30\nNote. N = 90,*p < .05,**p < .01\n",
+    "reliabilities": ";Variable;1;2;3;Range;M;SD\n1;a;(,8);;;1-5;3,5;1,5\n2;b;,4;(,7);;0-1;"
+    "0,1;0,5\n3;c;-,2;,3;(,9);any;-12;4\n",
+    "together": "\tM (SD)\t(1)\t(2)\t(3)\na\t3.5 (1.5)\t1\t.4\t-.2\nb\t0.1 (0.5)\t\t1\t.3\n"
+    "c\t-12 (4)\t\t\t1\n",
+    "shuffled": ",a,b,c,Mean,SD\nc,-.2,.3,1,-12,4\na,1,.4,-.2,3.5,1.5\nb,.4,1,.3,0.1,0.5\n",
+    "covariances": ",1,2,3\na,2.25\nb,.3,.25\nc,-1.2,.6,16\nM ± SD,3.5 ± 1.5,0.1 ± 0.5,-12 ± 4\n",
+    "spaces": "a 1\nb .4 1\nc -.2 .3 1\nMean 3.5 0.1 -12\nSD 1.5 0.5 4\nAlpha .8 .7 .9\n",
+}
+
+
+@pytest.mark.parametrize("form", PUBLISHED)
+def test_a_table_is_read_as_published(form, tmp_path):
+    (path := tmp_path / "table.csv").write_text(PUBLISHED[form], "utf-8")
+    found = read_matrix(path, columns=["c", "a", "b"]).select(["a", "b", "c"])
+    close(found.cov, [[2.25, 0.3, -1.2], [0.3, 0.25, 0.6], [-1.2, 0.6, 16]], 1e-12)
+    close(found.mean, [3.5, 0.1, -12], 0)
+    assert found.n_obs == (90 if form in ("rows", "no diagonal") else None)
+
+
+def test_variables_may_be_called_as_statistics_are(saved):
+    for header in (",SD,N,M", ",1,2,3"):
+        found = read_matrix(saved(f"{header}\nSD,1\nN,.4,1\nM,.2,.3,1\n"))
+        assert found.names == ("SD", "N", "M") and found.mean is None
+    assert read_matrix(saved(",N,E\nN\nE,.4\nO,.2,.3\n")).names == ("N", "E", "O")
+    assert read_matrix(saved(",O,E\nO\nE,.4\nN,.2,.3\n")).names == ("O", "E", "N")
+    assert read_matrix(saved(",N,E,O\nE,.4\nO,.2,.3\n")).names == ("N", "E", "O")
+    with refuses("no usable 'SD' for 'b'"):
+        read_matrix(saved(",a,b\na,1\nb,.4,1\nSD,2,\n"))
+    with refuses("If it holds reliabilities"):
+        read_matrix(saved(",a,b\na,.8\nb,.4,.7\nSD,2,3\n"))
+
+
+def test_columns_can_be_named(saved):
+    for rows in ("1 2 3\n3 2 1\n2 2 3\n", "1,2,3,\n3,2,1,\n2,2,3,\n", "u,v,w\n1,2,3\n3,2,1\n2,2,3"):
+        table = read_table(saved(rows), names=["id", "q09:q10"])
+        assert table.to_dict("list") == {"id": [1, 3, 2], "q09": [2, 2, 2], "q10": [3, 1, 3]}
+    assert read_matrix(saved("1\n.4 1\n"), names=["a", "b"]).names == ("a", "b")
+    with refuses("2 names were given, but there are 3 columns"):
+        read_table(saved("1,2,4\n3,2,1\n"), names=["a", "b"])

@@ -193,8 +193,8 @@ def test_cases_that_resemble_statistics_are_data():
 
 def test_a_matrix_does_not_take_in_its_closing_rows():
     table = ANSWERS.corr().where(np.tri(6, k=-1, dtype=bool))
-    with refuses("labelled 'SD'"):
-        read_matrix(saved(pd.concat([table, pd.DataFrame(0.9, ["SD"], table.columns)]), index=True))
+    whole = saved(pd.concat([table, pd.DataFrame(0.9, ["SD"], table.columns)]), index=True)
+    close(read_matrix(whole).cov, 0.81 * ANSWERS.corr(), 1e-12)
 
 
 def test_levels_keep_their_order():

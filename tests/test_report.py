@@ -12,7 +12,7 @@ from matplotlib.text import Text
 import jaxfa
 from jaxfa import EFA, Moments, Population, plots
 from jaxfa.cli.app import app
-from tests.helpers import close, refuses
+from tests.helpers import DATA, close, refuses
 
 NAMES = ["<b>x</b>", "=1+1", "[red]", "$a_b$", r"_$\frac$", "<script>", "a&amp;b", 'q"r', "x9"]
 
@@ -144,3 +144,53 @@ def test_commands_write_reports(odd, tmp_path, monkeypatch, capsys):
     assert pd.read_csv(tmp_path / "s.csv").columns[0] == "'=id"
     with refuses("would be lost"):
         app(["factors", "<i>.csv", "--report", "<i>.csv"], standalone_mode=False)
+
+
+def test_loadings_are_sorted_and_cut(hs, tmp_path):
+    fit = EFA(3).fit(hs.iloc[:, [0, 3, 6, 1, 4, 7, 2, 5, 8]])
+    whole, table = fit.to_frame()[["F1", "F2", "F3"]], jaxfa.loading_table(fit, cut=0.35)
+    sizes = pd.DataFrame({"home": whole.abs().idxmax(axis=1), "size": -whole.abs().max(axis=1)})
+    wanted = whole.loc[sizes.sort_values(["home", "size"]).index]
+    pd.testing.assert_frame_equal(table.to_frame(), wanted.where(wanted.abs() >= 0.35))
+    assert str(table).count(".") == table.to_frame().count().sum() + 2
+    dots = plots.loadings(fit, sort=True, cut=0.35)[0, 1].collections[0]
+    close(dots.get_offsets()[:, 0], table.to_frame().F2.dropna(), 0)
+    with refuses("no loadings"):
+        jaxfa.write_report(Moments.from_data(hs), tmp_path / "r.html", sort=True)
+
+
+def overlapping(axes):
+    figure = np.ravel(axes)[0].figure
+    figure.draw_without_rendering()
+    texts = [
+        text for one in figure.axes for text in [*one.texts, *one.get_yticklabels() * one.axison]
+    ]
+    boxes = [text.get_window_extent() for text in texts if text.get_text()]
+    assert all(figure.bbox.contains(*box.p0) and figure.bbox.contains(*box.p1) for box in boxes)
+    return sum(box.count_overlaps(boxes) > 1 for box in boxes)
+
+
+def test_135_items_fit_a_page():
+    fit = EFA(5, method="pf", rotation=None).fit(jaxfa.read_matrix(DATA / "spi.csv"))
+    grid = plots.loadings(fit, sort=True, cut=0.3)
+    assert not overlapping(grid) and (grid[0, 0].figure.get_size_inches() < (7.5, 10)).all()
+    names = [label.get_text() for axes in grid.flat for label in axes.get_yticklabels()]
+    assert names == jaxfa.loading_table(fit).labels
+    assert sum(len(axes.texts) for axes in grid.flat) == (abs(fit.loadings) >= 0.3).sum()
+
+
+def test_a_bifactor_diagram_keeps_subscales_together(hs, tmp_path):
+    syntax = "g =~ x1 + x4 + x7 + x2 + x5 + x8 + x3 + x6 + x9\nt =~ x4 + x5 + x6\ns =~ x7 + x8 + x9"
+    fit = jaxfa.SEM(f"{syntax}\ng ~~ 0*t + 0*s\nt ~~ 0*s\nx7 ~~ x4", std_lv=True).fit(hs)
+    axes = plots.path_diagram(fit)
+    places = {text.get_text(): text.get_position() for text in axes.texts}
+    assert sorted(hs, key=lambda name: places[name][1]) == list(hs)
+    assert places["g"][0] < places["x1"][0] < places["t"][0] and not overlapping(axes)
+    rows = fit.parameters().query("op == '=~' and lhs == 't'")
+    bars = plots.loadings(fit)[0, 1].collections[0].get_segments()
+    close(np.array(bars)[:, 0, 0], rows.std_all - 1.959964 * rows.std_se, 1e-6)
+    jaxfa.write_report(fit, tmp_path / "r.html", sort=True, cut=0.3)
+    assert (
+        "Loadings below 0.3 in size are not shown."
+        in Page((tmp_path / "r.html").read_text("utf-8")).texts
+    )

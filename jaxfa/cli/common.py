@@ -3,6 +3,7 @@
 import csv
 import json
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Unpack
 
@@ -39,6 +40,30 @@ Progress = Annotated[
 ]
 Threads = Annotated[int | None, typer.Option(help="Default: enough for every core.")]
 Device = Annotated[str | None, typer.Option(help="cpu or gpu. Default: a GPU if JAX sees one.")]
+
+
+@dataclass(frozen=True)
+class Loadings:
+    """A group of options: see `with_groups`."""
+
+    sort: Annotated[
+        bool, typer.Option("--sort", help="List items under the factor of their largest loading.")
+    ] = False
+    cut: Annotated[
+        float, typer.Option(min=0, show_default=False, help="Hide smaller loadings, such as 0.3.")
+    ] = 0
+
+    def arranged(self, result: "Result") -> "Result":
+        if not (self.sort or self.cut):
+            return result
+        from jaxfa.results.arranged import Arranged
+        from jaxfa.results.loadings import Arrangement
+
+        return Arranged(result, Arrangement(self.sort, self.cut))
+
+    def require_use(self, shown: bool) -> None:
+        options = {"sort": self.sort or None, "cut": self.cut or None}
+        require_only_with("printed loadings or a report of them", shown, **options)
 
 
 def split_names(lists: Names) -> list[str] | None:
@@ -104,12 +129,16 @@ def write_report(
     path: Path | None,
     source: Path,
     data: object = None,
+    loadings: Loadings | None = None,
     **interval: Unpack[IntervalOptions],
 ) -> None:
     if path is not None:
         from jaxfa.results.report import page
 
-        page.write_report(result, path, title=source.name, data=data, **interval)
+        sort, cut = (loadings.sort, loadings.cut) if loadings else (False, 0)
+        page.write_report(
+            result, path, title=source.name, data=data, sort=sort, cut=cut, **interval
+        )
         notice(f"Wrote the report to {path}.")
 
 

@@ -61,6 +61,9 @@ class Reading:
     header_row: Annotated[
         int | None, Option(help="The row of column names, from 1; 0 for none. Default: found.")
     ] = None
+    names: Annotated[
+        list[str] | None, Option(help="Name all the columns, as in id,age,q1:q20.")
+    ] = None
     sheet: Annotated[str | None, Option(help="The sheet of a workbook.")] = None
 
     @property
@@ -72,6 +75,7 @@ class Reading:
             "decimal": self.decimal,
             "encoding": self.encoding,
             "header_row": self.header_row,
+            "names": common.split_names(self.names),
             "sheet": self.sheet,
         }
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from jaxfa.base.arrays import Array, Arrays, diagonal
-from jaxfa.base.display import Blocks, Grid, wrapped
+from jaxfa.base.display import Blocks, wrapped
 from jaxfa.base.errors import quoted
 from jaxfa.base.result import factor_names, plain
 from jaxfa.core.scales import alpha
@@ -16,6 +16,7 @@ from jaxfa.data.moments import to_correlations
 from jaxfa.results.efa import display
 from jaxfa.results.efa.fit import EFADescription, EFAFit
 from jaxfa.results.fit import Fit
+from jaxfa.results.loadings import Arrangement, LoadingTable
 from jaxfa.results.parameters import Listing, all_cells, parameter_grid
 from jaxfa.results.problems import describe_problems
 
@@ -176,15 +177,18 @@ class ReliabilityFit(Fit):
         """A row for each coefficient, with errors and limits after a bootstrap."""
         return super().to_frame() if self.bootstrap is None else self.bootstrap.to_frame()
 
-    def blocks(self) -> Blocks:
+    def loading_table(self, arrangement: Arrangement) -> LoadingTable:
+        names = self.names, self.factor_names
+        return LoadingTable("Schmid-Leiman", self.schmid_leiman, *names, arrangement, general=0)
+
+    def blocks(self, arrangement: Arrangement | None = None) -> Blocks:
         table = [parameter_grid(self.listing, self._estimates())]
         parts = [self.heading(), *(table if self.bootstrap is None else self.bootstrap.report())]
         if self.ids.ndim or not self.converged:
             return [*parts, *describe_problems(np.asarray(self.status))]
-        loadings = Grid.of("Schmid-Leiman", self.schmid_leiman, self.names, self.factor_names)
         return [
             *parts,
-            loadings,
+            *self.loading_table(arrangement or Arrangement()).blocks(),
             *display.notices(self.first_order),
             *map(wrapped, self._notices()),
         ]

@@ -1,21 +1,19 @@
 """What experiments read of an estimate: its parameters, their errors, and events."""
 
 from collections import OrderedDict
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfa.base.arrays import Array, diagonal
 from jaxfa.core import inference
 from jaxfa.core.namespace import Tensor, namespace, pick, pytree
+from jaxfa.core.numerics.differences import central_differences
 from jaxfa.core.sem.plan import SEMPlan
 from jaxfa.core.sem.problem import Definitions, SEMEstimate, own_statistic
 from jaxfa.core.sem.solution import standardised
 from jaxfa.core.summaries import Readout, Uncertainty, wald_limits
 
-_STEP, _AT_ONCE = 1e-4, 64  # of a numerical derivative: in standard errors, and in parameters
 _ROUNDING = 1e-9
 
 
@@ -84,18 +82,11 @@ def standardized_errors(parameters: SEMParameters, values: Tensor, vcov: Tensor)
         return parameters.standardized(plan.completed(plan.values(values, change)))
 
     if xp is np:
-        slopes = _central_differences(standardized, _STEP * np.sqrt(np.abs(diagonal(vcov))))
+        slopes = central_differences(standardized, np.asarray(vcov))
     else:
         slopes = jax.jacfwd(standardized)(jnp.zeros(len(vcov)))
     errors = inference.delta_errors(slopes, vcov)
     return xp.where(errors < _ROUNDING, 0, errors)
-
-
-def _central_differences(function: Callable[[Tensor], Tensor], steps: Array) -> Array:
-    """The derivatives at zero, for a single fit, which would be over before JAX's had compiled."""
-    moves = np.split(np.diag(steps), range(_AT_ONCE, len(steps), _AT_ONCE))
-    changes = np.concatenate([function(some) - function(-some) for some in moves])
-    return changes.T / np.where(steps > 0, 2 * steps, 1)
 
 
 def wald_uncertainty(

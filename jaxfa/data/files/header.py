@@ -32,8 +32,13 @@ def counts_up(cells: Sequence[str]) -> bool:
     )
 
 
-def find_header(rows: Rows, header_row: int | None, na: Collection[str] = ()) -> Header:
-    """`header_row` counts from 1; 0 says that there is none, and `None` leaves it to be found."""
+def find_header(
+    rows: Rows, header_row: int | None, na: Collection[str] = (), numbered: bool = True
+) -> Header:
+    """`header_row` counts from 1; 0 says that there is none, and `None` leaves it to be found.
+
+    If the names may be `numbered`, a first row that counts 1, 2, 3 can be the header.
+    """
     codes = set(map(tidy, na))
 
     def is_word(cell: str) -> bool:
@@ -86,7 +91,7 @@ def find_header(rows: Rows, header_row: int | None, na: Collection[str] = ()) ->
 
     above = [i for i in filled if i < first_data and in_numeric(i, is_word)]
     headers = [i for i in above if is_full(i)]
-    if not headers and counts_up(rows[first_data]):
+    if numbered and not headers and counts_up(rows[first_data]):
         if all(_occurs(cell, own) for cell, own in zip(rows[first_data], columns, strict=False)):
             raise InputError(
                 f"Row {first_data + 1} counts 1, 2, 3, so it may hold names or answers. Give its "

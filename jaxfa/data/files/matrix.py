@@ -1,8 +1,8 @@
-"""Reads a correlation or covariance matrix: full or triangular, with or without names."""
+"""Reads a correlation or covariance matrix: full or triangular, bare or as published."""
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
@@ -10,15 +10,15 @@ from jaxfa.base.arrays import Array
 from jaxfa.base.errors import InputError, quoted
 from jaxfa.base.keywords import checks_keywords
 from jaxfa.base.limits import MAX_VARIABLES
+from jaxfa.data.files import published
 from jaxfa.data.files.cells import TypedNumber, is_number, is_text, typed_column
-from jaxfa.data.files.closing import statistic_named
 from jaxfa.data.files.header import Rows, counts_up, is_blank
-from jaxfa.data.files.sheet import ReadOptions, Sheet, notation_of, read_cells, reading
+from jaxfa.data.files.sheet import ReadOptions, Sheet, given_names, notation_of, read_cells, reading
 from jaxfa.data.files.writing import FileName
 from jaxfa.data.moments import Moments
 from jaxfa.data.table import default_names, require_names
 
-_DASHES = ("-", "--", "\N{EN DASH}", "\N{EM DASH}")
+_DASHES = ("-", "--", "\N{EN DASH}", "\N{EM DASH}", "\N{MINUS SIGN}")
 
 
 @checks_keywords()
@@ -28,33 +28,43 @@ def read_matrix(
     columns: Sequence[str] | None = None,
     **options: Unpack[ReadOptions],
 ) -> Moments:
-    """`Moments` from a file that holds a matrix. A diagonal that is left out is taken as ones."""
+    """`Moments` from a file that holds a matrix. A diagonal that is left out is taken as ones.
+
+    Means and standard deviations, in rows or columns of their own, go with the correlations.
+    """
     with reading(path) as file:
         if options.get("real") is not None or isinstance(options.get("na"), Mapping):
             raise InputError("--real, and codes by column, apply only to rows of data.")
-        header, body = _split_header(
-            read_cells(file, options, MAX_VARIABLES + 100), options.get("header_row")
-        )
-        names, labels, cells = _split_labels(header, body)
-        values, names = _square(_values(cells, labels, options), names, labels)
-        matrix = _complete(values, names)
+        rows = read_cells(file, options | {"names": None}, MAX_VARIABLES + 100)
+        header, body = _split_header(rows, options.get("header_row"))
+        across, labels, cells = _split_labels(header, body)
+        values, across, labels, about = _split_statistics(cells, across, labels, options)
+        values, names, order = _square(values, across, labels)
+        names = given_names(options, len(names)) or names
+        by_variable = [
+            (one.label, one.values[order] if one.by_row else one.values) for one in about
+        ]
+        described = published.Descriptives.of(by_variable, names)
+        matrix = described.covariances(_complete(values, names), names)
         sheet = Sheet(names, True, notation_of(list, {}), lambda: iter(()))
         chosen = (
-            list(range(len(names))) if columns is None else sheet.select(require_names(columns))
+            names if columns is None else [names[j] for j in sheet.select(require_names(columns))]
         )
-        return Moments(matrix[np.ix_(chosen, chosen)], n_obs, names=[names[j] for j in chosen])
+        size = described.n_obs() if n_obs is None else n_obs
+        return Moments(matrix, size, described.found.get("mean"), names).select(chosen)
+
+
+def _is_gap(cell: str) -> bool:
+    return cell in _DASHES or published.bracketed_number(cell)
 
 
 def _is_word(cell: str) -> bool:
-    return cell not in _DASHES and is_text(cell)
+    return not _is_gap(cell) and is_text(cell)
 
 
 def _split_header(rows: Rows, header_row: int | None) -> tuple[list[str], list[list[str]]]:
     """The row of names, which may be empty, and the rows below it."""
-    lines = [
-        [cell if isinstance(cell, TypedNumber) else cell.strip().strip('"') for cell in row]
-        for row in rows
-    ]
+    lines = published.with_spreads_apart(published.plain_lines(rows))
     width = max((sum(map(bool, line)) for line in lines), default=0)
     if width > MAX_VARIABLES + 2 or len(lines) >= MAX_VARIABLES + 100:
         raise InputError(
@@ -74,10 +84,7 @@ def _split_header(rows: Rows, header_row: int | None) -> tuple[list[str], list[l
         for line in lines[header_row:]
         if any(map(is_number, line))
         or (
-            header
-            and line
-            and _is_word(line[0])
-            and (line[0] in header or any(cell in _DASHES for cell in line))
+            header and line and _is_word(line[0]) and (line[0] in header or any(map(_is_gap, line)))
         )
     ]
     if not any(is_number(cell) for line in body for cell in line):
@@ -95,7 +102,8 @@ def _split_labels(header: list[str], body: Rows) -> tuple[list[str], list[str], 
     ]
     if header and not header[0] and not is_blank(columns[0]):
         wordy = sorted({0, *wordy})
-    labels = next((list(columns[j]) for j in wordy if len(set(columns[j])) > 1), [])
+    distinct = [list(columns[j]) for j in wordy if len(set(columns[j])) > 1]
+    labels = min(distinct[:2], key=lambda cells: any(map(is_number, cells)), default=[])
     if (
         wordy == [0]
         and header
@@ -103,22 +111,51 @@ def _split_labels(header: list[str], body: Rows) -> tuple[list[str], list[str], 
         and (len(header) < len(columns) or header[0] in ("1", labels and labels[0]))
     ):
         header = ["", *header]  # R writes no cell above the row names
-    names = [name for j, name in enumerate(header) if name and j not in wordy]
     kept = [
         j
-        for j in range(len(columns))
-        if j not in wordy and (any(columns[j]) or any(header[j : j + 1]))
+        for j in range(max(len(columns), len(header)))
+        if j not in wordy and (any(header[j : j + 1]) or (j < len(columns) and any(columns[j])))
     ]
-    return names, labels, list(zip(*(columns[j] for j in kept), strict=True))
+    names = ["".join(header[j : j + 1]) for j in kept]
+    cells = list(zip(*(columns[j] for j in kept if j < len(columns)), strict=True))
+    return published.unnumbered(names), published.unnumbered(labels), cells
+
+
+class _Statistic(NamedTuple):
+    label: str
+    values: Array
+    by_row: bool  # it has a value for each row, and not for each column
+
+
+def _split_statistics(
+    cells: Rows, across: list[str], labels: list[str], options: ReadOptions
+) -> tuple[Array, list[str], list[str], list[_Statistic]]:
+    """The matrix, the names of its columns and rows, and what describes the variables."""
+    if not cells:
+        raise InputError("The file holds no matrix.")
+    columns, rows = published.statistics_among(across, labels, cells)
+    if not labels and len(across) <= len(cells):
+        columns = []
+    unread_columns = {j for j in columns if published.kind_of(across[j]) == "other"}
+    unread_rows = {i for i in rows if published.kind_of(labels[i]) == "other"}
+    read = [
+        ["" if j in unread_columns or i in unread_rows else cell for j, cell in enumerate(row)]
+        for i, row in enumerate(cells)
+    ]
+    values = _values(read, labels, options)
+    columns = [j for j in columns if j < values.shape[1]]
+    about = [_Statistic(across[j], np.delete(values[:, j], rows), True) for j in columns]
+    about += [_Statistic(labels[i], np.delete(values[i], columns), False) for i in rows]
+    values = np.delete(np.delete(values, rows, axis=0), columns, axis=1)
+    names = [name for j, name in enumerate(across) if name and j not in columns]
+    return values, names, [name for i, name in enumerate(labels) if i not in rows], about
 
 
 def _values(rows: Rows, labels: list[str], options: ReadOptions) -> Array:
     """The numbers, with NaN for empty cells."""
-    if not rows:
-        raise InputError("The file holds no matrix.")
     cells = typed_column(
         [
-            cell.value if isinstance(cell, TypedNumber) else "" if cell in _DASHES else cell
+            cell.value if isinstance(cell, TypedNumber) else "" if _is_gap(cell) else cell
             for row in rows
             for cell in row
         ]
@@ -134,21 +171,14 @@ def _values(rows: Rows, labels: list[str], options: ReadOptions) -> Array:
     return values.reshape(len(rows), -1)
 
 
-def _square(values: Array, names: list[str], labels: list[str]) -> tuple[Array, list[str]]:
-    """A square matrix whose rows are in the order of its columns, and the variables' names."""
+def _square(values: Array, names: list[str], labels: list[str]) -> tuple[Array, list[str], Array]:
+    """A square matrix, the variables' names, and the row that each was in."""
     n_rows, n_columns = values.shape
-    if n_rows > len(names) > 0 and (
-        extra := [name for name in labels[len(names) :] if statistic_named(name)]
-    ):
-        raise InputError(
-            f"The matrix ends with rows labelled {quoted(extra)}, which are not part of it. "
-            "Delete them."
-        )
     lower = np.isnan(values[np.triu_indices(n_rows, 1, n_columns)]).all()
     if lower and n_rows == len(names) - 1:  # with no diagonal, the first row is empty
         values = np.pad(values, ((1, 0), (0, 0)), constant_values=np.nan)
         labels = labels and [names[0], *labels]
-    p = len(values)
+    p, order = len(values), np.arange(n_rows)
     if n_columns not in (p, p - lower) or len(names) not in (0, p, n_columns):
         described = f" under {len(names)} names" if names else ""
         raise InputError(
@@ -158,7 +188,8 @@ def _square(values: Array, names: list[str], labels: list[str]) -> tuple[Array, 
     values = np.pad(values, ((0, 0), (0, p - n_columns)), constant_values=np.nan)
     by_row, by_column = ([name.casefold() for name in group] for group in (labels, names))
     if labels and sorted(by_row) == sorted(by_column):
-        values = values[[by_row.index(name) for name in by_column]]
+        order = np.array([by_row.index(name) for name in by_column])
+        values, order = values[order], order[order >= p - n_rows] - (p - n_rows)
     elif moved := [
         name for i, name in enumerate(by_row) if name in by_column and by_column.index(name) != i
     ]:
@@ -171,7 +202,7 @@ def _square(values: Array, names: list[str], labels: list[str]) -> tuple[Array, 
             if labels and not all(map(is_number, labels))
             else names + list(default_names(p))[len(names) :]
         )
-    return values, list(require_names(names))
+    return values, list(require_names(names)), order
 
 
 def _complete(values: Array, names: list[str]) -> Array:

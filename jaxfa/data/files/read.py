@@ -119,7 +119,9 @@ def read_items(
             raise InputError(" ".join(["No column holds numbers to analyse.", *notices]))
         require_size(len(items))
         if not sheet.has_header:
-            notices.insert(0, "The file has no header, so its columns are called x1, x2, ...")
+            notices.insert(
+                0, "The file has no header, so its columns are called x1, x2, ... See --names."
+            )
         places = dict(zip(require_names(map(contents.name, items)), items, strict=True))
         found = {name: _item(contents, j) for name, j in places.items()}
         coding = contents.coding(places, options.get("real"))

@@ -28,12 +28,12 @@ from jaxfa.base.errors import (
 )
 from jaxfa.data.codes import Declared
 from jaxfa.data.files import cells
-from jaxfa.data.files.header import find_header
+from jaxfa.data.files.header import find_header, is_blank
 from jaxfa.data.files.notation import Notation
 from jaxfa.data.files.text import TextFile
 from jaxfa.data.files.typed import STATISTICAL, TYPED, open_typed
 from jaxfa.data.files.workbook import Page, read_workbook
-from jaxfa.data.table import default_names
+from jaxfa.data.table import default_names, require_names
 
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 _UNREADABLE = (
@@ -56,6 +56,7 @@ class ReadOptions(TypedDict, total=False):
     decimal: str | None
     encoding: str | None
     header_row: int | None  # counts from 1; 0 for none
+    names: Sequence[str] | None  # of all the columns, where `q1:q9` stands for nine
     sheet: str | None
 
 
@@ -164,15 +165,36 @@ def _open(path: Path, options: ReadOptions) -> Sheet:
         text = Page(read_workbook(path, options.get("sheet")))
     else:
         text = TextFile(path, options.get("separator"), options.get("encoding"))
-    header = find_header(text.top(), options.get("header_row"), _codes(options.get("na")))
+    top, is_named = text.top(), options.get("names") is not None
+    header = find_header(top, options.get("header_row"), _codes(options.get("na")), not is_named)
     batches = functools.partial(text.batches, header.first_data_row, header.width)
+    # A separator at the end of each line leaves an empty column, which needs no name.
+    spare = all(is_blank(row[header.width - 1 :]) for row in top[header.first_data_row :])
+    names = given_names(options, header.width, spare) or header.names
     return Sheet(
-        header.names or list(default_names(header.width)),
-        header.names is not None,
+        names or list(default_names(header.width)),
+        names is not None,
         notation_of(batches, options),
         batches,
         text.n_rows,
     )
+
+
+def given_names(options: ReadOptions, count: int, spare: bool = False) -> list[str] | None:
+    """The option `names`, for `count` columns, of which the last may be `spare`."""
+    if (given := options.get("names")) is None:
+        return None
+    names: list[str] = []
+    for name in [given] if isinstance(given, str) else require_names(given):
+        run = re.fullmatch(r"(.*?)(\d{1,6}):\1(\d{1,6})", name)
+        if run is None:
+            names.append(name)
+        else:
+            width = len(run[2]) * run[2].startswith("0")
+            names += [f"{run[1]}{i:0{width}}" for i in range(int(run[2]), int(run[3]) + 1)]
+    if len(names) not in (count, count - spare):
+        raise InputError(f"{len(names)} names were given, but there are {count - spare} columns.")
+    return [*require_names(names), ""][:count]
 
 
 def read_cells(path: Path, options: ReadOptions, most_rows: int) -> list[list[str]]:
@@ -211,9 +233,9 @@ def _codes(na: Declared) -> tuple[str, ...]:
 
 def _check(path: Path, options: ReadOptions) -> None:
     suffix = path.suffix.lower()
-    allowed = {"na", "separator", "decimal", "encoding", "header_row"}
+    allowed = {"na", "separator", "decimal", "encoding", "header_row", "names"}
     if suffix in _SPREADSHEETS:
-        allowed = {"na", "decimal", "header_row", "sheet"}
+        allowed = {"na", "decimal", "header_row", "names", "sheet"}
     elif suffix in TYPED:
         allowed = {"na", "decimal"} | ({"encoding"} if suffix in STATISTICAL else set())
     given = {name: value for name, value in options.items() if value is not None}

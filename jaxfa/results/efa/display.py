@@ -7,9 +7,10 @@ import numpy as np
 from jaxfa.base.display import Blocks, Grid, counted, number_text, p_text, wrapped
 from jaxfa.base.errors import quoted
 from jaxfa.results.efa.numbers import EFANumbers
+from jaxfa.results.loadings import SALIENT as SALIENT
+from jaxfa.results.loadings import Arrangement, LoadingTable
 from jaxfa.results.problems import describe_problems
 
-SALIENT = 0.3  # the least loading that is usually read as more than noise
 _REDUNDANT, _LEFT_OVER = 0.9, 0.15  # a correlation, and a residual one
 
 METHOD_TITLES = {
@@ -31,22 +32,29 @@ def heading(fit: EFANumbers) -> str:
     return f"{title}, {factors}, {turned}\n{fit.describe_data()}"
 
 
-def fit_blocks(fit: EFANumbers) -> Blocks:
+def pattern_table(fit: EFANumbers, arrangement: Arrangement) -> LoadingTable:
+    rotation = fit.model.resolved_rotation
+    oblique = bool(rotation and rotation.oblique and len(fit.factor_names) > 1)
+    title = "Pattern" if oblique else "Loadings"
+    general = 0 if rotation is not None and rotation.criterion == "bifactor" else None
+    return LoadingTable(
+        title, fit.loadings, fit.names, fit.factor_names, arrangement, general=general
+    )
+
+
+def fit_blocks(fit: EFANumbers, arrangement: Arrangement | None = None) -> Blocks:
     if np.isnan(fit.loadings).any():
         return [heading(fit), *notices(fit)]
-    rotation, factors = fit.model.resolved_rotation, fit.factor_names
-    oblique = bool(rotation and rotation.oblique and len(factors) > 1)
-    pattern = dict(zip(factors, fit.loadings.T, strict=True))
-    columns = pattern | {"h2": fit.communalities, "u2": fit.uniquenesses, "com": fit.complexity}
-    salient = {name: np.abs(column) >= SALIENT for name, column in pattern.items()}
+    table, factors = pattern_table(fit, arrangement or Arrangement()), fit.factor_names
     share = fit.explained_variance / len(fit.names)
     variance = np.stack([fit.explained_variance, share, share.cumsum()])
     parts: Blocks = [
         heading(fit),
-        Grid("Pattern" if oblique else "Loadings", fit.names, columns, salient),
+        table.grid(h2=fit.communalities, u2=fit.uniquenesses, com=fit.complexity),
+        *table.notes(),
         Grid.of("Variance", variance, ["explained", "proportion", "cumulative"], factors),
     ]
-    if oblique:
+    if table.title == "Pattern":
         parts.append(Grid.of("Factor correlations", fit.factor_correlation, factors, factors))
     items = "\n".join(wrapped(line) for line in _item_notices(fit))
     return [*parts, _fit_lines(fit), *notices(fit), *filter(None, [items])]

@@ -46,16 +46,16 @@ def off_screen() -> Iterator[None]:
         _on_screen.reset(token)
 
 
-def _figure(width: float, height: float) -> Figure:
+def new_figure(width: float, height: float, layout: str = "constrained") -> Figure:
     if not _on_screen.get():
-        return Figure((width, height), layout="constrained")
+        return Figure((width, height), layout=layout)
     from matplotlib import pyplot
 
-    return pyplot.figure(figsize=(width, height), layout="constrained")
+    return pyplot.figure(figsize=(width, height), layout=layout)
 
 
 def one_panel(ax: Axes | None, width: float, height: float) -> Axes:
-    return _figure(width, height).subplots() if ax is None else ax
+    return new_figure(width, height).subplots() if ax is None else ax
 
 
 def panels(
@@ -68,7 +68,7 @@ def panels(
     """A 2-D array of axes, each of `size` inches, with those past `count` hidden."""
     n_columns = n_columns or (count if count <= 3 else math.ceil(math.sqrt(count)))
     n_rows = math.ceil(count / n_columns)
-    figure = _figure(size[0] * n_columns + margin[0], size[1] * n_rows + margin[1])
+    figure = new_figure(size[0] * n_columns + margin[0], size[1] * n_rows + margin[1])
     grid = figure.subplots(n_rows, n_columns, squeeze=False, **sharing)  # type: ignore[call-overload]
     for axes in grid.flat[count:]:
         axes.set_visible(False)

@@ -1,16 +1,17 @@
-"""Path diagrams: causes on the left, and indicators in one column on the right."""
+"""Path diagrams: the nodes, the arrows, and a place for each value where no other stands."""
 
-import functools
-import graphlib
 from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.patches import FancyArrowPatch, Patch
+from matplotlib.collections import PatchCollection
+from matplotlib.patches import Ellipse, FancyArrowPatch, Patch, Rectangle
+from matplotlib.path import Path as Outline
 
 from jaxfa.base.arrays import Array
 from jaxfa.base.errors import InputError, require_number
 from jaxfa.data.meaning import Label
+from jaxfa.results.arranged import has_loadings, loading_table
 from jaxfa.results.fit import CovarianceFit, Path
 from jaxfa.results.report.canvas import (
     BLUE,
@@ -22,146 +23,167 @@ from jaxfa.results.report.canvas import (
     shortened,
     styled,
 )
+from jaxfa.results.report.diagram_layout import (
+    POINTS,
+    STUB,
+    Belonging,
+    DiagramLayout,
+    Point,
+    arranged,
+)
 
 MOST_NODES = 300
-_ROW, _GAP, _POINTS = 0.3, 1.7, 9  # inches between indicators, and between columns; font size
-_LATENT_BOX = {"boxstyle": "ellipse,pad=0.45", "facecolor": "#eaf1f8", "linewidth": 0.7}
-_OBSERVED_BOX = {"boxstyle": "square,pad=0.3", "facecolor": "white", "linewidth": 0.7}
-_Point = tuple[float, float]
-_Place = dict[int, _Point]
+_VALUE = np.array([0.33, 0.14])  # the inches that one takes
+_BENDS = 0, 0.06, -0.06, 0.12, -0.12, 0.25, -0.25
+_ALONG = np.linspace(0.04, 0.96, 70)
 
 
-def _depths(nodes: list[int], arrows: list[Path]) -> dict[int, int]:
-    """The longest chain of causes behind each node. A loop is cut where it is found."""
-    causes = {node: [a.source for a in arrows if a.target == node] for node in nodes}
-    while True:
-        try:
-            order = list(graphlib.TopologicalSorter(causes).static_order())
-            break
-        except graphlib.CycleError as error:
-            cycle = error.args[1]
-            causes[cycle[1]].remove(cycle[0])
-    depths: dict[int, int] = {}
-    for node in order:
-        depths[node] = max((depths[cause] + 1 for cause in causes[node]), default=0)
-    return depths
+def _control(source: Point, target: Point, bend: float) -> Array:
+    """Of matplotlib's `arc3`. The height runs downwards, which mirrors the bend."""
+    return np.add(source, target) / 2 + bend * np.subtract(target, source)[::-1] * [-1, 1]
 
 
-def _spread(wanted: list[float], gap: float) -> list[float]:
-    """Ascending heights, moved apart where they are closer than `gap`."""
-    steps = gap * np.arange(len(wanted))
-    free = np.array(wanted) - steps
-    return list((np.maximum.accumulate(free) + np.minimum.accumulate(free[::-1])[::-1]) / 2 + steps)
-
-
-def _layout(
-    labels: dict[int, str], latent: list[int], arrows: list[Path]
-) -> tuple[_Place, list[int]]:
-    """Places in inches, and the indicators, whose place is their left edge."""
-    sources = {arrow.source for arrow in arrows}
-    main = {
-        a.target: a.source for a in sorted(arrows, key=lambda a: abs(a.value)) if a.source in latent
-    }
-    ends = [node for node in labels if node not in latent and node not in sources and latent]
-    ends.sort(key=lambda node: latent.index(main[node]) if node in main else len(latent))
-    heights = {node: _ROW * i for i, node in enumerate(ends)}
-    inner = [node for node in labels if node not in heights]
-    depths = _depths(inner, [arrow for arrow in arrows if arrow.target not in heights])
-    columns = [[n for n in inner if depths[n] == d] for d in range(max(depths.values()) + 1)]
-    for depth, column in reversed(list(enumerate(columns))):
-        wanted = {}
-        for node in column:
-            own = [heights[end] for end in ends if main.get(end) == node]
-            effects = [
-                heights[a.target] for a in arrows if a.source == node and a.target in heights
-            ]
-            # A step aside keeps a mediator off the direct path.
-            aside = -0.7 * (0 < depth < len(columns) - 1)
-            wanted[node] = float(np.mean(own) if own else np.mean(effects or [0]) + aside)
-        if not any(a.source in column and a.target in ends for a in arrows) and not depth:
-            wanted = {
-                node: height + 0.7 * (len(columns) > 2 and not ends)
-                for node, height in wanted.items()
-            }
-        column.sort(key=wanted.__getitem__)
-        heights |= zip(column, _spread([wanted[node] for node in column], 0.6), strict=True)
-    places: _Place = {}
-    x = 0.0
-    for column in columns:
-        half = label_inches([labels[node] for node in column], _POINTS) / 2 + 0.15
-        places |= {node: (x + half, heights[node]) for node in column}
-        x += 2 * half + _GAP
-    return places | {node: (x + 0.6, heights[node]) for node in ends}, ends
-
-
-def _curve(source: _Point, target: _Point, bend: float, along: Array) -> Array:
-    """Points of matplotlib's `arc3`. The height runs downwards, which mirrors the bend."""
-    start = np.array(source)
-    end = np.array(target)
+def _curve(source: Point, target: Point, bend: float, along: Array) -> Array:
     t = along[:, None]
-    control = (start + end) / 2 + bend * (end - start)[::-1] * [-1, 1]
-    return (1 - t) ** 2 * start + 2 * t * (1 - t) * control + t**2 * end
+    return (1 - t) ** 2 * source + 2 * t * (1 - t) * _control(source, target, bend) + t**2 * target
 
 
-def _clearance(points: Array, others: Sequence[_Point], room: tuple[float, float]) -> Array:
+def _clearance(points: Array, others: Sequence[Point] | Array, room: Array) -> Array:
     """How far each point is from the nearest of the others; 1 or more is far enough."""
     gaps = np.abs(points[:, None] - np.reshape(others, (-1, 2))) / room
     return gaps.max(axis=2).min(axis=1, initial=1)
 
 
 class _Pen:
-    """Draws arrows round the nodes, and puts each value where no other stands."""
+    def __init__(
+        self, ax: Axes, layout: DiagramLayout, labels: dict[int, str], n_latent: int
+    ) -> None:
+        self.ax, self.layout, self.places = ax, layout, layout.places
+        self.outlines: dict[int, Patch] = {}
+        self.sizes: dict[int, Point] = {}
+        for node, label in labels.items():
+            self._node(node, label, node < n_latent)
+        # What a value must keep clear of: the centres, and how far from each.
+        self.taken = [self.places[node] for node in labels]
+        self.room = [(np.array(self.sizes[node]) + _VALUE) / 2 for node in labels]
+        self.waiting: list[tuple[Path, Array, float]] = []
 
-    def __init__(self, ax: Axes, places: _Place, boxes: dict[int, Patch | None]) -> None:
-        self.ax = ax
-        self.places = places
-        self.boxes = boxes
-        self.taken = list(places.values())
-
-    def arrow(self, path: Path, bends: list[float], along: float) -> None:
-        ends = self.places[path.source], self.places[path.target]
-        others = [self.places[node] for node in self.boxes if node not in path[:2]]
-        curves = (_curve(*ends, bend, np.linspace(0, 1, 40)) for bend in bends)
-        room = [_clearance(curve, others, (0.5, 0.27)).min() for curve in curves]
-        self.draw(path, ends, bends[int(np.argmax(room))], along)
-
-    def draw(self, path: Path, ends: tuple[_Point, _Point], bend: float, along: float) -> None:
-        colour = RED if path.value < 0 else BLUE if path.directed else GREY
-        self.ax.add_patch(
-            FancyArrowPatch(
-                *ends,
-                arrowstyle="-|>" if path.directed else "<|-|>",
-                connectionstyle=f"arc3,rad={bend}",
-                patchA=self.boxes.get(path.source),
-                patchB=self.boxes.get(path.target),
-                mutation_scale=9,
-                linewidth=0.5 + 1.3 * min(abs(path.value), 1),
-                color=colour,
-            )
+    def _node(self, node: int, label: str, is_latent: bool) -> None:
+        (x, y), width = self.places[node], label_inches([label], POINTS)
+        w, h = self.layout.boxes.get(node, (width + 0.16, 0.24))
+        outline: Patch = Rectangle((x - w / 2, y - h / 2), w, h, facecolor="white")
+        if is_latent:
+            w, h = max(1.15 * width + 0.2, 0.5), 0.42
+            outline = Ellipse((x, y), w, h, facecolor="#eaf1f8")
+        self.ax.add_collection(
+            PatchCollection(
+                [outline],
+                facecolor=outline.get_facecolor(),
+                edgecolor="black",
+                linewidth=0.7,
+                zorder=3,
+            ),
+            autolim=False,
         )
-        shares = np.linspace(0.2, 0.85, 14)
-        spots = _curve(ends[0], ends[1], bend, shares[np.argsort(np.abs(shares - along))])
-        self.taken.append(spots[np.argmax(_clearance(spots, self.taken, (0.34, 0.15)))])
-        backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.6}
-        x, y = self.taken[-1]
+        outline.set_transform(self.ax.transData)  # arrows stop at it
+        self.outlines[node], self.sizes[node] = outline, (w, h)
+        self.ax.text(x, y, label, ha="center", va="center_baseline", size=POINTS, zorder=4)
+
+    def edge(self, node: int, side: float, beyond: float = 0) -> Point:
+        """Level with a node, on its left (-1) or its right (1)."""
+        x, y = self.places[node]
+        return x + side * (self.sizes[node][0] / 2 + beyond), y
+
+    def to_indicator(self, path: Path, is_own: bool) -> None:
+        """Arrows fan out from their cause's tip, and end level, under their values."""
+        side, y = 1 if path.source in self.layout.flank else -1, self.layout.lanes[path[:2]]
+        start = self.edge(path.source, -side)
+        end, middle, turn = (
+            (self.edge(path.target, side, x)[0], y) for x in (0, STUB * 0.56, STUB)
+        )
+        control = _control(start, turn, self._bend(path, (start, turn), _BENDS))
+        codes = [Outline.MOVETO, Outline.CURVE3, Outline.CURVE3, Outline.LINETO]
+        outline = Outline(np.array([start, control, turn, end]), codes)
+        self._stroke(path, FancyArrowPatch(path=outline), faint=not is_own)
+        self._value(path, middle)
+
+    def between(self, path: Path, bends: Sequence[float]) -> None:
+        ends = self.places[path.source], self.places[path.target]
+        self.arc(path, ends, self._bend(path, ends, bends), 0.45)
+
+    def _bend(self, path: Path, ends: tuple[Point, Point], bends: Sequence[float]) -> float:
+        """The first that passes the other nodes, and stays in the picture."""
+        others = [node for node in self.places if node not in (*path[:2], *self.layout.boxes)]
+        centres, (bottom, top) = [self.places[node] for node in others], self.ax.get_ylim()
+        room = np.reshape([self.sizes[node] for node in others], (-1, 2)) / 2 + 0.06
+
+        def clearance(bend: float) -> float:
+            curve = _curve(*ends, bend, _ALONG)
+            inside = top + 0.08 < curve[:, 1].min() and curve[:, 1].max() < bottom - 0.08
+            return _clearance(curve, centres, room).min() * inside
+
+        return bends[0] if clearance(bends[0]) >= 1 else max(bends, key=clearance)
+
+    def arc(self, path: Path, ends: tuple[Point, Point], bend: float, along: float = 0.5) -> None:
+        first, second = (self.outlines[node] for node in path[:2])
+        style = f"arc3,rad={bend}"
+        self._stroke(
+            path, FancyArrowPatch(*ends, connectionstyle=style, patchA=first, patchB=second)
+        )
+        self.waiting.append((path, _curve(*ends, bend, _ALONG), along))
+
+    def _stroke(self, path: Path, arrow: FancyArrowPatch, faint: bool = False) -> None:
+        arrow.set_arrowstyle("-|>" if path.directed else "<|-|>")
+        arrow.set(mutation_scale=8, linewidth=0.4 + min(abs(path.value), 1), color=_colour(path))
+        arrow.set(alpha=0.55 if faint else 1, zorder=1 if faint else 2, in_layout=False)
+        self.ax.add_artist(arrow)
+
+    def _value(self, path: Path, place: Point) -> None:
+        self.taken.append(place)
+        self.room.append(_VALUE)
+        backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
         label = f"{path.value:z.2f}"
-        self.ax.text(x, y, label, ha="center", va="center", size=7.5, color=colour, bbox=backing)
+        style = {"size": 7.5, "color": _colour(path), "bbox": backing, "zorder": 5}
+        self.ax.text(*place, label, style, ha="center", va="center_baseline", in_layout=False)
+
+    def finish(self) -> None:
+        """Each value goes where it hides nothing, and where no other arrow could claim it."""
+        lines = np.array([spots for _, spots, _ in self.waiting])
+        for i, (path, spots, along) in enumerate(self.waiting):
+            clear = _clearance(spots, self.taken, np.array(self.room))
+            others = np.delete(lines, i, 0).reshape(-1, 2)
+            near = others[(np.abs(others - spots.mean(0)) < np.ptp(spots, 0) / 2 + 0.2).all(1)]
+            alone = _clearance(spots, near[:: len(near) // 2000 + 1], _VALUE / 2)
+            self._value(path, spots[np.argmax(100 * clear + alone - np.abs(_ALONG - along))])
 
 
-def _draw_nodes(
-    ax: Axes, places: _Place, labels: dict[int, str], n_latent: int, ends: list[int]
-) -> dict[int, Patch | None]:
-    """Returns the outlines that arrows stop at."""
-    outlines: dict[int, Patch | None] = {}
-    for node, (x, y) in places.items():
-        box = _LATENT_BOX if node < n_latent else _OBSERVED_BOX
-        write = functools.partial(ax.text, va="center", size=_POINTS, bbox=box, in_layout=False)
-        if node in ends:
-            write(x, y, labels[node], ha="left", zorder=4)
-        else:  # drawn first, since only drawing finds its outline
-            text = write(x, y, labels[node], ha="center", zorder=0.5)
-            outlines[node] = text.get_bbox_patch()
-    return outlines
+def _colour(path: Path) -> str:
+    return RED if path.value < 0 else BLUE if path.directed else GREY
+
+
+def _side(path: Path, layout: DiagramLayout) -> int:
+    """Where a covariance bulges: away from the arrows."""
+    if all(node in layout.flank for node in path[:2]):
+        return 1
+    return 1 if all(node in layout.boxes for node in path[:2]) else -1
+
+
+def _bulge(path: Path, layout: DiagramLayout) -> float:
+    rise = abs(layout.places[path.source][1] - layout.places[path.target][1])
+    if path.source in layout.boxes and path.target in layout.boxes:  # past any values
+        return min(0.15 + 0.5 * rise, 1.2 + 0.1 * rise) + STUB * bool(layout.flank)
+    return min(0.2 + 0.3 * rise, 1.8 + 0.04 * rise)
+
+
+def _belonging(fit: CovarianceFit, group: Label | None) -> Belonging:
+    """By all the loadings, also those too small to draw."""
+    if not has_loadings(fit):
+        return Belonging({}, None)
+    table, nodes = loading_table(fit, group=group), [*fit.factor_names, *fit.names]
+    factors, general = [*map(nodes.index, table.factor_names)], table.homes.general
+    items = (nodes.index(name, len(fit.factor_names)) for name in table.names)
+    homes = {item: factors[home] for item, home in zip(items, table.homes.factors, strict=True)}
+    return Belonging(homes, None if general is None else factors[general])
 
 
 @styled
@@ -177,43 +199,40 @@ def path_diagram(
     Of several groups, `group` chooses one by its label; the default is the first.
     """
     require_single(fit, CovarianceFit, "path_diagram", "a fit")
-    latent = list(fit.factor_names)
+    n_latent = len(fit.factor_names)
     paths = fit.paths(None if cut is None else require_number("cut", cut, 0), group)
-    names = [*latent, *fit.names]
-    if len(names) > MOST_NODES:
-        raise InputError(f"A path diagram takes at most {MOST_NODES} variables, not {len(names)}.")
-    labels = dict(enumerate(shortened(latent) + shortened(fit.names)))
-    directed = [path for path in paths if path.directed]
-    places, ends = _layout(labels, list(range(len(latent))), directed)
+    if (count := n_latent + len(fit.names)) > MOST_NODES:
+        raise InputError(f"A path diagram takes at most {MOST_NODES} variables, not {count}.")
+    labels = dict(enumerate(shortened(fit.factor_names) + shortened(fit.names)))
+    directed = sorted((path for path in paths if path.directed), key=lambda one: -abs(one.value))
+    arcs, belonging = [path for path in paths if not path.directed], _belonging(fit, group)
+    layout = arranged(labels, n_latent, directed, belonging)
 
-    arcs = [path for path in paths if not path.directed]
-    end_width = label_inches([labels[node] for node in ends], _POINTS) + 0.2
-    rims = places | {node: (places[node][0] + end_width, places[node][1]) for node in ends}
-    bulges = [min(0.3 + 0.22 * abs(rims[a.source][1] - rims[a.target][1]), 2.5) for a in arcs]
-    on_right = [a.source in ends and a.target in ends for a in arcs]
-    left, right = (
-        max((b for b, side in zip(bulges, on_right, strict=True) if side == wanted), default=0)
-        for wanted in (False, True)
-    )
-    xs, ys = zip(*rims.values(), strict=True)
-    x_limits = (
-        -left - 0.2,
-        max(xs) + right + (0.2 if ends else 0.6 + label_inches(list(labels.values()), _POINTS) / 2),
-    )
-    y_limits = max(ys) + 0.4, min(ys) - 0.4
-    ax = one_panel(ax, x_limits[1] - x_limits[0], y_limits[0] - y_limits[1])
-    ax.set(xlim=x_limits, ylim=y_limits, aspect="equal")
+    xs, ys = np.array(list(layout.places.values())).T
+    halves = np.array([0.6 * label_inches([labels[node]], POINTS) + 0.3 for node in layout.places])
+    rims = dict(zip(layout.places, zip(xs - halves, xs + halves, strict=True), strict=True))
+    reach = [
+        rims[a.source][_side(a, layout) > 0] + _side(a, layout) * _bulge(a, layout) for a in arcs
+    ]
+    left, right = min([*(xs - halves), *reach]) - 0.1, max([*(xs + halves), *reach]) + 0.1
+    margin = 0.3 + max((height for _, height in layout.boxes.values()), default=0.2) / 2
+    ax = one_panel(ax, right - left, np.ptp(ys) + 2 * margin)
+    ax.set(xlim=(left, right), ylim=(ys.max() + margin, ys.min() - margin), aspect="equal")
     ax.set_axis_off()
 
-    pen = _Pen(ax, places, _draw_nodes(ax, places, labels, len(latent), ends))
-    arrows = {path[:2] for path in directed}
-    for path in sorted(directed, key=lambda path: -abs(path.value)):
-        bends = [0.15] if path[1::-1] in arrows else [0, 0.12, -0.12, 0.25, -0.25]
-        pen.arrow(path, bends, 0.8 if path.target in ends else 0.45)
-    for path, bulge, side in zip(arcs, bulges, on_right, strict=True):
-        where = rims if side else places
-        rise = np.subtract(where[path.target], where[path.source])
-        outwards = (-1 if side else 1) * (1 if rise[1] > 0 else -1)
-        bend = outwards * 2 * bulge / np.hypot(*rise)
-        pen.draw(path, (where[path.source], where[path.target]), bend, 0.5)
+    pen, arrows = _Pen(ax, layout, labels, n_latent), {path[:2] for path in directed}
+    for path in directed:
+        if path.target in layout.boxes:
+            own = belonging.homes.get(path.target, path.source), belonging.general
+            pen.to_indicator(path, path.source in own or path.source >= n_latent)
+        else:
+            pen.between(path, [0.15] if path[1::-1] in arrows else _BENDS)
+    for path in sorted(arcs, key=lambda arc: _bulge(arc, layout)):
+        side = _side(path, layout)
+        ends = pen.edge(path.source, side), pen.edge(path.target, side)
+        rise = np.subtract(ends[1], ends[0])
+        pen.arc(
+            path, ends, -side * (np.sign(rise[1]) or 1) * 2 * _bulge(path, layout) / np.hypot(*rise)
+        )
+    pen.finish()
     return ax

@@ -1,4 +1,4 @@
-"""Plots of loadings, of bootstrap replicates and of scores."""
+"""Plots of bootstrap replicates and of scores."""
 
 import textwrap
 from collections.abc import Sequence
@@ -10,43 +10,12 @@ from jaxfa.base.errors import InputError, suggestion
 from jaxfa.base.limits import MAX_FACTORS
 from jaxfa.base.result import factor_names
 from jaxfa.data.table import as_table, is_frame
-from jaxfa.results.efa.display import SALIENT
-from jaxfa.results.efa.fit import EFAFit
-from jaxfa.results.efa.standard_errors import StandardErrors
 from jaxfa.results.report import canvas
-from jaxfa.results.report.canvas import BLUE, GREY, RED, shortened, styled
+from jaxfa.results.report.canvas import BLUE, RED, shortened, styled
+from jaxfa.results.report.loading_plots import loadings as loadings
 from jaxfa.results.report.protocols import Resampled
 
 _DEFAULT_PANELS = 9
-
-
-@styled
-def loadings(
-    result: EFAFit | Resampled | StandardErrors, level: float = 0.95, **interval: str
-) -> Array:
-    """A panel for each factor. A bootstrap or standard errors add intervals (`method=`)."""
-    fit = getattr(result, "fit", result)
-    canvas.require_single(fit, EFAFit, "loadings", "an EFA's fit, bootstrap or standard errors")
-    assert isinstance(fit, EFAFit)
-    limits = [] if isinstance(result, EFAFit) else result.interval(level, **interval)
-    p, k = fit.loadings.shape
-    labels = shortened(fit.names) if p <= canvas.MOST_LABELS else []
-    size = 2.4 if k <= 3 else 1.7, max(0.2 * min(p, canvas.MOST_LABELS), 1) + 0.6
-    margin = canvas.label_inches(labels, 9) + 0.3, 0.4
-    grid = canvas.panels(k, size, margin, min(k, 10), sharex=True, sharey=True)
-    for j, (axes, column) in enumerate(zip(grid.flat, fit.loadings.T, strict=False)):
-        colours = np.where(np.abs(column) < SALIENT, GREY, np.where(column > 0, BLUE, RED))
-        axes.axvline(0, color="black", linewidth=0.6)
-        if limits:
-            axes.hlines(range(p), *(limit.loadings[:, j] for limit in limits), colors=colours)
-        axes.scatter(column, range(p), s=14, c=colours, zorder=3)
-        axes.set_yticks(range(len(labels)), labels, size=9)
-        axes.set(ylim=(p - 0.4, -0.6), title=fit.factor_names[j])
-        axes.grid(alpha=0.2)
-        axes.tick_params(axis="y", length=0)
-        axes.spines["left"].set_visible(False)
-    axes.figure.suptitle("Loadings" + f" with {100 * level:g}% intervals" * bool(limits))
-    return grid
 
 
 def _histograms(columns: Sequence[Array], titles: Sequence[str]) -> Array:

@@ -1,17 +1,23 @@
 """The moderated parameters of an MNLFA, as functions of a covariate."""
 
+import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from jaxfa.base.arrays import Array
 from jaxfa.base.errors import InputError, require_choice
+from jaxfa.data.coding import name_list
 from jaxfa.results.fit import Fit
 from jaxfa.results.report import canvas
 
 if TYPE_CHECKING:
     from jaxfa.results.mnlfa.fit import MNLFAFit
+
+
+_COLOURS = canvas.BLUE, canvas.RED, "#1b7837", "#e08214", "#762a83", "#35978f", "#8c510a", "#de77ae"
 
 
 def _settings(fit: "MNLFAFit", name: str, values: Array) -> tuple[Array, list[str] | None]:
@@ -24,31 +30,40 @@ def _settings(fit: "MNLFAFit", name: str, values: Array) -> tuple[Array, list[st
     return np.linspace(np.percentile(values, 1), np.percentile(values, 99), 60), None
 
 
-def _curves(fit: "MNLFAFit", covariates: Array) -> dict[str, Array]:
-    """Of the moderated quantities, by label, with variances in place of their logs."""
-    own, layout = fit.values_for(covariates), fit.layout
-    phi = np.einsum("ikn,jkn->ijn", own.factor_correlation, own.factor_correlation)
-    rows = np.vstack([*own[:-1], phi[np.triu_indices(len(phi), 1)]])
-    moderated = layout.shape.unpack(layout.mask)[0][:, 1:].any(axis=1)
-    labels = [one.label for one in layout.parameters[:: 1 + len(layout.terms)]]
-    curves = {}
-    for i in np.flatnonzero(moderated):
-        if "log_" in labels[i].partition("[")[0]:
-            curves[labels[i].replace("log_", "", 1)] = np.exp(rows[i])
+def _draw(axes: Axes, places: Array, curves: Array, ticks: list[str] | None) -> None:
+    """`curves` are `(3, lines, places)`. Lines differ in their dashes too, for print."""
+    count, styles = curves.shape[1], zip(_COLOURS, itertools.cycle(["-", "--", "-.", ":"]))
+    for i, ((value, low, high), (colour, dashes)) in enumerate(
+        zip(curves.swapaxes(0, 1), styles, strict=False)
+    ):
+        x = places + (0.08 * np.ptp(places) / len(places) * (i - (count - 1) / 2) if ticks else 0)
+        axes.plot(
+            x, value, marker="o" if ticks else "", markersize=4, color=colour, linestyle=dashes
+        )
+        if ticks:
+            axes.vlines(x, low, high, color=colour, linewidth=1)
         else:
-            curves[labels[i]] = rows[i]
-    return curves
+            axes.fill_between(x, low, high, color=colour, alpha=0.17, linewidth=0)
+    axes.margins(x=0.2 if ticks else 0)
+    axes.tick_params(labelsize=8)
+    if ticks:
+        axes.set_xticks(places, canvas.shortened(ticks, 12))
 
 
 @canvas.styled
 def moderation(
-    fit: Fit, across: str | None = None, parameters: Sequence[str] | None = None
+    fit: Fit,
+    across: str | None = None,
+    parameters: Sequence[str] | None = None,
+    level: float | None = 0.95,
 ) -> Array:
     """A panel for each of the `parameters`; by default, the first 24 that are moderated.
 
     The covariate `across` is by default the first continuous one. Another with few values gives
-    the lines, and the rest are held at their medians.
+    the lines, and the rest are held at their medians. Bands are pointwise intervals at `level`, by
+    the delta method; `None` leaves them out.
     """
+    from jaxfa.results.mnlfa.curves import moderated_curves
     from jaxfa.results.mnlfa.fit import MNLFAFit
 
     canvas.require_single(fit, MNLFAFit, "moderation", "the fit of an MNLFA")
@@ -68,23 +83,25 @@ def moderation(
     places, ticks = settings[across]
     grid = np.tile(np.percentile(rows, 50, axis=0, method="nearest"), (len(places), 1))
     grid[:, names.index(across)] = places
-    lines = []
-    for level in settings[by][0] if by else [None]:
-        if by:
-            grid[:, names.index(by)] = level
-        lines.append(_curves(fit, grid))
-    chosen = list(lines[0])[: canvas.MOST_PANELS] if parameters is None else list(parameters)
+    grids = np.tile(grid, (len(settings[by][0]) if by else 1, 1, 1))
+    if by:
+        grids[..., names.index(by)] = settings[by][0][:, None]
+    curves = moderated_curves(fit, grids, level)
+    chosen = (
+        list(curves)[: canvas.MOST_PANELS]
+        if parameters is None
+        else name_list("parameters", parameters)
+    )
     for label in chosen:
-        require_choice("A moderated parameter", label, list(lines[0]))
+        require_choice("A moderated parameter", label, list(curves))
     panels = canvas.panels(len(chosen), (2.7, 2.0), (1.2 if by else 0.3, 0.4))
     for axes, label, title in zip(panels.flat, chosen, canvas.shortened(chosen, 34), strict=False):
-        for curves in lines:
-            axes.plot(places, curves[label], marker="o" if ticks else "")
-        if ticks:
-            axes.set_xticks(places, canvas.shortened(ticks, 12))
+        _draw(axes, places, curves[label], ticks)
         axes.set_title(title)
     figure = panels.flat[0].figure
     figure.supxlabel(canvas.shortened([across])[0], size=10)
+    if level is not None and all(np.isfinite(curves[label]).all() for label in chosen):
+        figure.suptitle(f"Estimates with {100 * level:g}% intervals", size=10)
     if by:
         figure.legend(
             panels.flat[0].lines,

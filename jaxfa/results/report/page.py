@@ -19,16 +19,19 @@ from jaxfa.base.result import Result
 from jaxfa.base.version import __version__
 from jaxfa.core.status import is_refused
 from jaxfa.data.files.writing import FileName, write_text
+from jaxfa.results.arranged import Arranged, has_loadings, with_loadings
 from jaxfa.results.choice import FactorChoice
 from jaxfa.results.efa.fit import EFAFit
 from jaxfa.results.efa.standard_errors import StandardErrors
 from jaxfa.results.fit import CovarianceFit, Fit
+from jaxfa.results.loadings import Arrangement
 from jaxfa.results.planning.cutoffs import FitCutoffs
 from jaxfa.results.planning.power import RequiredSample
 from jaxfa.results.report import (
     choice_plots,
     diagram,
     estimate_plots,
+    loading_plots,
     matrix_plots,
     moderation_plot,
     planning_plots,
@@ -64,7 +67,9 @@ def _image(description: str, draw: Callable[[], Axes | Array]) -> str:
     return f'<img alt="{escaped(description)}" src="data:image/svg+xml;base64,{encoded}">'
 
 
-def _fit_plots(fit: Fit, result: Result, data: object, interval: IntervalOptions) -> _Plots:
+def _fit_plots(
+    fit: Fit, result: Result, data: object, arrangement: Arrangement, interval: IntervalOptions
+) -> _Plots:
     figures: _Plots = {}
     if fit.ids.ndim or is_refused(fit.status):
         return figures
@@ -76,12 +81,13 @@ def _fit_plots(fit: Fit, result: Result, data: object, interval: IntervalOptions
             figures["Hull method"] = lambda: choice_plots.hull(fit)
         if fit.suggested.get("comparison_data") is not None:
             figures["Comparison data"] = lambda: choice_plots.comparison_data(fit)
-    if isinstance(fit, EFAFit):
+    sort, cut = arrangement.sort, arrangement.cut
+    if has_loadings(fit):
         shown = result if isinstance(result, Resampled | StandardErrors) else fit
-        figures["Loadings"] = lambda: estimate_plots.loadings(shown, **interval)
+        figures["Loadings"] = lambda: loading_plots.loadings(shown, sort=sort, cut=cut, **interval)
     if isinstance(fit, CovarianceFit):
         if len(fit.names) + len(fit.factor_names) <= diagram.MOST_NODES:
-            figures["Path diagram"] = lambda: diagram.path_diagram(fit)
+            figures["Path diagram"] = lambda: diagram.path_diagram(fit, cut or None)
         figures["Residual correlations"] = lambda: matrix_plots.residuals(fit)
     if any(one.moderator for one in getattr(fit, "free_parameters", ())):
         figures["Moderated parameters"] = lambda: moderation_plot.moderation(fit)
@@ -93,7 +99,7 @@ def _fit_plots(fit: Fit, result: Result, data: object, interval: IntervalOptions
 
 
 def _sections(
-    result: Result, data: object, interval: IntervalOptions
+    result: Result, data: object, arrangement: Arrangement, interval: IntervalOptions
 ) -> Iterator[tuple[str, Blocks, _Plots]]:
     if isinstance(result, Studied):
         figures: _Plots = {name: functools.partial(result.plot, name) for name in result.plotted}
@@ -101,12 +107,12 @@ def _sections(
         yield "Parameters", result.parameter_blocks(), {}
         return
     fit = result.fit if isinstance(result, Resampled | StandardErrors) else result
-    figures = _fit_plots(fit, result, data, interval) if isinstance(fit, Fit) else {}
+    figures = _fit_plots(fit, result, data, arrangement, interval) if isinstance(fit, Fit) else {}
     if isinstance(result, RequiredSample):
         figures["Power curve"] = functools.partial(planning_plots.sample_size, result)
     if isinstance(result, FitCutoffs):
         figures["Simulated fit indices"] = functools.partial(planning_plots.fit_cutoffs, result)
-    yield "Results", fit.blocks(), figures
+    yield "Results", Arranged(fit, arrangement).blocks(), figures
     if isinstance(result, Resampled):
         draw = functools.partial(estimate_plots.bootstrap, result, **interval)
         yield "Uncertainty", result.report(**interval), {"Bootstrap distributions": draw}
@@ -121,18 +127,23 @@ def write_report(
     *,
     title: str = "jaxfa report",
     data: object = None,
+    sort: bool = False,
+    cut: float = 0,
     **interval: Unpack[IntervalOptions],
 ) -> None:
     """Write any result as one HTML file, which needs no network and holds no script.
 
     Args:
         data: The rows of an EFA, for histograms of their scores.
+        sort, cut: Arrange the tables and plots of loadings, as in `loading_table`.
         interval: `level` and `method`, for a bootstrap or standard errors.
     """
     if not isinstance(result, Result):
         raise InputError(f"write_report takes a jaxfa result, not a {type(result).__name__}.")
     if interval and not isinstance(result, Resampled | StandardErrors):
         raise InputError(f"{min(interval)} applies only to a bootstrap or standard errors.")
+    if arrangement := Arrangement(sort, cut):
+        with_loadings(result)
     heading = escaped(printable(str(title)))
     parts = [
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">',
@@ -141,6 +152,6 @@ def write_report(
         "content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">",
         f"<title>{heading}</title><style>{_STYLE}</style></head><body><h1>{heading}</h1>",
     ]
-    for name, blocks, figures in _sections(result, data, interval):
+    for name, blocks, figures in _sections(result, data, arrangement, interval):
         parts += [f"<h2>{name}</h2>", as_html(blocks), *(_image(*item) for item in figures.items())]
     write_text(path, "\n".join([*parts, f"<footer>jaxfa {__version__}</footer></body></html>\n"]))
