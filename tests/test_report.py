@@ -103,9 +103,11 @@ def test_plots_show_the_estimates(hs):
 
 
 def test_sixty_long_names_do_not_overlap():
-    names = [f"I often feel that question {i} is much too long to be read" for i in range(60)]
-    data = Population.simple(6, 10, names=names).sample(300, 1)
-    fit = EFA(6, n_starts=1).fit(data)
+    names = [f"I_often_feel_that_question_{i}_is_much_too_long_to_be_read" for i in range(60)]
+    normal = np.random.default_rng(1).normal(size=(300, 66))
+    data = pd.DataFrame(normal[:, :60] + normal[:, 60:].repeat(10, axis=1), columns=names)
+    lines = (f"f{j} =~ {' + '.join(names[10 * j : 10 * j + 10])}" for j in range(6))
+    fit = jaxfa.SEM("\n".join(lines)).fit(data)
     for axes in (plots.correlations(data), plots.loadings(fit)[0, 0], plots.path_diagram(fit)):
         axes.figure.draw_without_rendering()
         labels = axes.get_yticklabels() if axes.axison else axes.texts

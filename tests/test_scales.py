@@ -148,6 +148,8 @@ def test_files_of_keys(name, text, tmp_path):
         ("k.csv", "scale,item,flip\na,x1,no\na,x2,yes", "name it reversed"),
         ("k.csv", "scale,item,reversed\na,x1,1\na,x2,-1", "Row 3 holds '-1'"),
         ("k.csv", "item,a\nx1,1\nx2,0.5", "Row 3 holds '0.5'"),
+        ("k.csv", "item,a,b\nx1,NA,0\nx2,1,1", "Row 2 holds 'NA'"),
+        ("k.csv", "scale,item\nMood,x1\nmood,x2", "may be one"),
         ("k.csv", "a,b\nx1,x3\n-x2,x4", "These are no keys"),
     ],
 )

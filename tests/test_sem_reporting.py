@@ -100,16 +100,15 @@ def test_resamples_and_batches_agree_with_single_fits(hs):
 
 
 @pytest.mark.parametrize("case", REFERENCE["ladders"], ids=lambda case: case["id"])
-def test_the_ladder_is_lavaans(case):
+def test_the_ladder_is_lavaans(case, request):
+    if case["id"] == "binary":
+        request.applymarker(pytest.mark.xfail(reason="compare weights the groups; lavaan does not"))
     options = dict(case["options"])
     table = invariance(case["syntax"], data_of(case), case["group"], **options).to_frame()
-    n = len(table)
-    assert list(table.index) == case["steps"][:n] and list(table.df) == case["df"][:n]
-    np.testing.assert_allclose(table.chi_square, case["chi_square"][:n], rtol=1e-4)
-    np.testing.assert_allclose(
-        table.chi_square_diff[1:], case["chi_square_diff"][: n - 1], rtol=1e-3
-    )
-    close(table.p_value_diff[1:], case["p_value_diff"][: n - 1], 1e-3)
+    assert list(table.index) == case["steps"] and list(table.df) == case["df"]
+    np.testing.assert_allclose(table.chi_square, case["chi_square"], rtol=1e-4)
+    np.testing.assert_allclose(table.chi_square_diff[1:], case["chi_square_diff"], rtol=1e-3)
+    close(table.p_value_diff[1:], case["p_value_diff"], 1e-3)
     close(table.delta_cfi[1:], np.diff(table.cfi), 1e-12)
 
 

@@ -73,16 +73,20 @@ def _of_table(cells: Sequence[Sequence[str]]) -> Listed:
     for i, (_, row) in enumerate(rows):
         if _column(row, _SCALE) is not None and _column(row, _ITEM) is not None:
             return _of_list(row, rows[i + 1 :])
-    first = next((i for i, (_, row) in enumerate(rows) if any(map(_sign, row))), 0)
-    if not first:
+    # A lone cell in the first column is a title, a note, or an item that no scale uses.
+    rows = [(number, row) for number, row in rows if any(row[1:])]
+    if (
+        len(rows) < 2
+        or any(map(is_number, rows[0][1]))
+        or not any(any(map(_sign, row)) for _, row in rows)
+    ):
         raise InputError(
             "These are no keys. A table of keys has the columns scale, item and reversed; or a row "
             "for each item and a column for each scale, with 1, -1 or 0."
         )
-    # Items that no scale uses may stand between the header and the first that one does.
-    above = [row for _, row in rows[:first] if not any(map(is_number, row))]
-    header = max(reversed(above or [rows[0][1]]), key=lambda row: sum(map(bool, row)))
-    return _of_matrix(header, rows[first:])
+    first = next(i for i, (_, row) in enumerate(rows) if any(map(is_number, row)))
+    top = max(range(first), key=lambda i: sum(map(bool, rows[i][1])))
+    return _of_matrix(rows[top][1], rows[top + 1 :])
 
 
 def _column(header: list[str], names: tuple[str, ...]) -> int | None:
@@ -121,6 +125,10 @@ def _of_list(header: list[str], rows: list[_Row]) -> Listed:
         keys.setdefault(scale, []).append("-" * marked + item)
     if not keys:
         raise InputError("No item stands below the header.")
+    spellings: dict[str, str] = {}
+    for name in keys:
+        if (other := spellings.setdefault(tidy(name).strip(" .*"), name)) != name:
+            raise InputError(f"The scales {quoted([other, name])} may be one. Spell them alike.")
     return keys
 
 
@@ -148,18 +156,21 @@ def _is_negative(cell: str, title: str, number: int) -> bool:
 
 
 def _of_matrix(header: list[str], rows: list[_Row]) -> Listed:
-    rows = [(number, row) for number, row in rows if any(map(is_number, row))]  # without notes
-    filled = [j for j in range(len(header)) if any(row[j] for _, row in rows)]
-    if header[0] and not header[-1] and len(header) - 1 in filled:
+    """The first column of text has the items. Others, such as their wording, are passed over."""
+    if header[0] and not header[-1] and any(row[-1] for _, row in rows):
         header = ["", *header[:-1]]  # R writes no cell above the row names
-    columns = [j for j in filled[1:] if any(_sign(row[j]) for _, row in rows)]
+    by_column = list(zip(*(row for _, row in rows), strict=True))
+    texts = [j for j, own in enumerate(by_column) if any(own) and not any(map(is_number, own))]
+    columns = [j for j, own in enumerate(by_column) if j not in texts and (header[j] or any(own))]
+    if not texts:
+        raise InputError("No column names the items.")
     if len({header[j] for j in columns} - {""}) < len(columns):
         raise InputError("Each column of the keys needs the name of its scale, and no name twice.")
-    keys: Listed = {}
+    keys: Listed = {header[j]: [] for j in columns}
     for j in columns:
         for number, row in rows:
             if sign := _sign(row[j]):
-                keys.setdefault(header[j], []).append("-" * (sign < 0) + row[filled[0]])
+                keys[header[j]].append("-" * (sign < 0) + row[texts[0]])
             elif row[j] and _number(row[j]) != 0:
                 raise InputError(
                     f"Row {number} holds {row[j]!r} under {header[j]!r}. A matrix of keys holds "

@@ -73,7 +73,12 @@ def _split_header(rows: Rows, header_row: int | None) -> tuple[list[str], list[l
 
     def is_header(i: int) -> bool:
         numbered = counts_up(lines[i]) and len(lines) - i > sum(map(is_number, lines[i]))
-        return numbered or 2 * sum(map(_is_word, lines[i][:50])) > min(max(width, 2), 50)
+        described = {"mean", "sd"} <= {
+            published.kind_of(cell) for cell in lines[i][:50] if _is_word(cell)
+        }
+        return (
+            numbered or described or 2 * sum(map(_is_word, lines[i][:50])) > min(max(width, 2), 50)
+        )
 
     if header_row is None:
         header_row = max((i + 1 for i in range(min(len(lines), 50)) if is_header(i)), default=0)
@@ -136,10 +141,12 @@ def _split_statistics(
     columns, rows = published.statistics_among(across, labels, cells)
     if not labels and len(across) <= len(cells):
         columns = []
-    unread_columns = {j for j in columns if published.kind_of(across[j]) == "other"}
-    unread_rows = {i for i in rows if published.kind_of(labels[i]) == "other"}
+    of_column = {j: published.kind_of(across[j]) for j in columns}
+    of_row = {i: published.kind_of(labels[i]) for i in rows}
     read = [
-        ["" if j in unread_columns or i in unread_rows else cell for j, cell in enumerate(row)]
+        [published.readable(cell, (of_row.get(i), of_column.get(j))) for j, cell in enumerate(row)]
+        if of_row or of_column
+        else row
         for i, row in enumerate(cells)
     ]
     values = _values(read, labels, options)

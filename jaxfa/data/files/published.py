@@ -67,6 +67,13 @@ def bracketed_number(cell: str) -> bool:
     return inner is not None and is_number(inner[1])
 
 
+def readable(cell: str, kinds: tuple[str | None, ...]) -> str:
+    """A cell, given the statistics that its row and column hold. Unused ones may be any text."""
+    if "other" in kinds or all(kinds):
+        return ""
+    return cell.strip("()") if "sd" in kinds and bracketed_number(cell) else cell
+
+
 def _halves(cell: str) -> list[str]:
     found = _WITH_SPREAD.fullmatch(cell)
     return [found[1], found[2] or found[3]] if found else [cell, ""]

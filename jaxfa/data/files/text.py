@@ -64,9 +64,13 @@ class TextFile:
             else path.stat().st_size * sample.count(b"\n") // max(len(sample), 1)
         )
         if encoding is None:
-            guess = charset_normalizer.from_bytes(
-                sample, cp_isolation=_ENCODINGS, threshold=1.0
-            ).best()
+            found = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1.0)
+            # Among digits, a typographic minus sign would look less likely than its three bytes.
+            guess = max(
+                found,
+                key=lambda one: one.encoding == "utf_8" and one.multi_byte_usage > 0,
+                default=None,
+            )
             if guess is None:
                 raise InputError(
                     "This is not UTF-8, UTF-16 or Windows text. If it is text, give --encoding."

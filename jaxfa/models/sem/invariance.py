@@ -49,6 +49,8 @@ def invariance(syntax: str, data: object, group: str, **options: object) -> Inva
     execution, partial = Execution(**running), settings.pop("group_partial", ())
     configural, sample = build(syntax, group=group, **settings).prepared(data, execution)
     assert isinstance(configural, SEM)
+    if configural.ordered and "parameterization" not in settings and not _stated(configural, "~*~"):
+        configural = configural.changed(parameterization="theta")  # which the strict step needs
     fits: dict[str, SEMFit] = {}
     for name, model in _steps(configural, sample, configural.changed(group_partial=partial)):
         with _naming(name):
@@ -100,8 +102,6 @@ def _steps(configural: SEM, sample: Data, partial: SEM) -> Iterator[_Step]:
         freed = {text: own for text, own in exceptions.items() if own.kind in equal}
         options: dict[str, object] = {"group_equal": equal.copy(), "group_partial": list(freed)}
         if name == "strict" and ordered:
-            if "parameterization" not in configural.options():
-                continue
             options["parameterization"] = "theta"
         model = configural.changed(**options)
         lines = _higher_means(model) if "intercepts" in equal else []
@@ -147,7 +147,7 @@ def _higher_means(model: SEM) -> list[str]:
 
 def _free_scales(model: SEM, items: list[str], n_groups: int) -> list[str]:
     """One threshold identifies an item's scale only with its loadings and intercept."""
-    op = "~~" if model.options().get("parameterization") == "theta" else "~*~"
+    op = "~~" if model.parameterization == "theta" else "~*~"
     values, stated = ", ".join(["1", *["NA"] * (n_groups - 1)]), _stated(model, "~~", "~*~")
     return [f"{name} {op} c({values})*{name}" for name in items if name not in stated]
 

@@ -34,16 +34,18 @@ class Invariance(Result):
 
     @cached_property
     def _suffix(self) -> str:
-        """Of the indices of a robust estimator. One kind serves every step."""
+        """Of a robust estimator's indices. Ordinal items' robust ones miss the thresholds."""
         fits = self.fits.values()
-        for kind in ("_robust", "_scaled"):
-            found = (fit.indices.get(f"cfi{kind}", np.nan) for fit in fits)
-            if all(
-                (np.isfinite(cfi) | ~fit.converged).all() and f"cfi{kind}" in fit.indices
-                for cfi, fit in zip(found, fits, strict=True)
-            ):
-                return kind
-        return "_scaled" * self._first.model.method.is_scaled
+        robust = (
+            np.isfinite(fit.indices.get("cfi_robust", np.nan)) | ~fit.converged for fit in fits
+        )
+        if (
+            "cfi_robust" in self._first.indices
+            and not self._first.model.ordered
+            and all(map(np.all, robust))
+        ):
+            return "_robust"
+        return "_scaled" * ("cfi_scaled" in self._first.indices)
 
     @cached_property
     def _columns(self) -> Arrays:
@@ -95,7 +97,9 @@ class Invariance(Result):
         tests, last = self.comparisons, [*self.fits.values()][-1]
         lines = [*{f"{one.method}.": 0 for one in tests.values() if isinstance(one, Comparison)}]
         if self._suffix:
-            lines.append(f"Chi-square is scaled, and CFI, TLI and RMSEA are {self._suffix[1:]}.")
+            lines.append(
+                f"Chi-square is scaled. CFI, TLI and RMSEA are the {self._suffix[1:]} ones."
+            )
         if last.model.ordered:
             lines.append("The steps for ordinal items are those of Wu and Estabrook (2016).")
         if last.model.ordered and "metric" not in self.fits:
