@@ -170,10 +170,10 @@ def _open(path: Path, options: ReadOptions) -> Sheet:
     batches = functools.partial(text.batches, header.first_data_row, header.width)
     # A separator at the end of each line leaves an empty column, which needs no name.
     spare = all(is_blank(row[header.width - 1 :]) for row in top[header.first_data_row :])
-    names = given_names(options, header.width, spare) or header.names
+    known = given_names(options, header.width, spare) or header.names
     return Sheet(
-        names or list(default_names(header.width)),
-        names is not None,
+        known or list(default_names(header.width)),
+        known is not None,
         notation_of(batches, options),
         batches,
         text.n_rows,

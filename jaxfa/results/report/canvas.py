@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
 
 import matplotlib as mpl
 from matplotlib.axes import Axes
@@ -46,7 +47,9 @@ def off_screen() -> Iterator[None]:
         _on_screen.reset(token)
 
 
-def new_figure(width: float, height: float, layout: str = "constrained") -> Figure:
+def new_figure(width: float, height: float, fitted: bool = True) -> Figure:
+    """Unless it is `fitted`, the caller places the axes."""
+    layout: Literal["constrained"] | None = "constrained" if fitted else None
     if not _on_screen.get():
         return Figure((width, height), layout=layout)
     from matplotlib import pyplot

@@ -126,7 +126,8 @@ def arranged(
     )
     columns = _columns([node for node in labels if node not in heights], arrows, heights, centres)
 
-    places, x = {}, -_GAP
+    places: dict[int, Point] = {}
+    x = -_GAP
     for column in columns:
         half = _half_width(column, labels)
         places |= {node: (x + _GAP + half, heights[node]) for node in column}

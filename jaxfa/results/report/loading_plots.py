@@ -138,7 +138,7 @@ def _shaded(table: LoadingTable) -> Array:
     ]
     width = max(sum(lefts) + sum(w for w, _ in sizes) + 0.15, 3)
     height = top + max(h for _, h in sizes) + 0.15
-    figure, x = canvas.new_figure(width, height, layout="none"), 0.0
+    figure, x = canvas.new_figure(width, height, fitted=False), 0.0
     for span, own, left, (w, h) in zip(spans, used, lefts, sizes, strict=True):
         axes = figure.add_axes(((x + left) / width, 1 - (top + h) / height, w / width, h / height))
         _shade(axes, table.shown[span][:, own], table.breaks - span.start)
