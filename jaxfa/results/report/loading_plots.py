@@ -20,6 +20,7 @@ from jaxfa.results.sem.fit import SEMFit
 
 MOST_DOTTED = 60  # items; the dots of more would not fit a page
 _MOST_IN_TABLE, _ROWS = 600, 48  # items, and about how many of them make a column
+_MOST_ACROSS = 40  # cells, past which the table grows downwards
 _CELL, _POINTS = (0.3, 0.16), 7.5  # inches, and the size of the font
 
 
@@ -109,10 +110,20 @@ def _dotted(table: LoadingTable, limits: list[Array]) -> Array:
     return grid
 
 
-def _spans(table: LoadingTable) -> list[slice]:
+def _columns(table: LoadingTable) -> tuple[list[slice], list[Array]]:
+    """Each one's items, and its factors: of many, only those on which it shows a loading."""
+    shown, count = np.isfinite(table.shown), math.ceil(len(table.names) / _ROWS - 0.25) or 1
+    while True:
+        spans = _spans(table, count)
+        used = [shown[span].any(axis=0) | (shown.shape[1] <= 6) for span in spans]
+        if count == 1 or np.sum(used) <= _MOST_ACROSS:
+            return spans, [np.flatnonzero(own | ~own.any()) for own in used]
+        count -= 1
+
+
+def _spans(table: LoadingTable, count: int) -> list[slice]:
     """Columns of about one length, which end where a factor's items do if that is near."""
-    p = len(table.names)
-    count, ends = math.ceil(p / _ROWS - 0.25) or 1, [0]
+    p, ends = len(table.names), [0]
     for wanted in (round(p * i / count) for i in range(1, count)):
         near = min(table.breaks.tolist(), key=lambda row: abs(row - wanted), default=wanted)
         ends.append(near if abs(near - wanted) <= _ROWS // 8 else wanted)
@@ -120,16 +131,10 @@ def _spans(table: LoadingTable) -> list[slice]:
 
 
 def _shaded(table: LoadingTable) -> Array:
-    """Each column of items has only the factors on which it shows a loading."""
     if len(table.names) > _MOST_IN_TABLE:
         raise InputError(f"A shaded table takes at most {_MOST_IN_TABLE} items. Use kind='dots'.")
-    spans, labels, factors = (
-        _spans(table),
-        shortened(table.labels),
-        shortened(table.factor_names, 22),
-    )
-    used = [np.flatnonzero(np.isfinite(table.shown[span]).any(axis=0)) for span in spans]
-    used = [own if len(own) and len(factors) > 6 else np.arange(len(factors)) for own in used]
+    spans, used = _columns(table)
+    labels, factors = shortened(table.labels), shortened(table.factor_names, 22)
     upright = label_inches(factors, _POINTS) <= _CELL[0]
     top = 0.6 + (0 if upright else label_inches(factors, _POINTS))
     lefts = [label_inches(labels[span], _POINTS) + 0.25 for span in spans]
