@@ -28,6 +28,9 @@ def test_lavaan(case):
     tol = case["tol"]
     data = case_data(case)
     syntax = options.pop("model")
+    if "rotation" in options:
+        given = options["rotation"]
+        options["rotation"] = jaxfa.Rotation(**given) if isinstance(given, dict) else None
     fit = SEM(syntax, **options).fit(data)
     assert fit.converged
     assert fit.n_obs == case["n_obs"]

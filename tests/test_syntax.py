@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from jaxfa import SEM, InputError
 from jaxfa.data.syntax.expressions import evaluate, text_of
-from jaxfa.data.syntax.parser import parse
+from jaxfa.data.syntax.parser import parse, written
 from tests.helpers import refuses
 
 ONE = "f =~ x1 + x2 + x3"
@@ -25,6 +25,7 @@ def table(syntax, **options):
         "\n\n# a comment, with + and =~\nf =~ x1 + ! another\n  x2 + x3;;",
         "f =~ x1\n\n + x2 # more\n + x3\n",
         "f =~ x1; f =~ x2\r\nf =~ x3",
+        "f = ~ x1 + `x2` + x3 # `",
         "f\t=\u02dc\u00a0x1 + x2 + x3",
     ],
 )
@@ -54,12 +55,22 @@ def test_modifiers():
         ("g =~ x4 x5", "'x5' is not expected"),
         ("g =~ x4 - x5", "joined by"),
         ("g <~ x4 + x5", "composites"),
-        ("level: 1", "Blocks such as"),
-        ("y ~ x1:x2", "interactions"),
-        ("efa('a')*g =~ x4", "only names"),
-        ("g =~ equal('f=~x2')*x4", r"equal\(\) is not supported"),
+        ("level: 1", "multilevel models"),
+        ("Level: within\n g =~ x4", "multilevel models"),
+        ("x1 ~ rv('s')*x4", "multilevel models"),
+        ("class: 1", "mixture models"),
+        ("group: boys", "give group="),
+        ("g =~ prior('normal(0,1)')*x4", "Bayesian models"),
+        ("y ~ f:x4", "latent interactions"),
+        ("efa('a')*g ~ x4", "only names"),
+        ("2*g =~ x4", "only names"),
+        ("efa('a')*g + efa('b')*g =~ x4", "in the block 'a' already"),
+        ("g =~ equal('f=~x9')*x4", "no parameter f=~x9"),
+        ("g =~ (2*a)*x4", "takes only numbers"),
+        ("g =~ log(0)*x4", "too large, or no number"),
+        ("g =~ 1/x4", "divisor"),
+        ("g =~ rep(1, 1e9)*x4", "number of groups"),
         ("g =~ x4*2", "end in a variable"),
-        ("g =~ 1/2*x4", "not a calculation"),
         ("g =~ 1*x4 + 2*x4", "conflicting modifiers for g=~x4: 1.0 and 2.0"),
         ("g =~ NA*x4 + 2*x4", "conflicting modifiers"),
         ("g =~ 1*a*x4 + 2*a*x5", "fixed at different values"),
@@ -70,8 +81,7 @@ def test_modifiers():
         ("d := 2*nope", "'nope' is no label"),
         ("x1 ~~ a*x2; a := 1", "already a label"),
         ("x1 ~~ a*x2; d := system(a)", r"system\(\) is not supported"),
-        ("x1 ~~ a*x2; a^2 == 1", "only linear"),
-        ("x1 ~~ a*x2 + b*x3; a > b", "bound one parameter"),
+        ("x1 ~~ a*x2; a == 1/0", "not finite"),
         ("x1 ~~ a*x2; a == 1; a == 2", "contradicts"),
         ("x1 ~~ a*x2; a > 1; a < 0", "no value satisfies"),
         ("d := " + "-(" * 500 + "1" + ")" * 500, "nested more than"),
@@ -80,6 +90,22 @@ def test_modifiers():
 def test_errors_cite_the_line(line, message):
     with refuses(f"line 3 .*{message}"):
         SEM(f"{ONE}\n\n{line}")
+
+
+def test_modifiers_may_be_calculated():
+    rows = table("f =~ x1 + 1/4*x2 + (2**-1 + 1)*x3 + start(sqrt(4))*a*x4 + -pi/2*x5")
+    assert [row[1:] for row in rows[1:5]] == [
+        (0.25, None, None),
+        (1.5, None, None),
+        (None, "a", 2),
+        (-np.pi / 2, None, None),
+    ]
+
+
+@given(st.text(min_size=1, max_size=8).filter(lambda name: "`" not in name and name.isprintable()))
+def test_any_name_can_be_written(name):
+    assume(name != "NA" and "F" not in name.split(":"))
+    assert parse(f"F =~ {written(name)} # `why`").terms[0].rhs == name
 
 
 def test_limits():
@@ -98,7 +124,7 @@ def test_an_unknown_variable_gets_a_suggestion(hs):
 
 TOKENS = (
     "f g x1 x2 a b NA c( start( lower( sqrt( ( ) , + - * / ^ ? 1 0 .5 1e999 "
-    "=~ ~ ~~ ~*~ | := == < > ; ' #"
+    "efa( equal( rep( 'f=~x2' pnorm( : ` ** =~ ~ ~~ ~*~ | := == < > ; ' #"
 ).split()
 
 

@@ -9,6 +9,7 @@ from jaxfa.base.errors import InputError, quoted
 from jaxfa.data import categories, frames
 from jaxfa.data.codes import Cleaner
 from jaxfa.data.meaning import PLAIN, Coding, ColumnCoding, Label, as_label, merged
+from jaxfa.data.syntax.products import multiplied
 from jaxfa.data.table import (
     Levels,
     Table,
@@ -108,6 +109,8 @@ class Columns:
     def uncleaned(self, name: str) -> Array:
         """Flat `numbers`, with no copy of plain ones, for a caller with a `Cleaner` of its own."""
         own = self.coding.get(name, PLAIN)
+        if len(parts := multiplied(name, self.names)) > 1:
+            return np.prod([self.numbers(part).ravel() for part in parts], axis=0)
         if isinstance(self.series, frames.FrameColumns) and name in self.series:
             return self.series.numbers(name, own)
         (position,) = positions_of([name], self.names)

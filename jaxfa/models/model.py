@@ -92,6 +92,10 @@ class Model(abc.ABC):
         """
         return self
 
+    def of_items(self, items: Sequence[str]) -> "Model":
+        """The model that does the work, for one that cannot be stated until its items are known."""
+        return self
+
     def table(self, data: Any, without: Sequence[str] = (), levels: Levels | None = None) -> Table:
         """The columns that the model uses. Those `without` are no items, unless it names them."""
         return as_table(data, without)

@@ -66,7 +66,8 @@ class ScoreRegression(Model):
         syntax, roles = parse(self.syntax), self.roles
         for term in syntax.terms:
             nested = term.op == "=~" and term.rhs in roles.latent
-            if term.op not in ("=~", "~") or term.modifiers or nested or term.lhs == term.rhs:
+            marked = term.modifiers or term.lhs in syntax.blocks or ":" in term.rhs
+            if term.op not in ("=~", "~") or marked or nested or term.lhs == term.rhs:
                 raise term.line.error(
                     "a regression on scores takes only plain factors and regressions."
                 )

@@ -50,7 +50,7 @@ case <- function(id, data, model, ..., indices = FALSE, restricted = NULL, tol =
   for (name in intersect(names(options), c("group_equal", "group_partial", "ordered"))) {
     options[[name]] <- I(options[[name]])
   }
-  list(id = id, data = paste0(data, ".csv"), kind = "raw", columns = c(lavNames(fit), options$group),
+  list(id = id, data = paste0(data, ".csv"), kind = "raw", columns = c(grep(":", lavNames(fit), value = TRUE, invert = TRUE), options$group),
        n_obs = nobs(fit), options = c(list(model = model), options), expected = expected, tol = tol)
 }
 

@@ -13,7 +13,7 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jax.custom_derivatives import SymbolicZero
 
-from jaxfa.core.namespace import T, Tensor, over_first_axis
+from jaxfa.core.namespace import T, Tensor, namespace, over_first_axis
 from jaxfa.core.numerics import lapack
 
 MOST_SWEPT = 20  # past this size, a call to LAPACK is worth its overhead
@@ -226,3 +226,12 @@ def orthonormal_rows(matrices: jax.Array) -> jax.Array:
         return jnp.where(position == i, row * scale, rows - later * row)
 
     return _short_loop(len(matrices), fix_row, matrices)
+
+
+def lower_root(definite: Tensor) -> Tensor:
+    """The Cholesky factor of a few factors' covariances, in NumPy or JAX, with its derivatives."""
+    xp, columns = namespace(definite), []
+    for j in range(len(definite)):
+        columns.append(definite[:, j] / xp.sqrt(definite[j, j]))
+        definite = definite - columns[-1][:, None] * columns[-1]
+    return xp.stack(columns, axis=1)

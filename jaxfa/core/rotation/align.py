@@ -38,12 +38,17 @@ def _ramp(p: int) -> Array:
 
 def conventional(loadings: Tensor, phi: Tensor, freedom: Freedom) -> Tensor:
     """The signed permutation that puts larger factors first and makes column sums positive."""
-    xp, (p, k), movable = namespace(loadings, *freedom), loadings.shape[-2:], freedom.movable
+    p, k = loadings.shape[-2:]
     # Where sizes are equal or a sum is zero but for rounding, a ramp lets the earlier ones decide.
     sizes = explained_variance(loadings, phi) * (1 - 1e-12 * np.arange(k))
-    sums = _ramp(p) @ loadings
-    by_size = ranks(xp.where(movable, -sizes, np.inf))[..., None] == ranks(1 - movable)
-    chosen = xp.where(movable[:, None], by_size, np.eye(k, dtype=bool))
+    return in_order(-sizes, _ramp(p) @ loadings, freedom)
+
+
+def in_order(keys: Tensor, sums: Tensor, freedom: Freedom) -> Tensor:
+    """The signed permutation that sorts factors by `keys`, and makes their `sums` positive."""
+    xp, movable = namespace(keys, *freedom), freedom.movable
+    by_key = ranks(xp.where(movable, keys, np.inf))[..., None] == ranks(1 - movable)
+    chosen = xp.where(movable[:, None], by_key, np.eye(len(movable), dtype=bool))
     return chosen * xp.where((sums < 0) & freedom.reflectable, -1.0, 1.0)[..., None]
 
 

@@ -1,11 +1,9 @@
 """The whole analysis of one sample: starts, the search, signs, errors and tests."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from jaxfa.base.arrays import diagonal
@@ -24,8 +22,9 @@ from jaxfa.core.namespace import (
 )
 from jaxfa.core.rows import RowBlocks
 from jaxfa.core.runner import FIRST, GUESS, Order, Runner, Shared, WithUserCode
-from jaxfa.core.sem import solution, solver
+from jaxfa.core.sem import rotation, solution, solver
 from jaxfa.core.sem.algebra import or_zero, outer
+from jaxfa.core.sem.constrained import ConstrainedScoring
 from jaxfa.core.sem.discrepancy import Target
 from jaxfa.core.sem.problem import SEMEstimate, SEMProblem, with_details
 from jaxfa.core.sem.sample import SEMSample
@@ -48,13 +47,16 @@ class SEMLead(NamedTuple):
     values: Tensor
     loadings: Tensor  # that signs follow
     unrivalled: Tensor
+    patterns: tuple[Tensor, ...]  # of each of the plan's turns, to align to
 
 
 def lead_of(estimate: SEMEstimate, problem: SEMProblem) -> SEMLead:
+    turns = problem.plan.turns
     return SEMLead(
-        estimate.values,
+        rotation.unrotated(estimate.values, turns),
         solution.loading_weights(problem.plan, estimate.values),
         search.is_unrivalled(estimate.discrepancy, estimate.margin, estimate.n_obs),
+        tuple(turn.pattern(estimate.values) for turn in turns),
     )
 
 
@@ -80,8 +82,9 @@ class _Hunt(NamedTuple):
 @dataclass(frozen=True)
 class SEMProgram:
     problem: SEMProblem
-    solver: FisherScoring
+    solver: FisherScoring | ConstrainedScoring
     policy: SEMPolicy
+    rotators: tuple[rotation.BlockRotator, ...]  # for each of the plan's turns
 
     def stage(self, run: Runner, stage: Callable[..., T], *arguments: object) -> T:
         """Of one that calls the discrepancy. It gets the problem as its last argument."""
@@ -129,7 +132,22 @@ class SEMProgram:
             order = run.map(_slow_run, best, hunt, Shared(np.int32(grade)))
             if not run.skips(order.n_starts):
                 best = self._improved(run, best, target, tables(order, guess)[0], settings, order)
-        return run.map(as_estimate, best, hunt, sample, target, lead, problem)
+        return self.rotated(
+            run, run.map(as_estimate, best, hunt, sample, target, lead, problem), lead
+        )
+
+    def rotated(
+        self, run: Runner, estimate: SEMEstimate, lead: SEMLead | Shared[SEMLead] | None
+    ) -> SEMEstimate:
+        values, status = estimate.values, estimate.status
+        for number, rotator in enumerate(self.rotators):
+            reference: Tensor | Shared[Tensor] | None = None
+            if isinstance(lead, Shared):
+                reference = Shared(lead.value.patterns[number])
+            elif lead is not None:
+                reference = lead.patterns[number]
+            values, status = rotator(run, values, status, reference)
+        return estimate._replace(values=values, status=status)
 
     def _improved(
         self,
@@ -149,7 +167,9 @@ class SEMProgram:
         """With errors and tests."""
         method = self.problem.method
         rows = rows if method.is_scaled or method.uses_rows else None
-        found = self.heavy_stage(run, _infer, estimate, sample, rows, in_lanes=rows is None)
+        turning = [one.slopes(run, estimate.values) for one in self.rotators]
+        inputs = estimate, sample, rows, turning
+        found = self.heavy_stage(run, _infer, *inputs, in_lanes=rows is None)
         return estimate._replace(**found)
 
 
@@ -288,13 +308,18 @@ def as_estimate(
 
 
 def _infer(
-    estimate: SEMEstimate, sample: SEMSample, rows: RowBlocks | None, problem: SEMProblem
+    estimate: SEMEstimate,
+    sample: SEMSample,
+    rows: RowBlocks | None,
+    turning: list[Tensor | None],
+    problem: SEMProblem,
 ) -> dict[str, Tensor]:
     fit = problem.fitted(sample, rows, estimate.values, estimate.discrepancy)
     xp, plan, found = fit.xp, problem.plan, problem.method.rules(fit)
     converged = estimate.status == int(Status.CONVERGED)
-    singular = converged & xp.isnan(found.vcov).any()
-    vcov = xp.where(converged & sample.testable, found.vcov, np.nan)
+    vcov = rotation.rotated_vcov(found.vcov, plan, fit.values, turning)
+    singular = converged & xp.isnan(vcov).any()
+    vcov = xp.where(converged & sample.testable, vcov, np.nan)
     both = found.test, found.baseline, *(found.completed or ())
     tests = xp.stack([xp.asarray(part, float) for test in both for part in test]).reshape(-1, 3)
     logl = fit.log_likelihood() if problem.method.has_likelihood else np.nan
@@ -317,17 +342,7 @@ def _infer(
 
 
 def _defined_errors(problem: SEMProblem, values: Tensor, vcov: Tensor) -> Tensor:
-    xp, plan, definitions = namespace(values), problem.plan, problem.definitions
-    if definitions is None:
-        return xp.zeros(0)
-    groups, rows = definitions.labelled
-    chosen = 1.0 * (pick(plan.slots, rows)[:, None] == np.arange(len(plan.moving)))
-    if plan.basis is not None:
-        chosen = (chosen[..., None] * pick(plan.basis, groups, 0)).sum(1)
-    slopes = xp.asarray(_jacobian(definitions.function)(definitions.inputs(values)))
-    return inference.delta_errors(slopes @ chosen, vcov) + 0 * definitions(values)
-
-
-@functools.lru_cache(maxsize=32)
-def _jacobian(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], jax.Array]:
-    return jax.jit(jax.jacfwd(function))
+    if (definitions := problem.definitions) is None:
+        return namespace(values).zeros(0)
+    slopes = problem.plan.slopes_of(definitions, values)
+    return inference.delta_errors(slopes, vcov) + 0 * definitions(values)

@@ -82,12 +82,14 @@ class Fitted:
         return self.plan.summed(by_cells, self.shares)
 
     def inverted(self, information: Tensor) -> Tensor:
-        """A parameter at a bound is held there, and has no error."""
+        """Within the constraints. A parameter at a bound is held there, and has no error."""
         plan, held = self.plan, None
         if plan.bounds is not None:
             free = plan.free_of(self.values)
             held = (free <= plan.bounds[0]) | (free >= plan.bounds[1])
-        return inference.inverse_information(plan.invertible(information), held)
+        information = plan.invertible(information)
+        border = plan.border(information / self.target.unit, self.values)
+        return inference.constrained_inverse(information, border, held)
 
     def vcov(self, inverse: Tensor, meat: Tensor | None = None) -> Tensor:
         return (inverse if meat is None else inference.sandwich(inverse, meat)) / self.total

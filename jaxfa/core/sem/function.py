@@ -1,5 +1,6 @@
 """An SEM as a pure function that JAX can map and differentiate."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -7,10 +8,14 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxfa.core.implicit import solution_of
+from jaxfa.core.inference import inverse_information
 from jaxfa.core.namespace import Tensor
+from jaxfa.core.numerics import lapack
 from jaxfa.core.sem import sample as samples
 from jaxfa.core.sem.analysis import SEMProgram
+from jaxfa.core.sem.plan import SEMPlan
 from jaxfa.core.sem.reading import SEMParameters
+from jaxfa.core.sem.rotation import restoring
 from jaxfa.core.sem.solver import half_with_gradient
 from jaxfa.core.traced import TracedRunner
 
@@ -52,14 +57,25 @@ def solve(
     if plan.bounds is not None:
         held |= (start <= plan.bounds[0]) | (start >= plan.bounds[1])
 
-    def conditions(free: jax.Array) -> jax.Array:
-        gradient = half_with_gradient(discrepancy, free, target, base, plan)[1]
-        return jnp.where(held, free - start, gradient)
+    def gradient(free: jax.Array) -> Tensor:
+        return half_with_gradient(discrepancy, free, target, base, plan)[1]
 
-    free = solution_of(conditions, start)
+    frozen_data = lax.stop_gradient((target, base))
+    information = program.solver.information(start, frozen_data, plan)
+    border = plan.border(information, plan.values(frozen_data[1], start))
+    if border is None:
+        free = solution_of(lambda free: jnp.where(held, free - start, gradient(free)), start)
+    else:
+        free = _on_border(gradient, start, held, jnp.asarray(border), base, plan)
     misfit = 2 * half_with_gradient(discrepancy, free, target, base, plan)[0] - target.least
     misfit = estimate.discrepancy + (misfit - lax.stop_gradient(misfit))  # the solver's digits
     values = plan.values(base, free) + problem.shift(target)
+    for one in program.rotators:
+        if one.turn.n_directions:
+            point = one.point(TracedRunner(), lax.stop_gradient(values))
+            turning = one.turn.cells(values), point, one.rotator.solver, one.rotator.settings
+            inverse = restoring(*turning)
+            values = one.turn.turned(values, lapack.inverse(inverse), inverse)
     implied = plan.implied(values)
     fields = parameters.fields(values)
     return SEMSolution(
@@ -75,3 +91,31 @@ def solve(
         estimate.n_starts,
         estimate.n_optima,
     )
+
+
+def _on_border(
+    gradient: Callable[[jax.Array], Tensor],
+    start: jax.Array,
+    held: Tensor,
+    border: jax.Array,
+    base: Tensor,
+    plan: SEMPlan,
+) -> jax.Array:
+    """By Lagrange's conditions. `border` forbids turns, and then has the binding constraints."""
+    binding, n_turns = border.any(axis=1), sum(turn.n_directions for turn in plan.turns)
+
+    def limits(free: jax.Array) -> jax.Array:
+        own = (
+            [] if plan.constraints is None else [plan.constraints.formulas(plan.values(base, free))]
+        )
+        return jnp.concatenate([border[:n_turns] @ (free - start), *own])
+
+    def conditions(unknowns: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        free, multipliers = unknowns
+        gaps, back = jax.vjp(limits, free)
+        balance = gradient(free) - back(jnp.where(binding, multipliers, 0))[0]
+        return jnp.where(held, free - start, balance), jnp.where(binding, gaps, multipliers)
+
+    loose = jnp.where(held, 0, border)
+    inverse = inverse_information(loose @ loose.T, ~binding)
+    return solution_of(conditions, (start, inverse @ loose @ gradient(start)))[0]

@@ -10,11 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxfa.base.arrays import diagonal
+from jaxfa.core import inference
 from jaxfa.core.namespace import STATIC, Tensor, namespace, pick, pytree
 from jaxfa.core.numerics.quasi_newton import Bounds
 from jaxfa.core.sem import algebra
 from jaxfa.core.sem.algebra import Derivatives, Implied, Matrices, or_zero
+from jaxfa.core.sem.formulas import Constraints, Definitions
 from jaxfa.core.sem.layout import StatisticsLayout
+from jaxfa.core.sem.turns import Turn
+
+_TOUCHING = 1e-6  # an inequality with less room, in the units of the information, is binding
 
 
 class Ties(NamedTuple):
@@ -43,6 +48,8 @@ class SEMPlan:
     units: Tensor  # (2, rows): see `in_units`
     cut_items: Tensor  # the item of each threshold
     leftover: Tensor | None  # (rows,): the ordinal item of each that follows from the rest, or p
+    turns: tuple[Turn, ...]  # of the `efa()` blocks
+    constraints: Constraints | None  # those that `basis` and `bounds` cannot express
     layout: StatisticsLayout = field(metadata=STATIC)
     depth: int | None = field(metadata=STATIC)  # see `implied_by`
     n_factors: int = field(metadata=STATIC)
@@ -73,7 +80,8 @@ class SEMPlan:
         return self.basis.reshape(-1, len(self.spare))
 
     def free_of(self, values: Tensor) -> Tensor:
-        return pick(values.ravel(), self.owners) * (1 - self.spare)
+        flat = values.reshape(*values.shape[:-2], values.shape[-2] * values.shape[-1])
+        return pick(flat, self.owners) * (1 - self.spare)
 
     def by_free(self, by_cell: Tensor) -> Tensor:
         """From `(groups, any, cells)` derivatives to those by the free parameters."""
@@ -106,6 +114,37 @@ class SEMPlan:
     def invertible(self, information: Tensor) -> Tensor:
         """With ones on the diagonal of the padding."""
         return information + self.spare * np.eye(len(self.spare))
+
+    def slopes_of(self, formulas: Definitions, values: Tensor) -> Tensor:
+        """`(formulas, free)`: their derivatives by the free parameters."""
+        groups, rows = formulas.labelled
+        chosen = 1.0 * (pick(self.slots, rows)[:, None] == np.arange(len(self.moving)))
+        if self.basis is not None:
+            chosen = (chosen[..., None] * pick(self.basis, groups, 0)).sum(1)
+        return formulas.slopes(values) @ chosen
+
+    def _against_turns(self, information: Tensor, values: Tensor) -> list[Tensor]:
+        """Rows that forbid a step to turn the factors, in whatever units the parameters have."""
+        sizes = abs(diagonal(information))[..., None, :]
+        turning = (turn for turn in self.turns if turn.n_directions)
+        return [self.free_of(turn.directions(values)) * sizes for turn in turning]
+
+    def pinned(self, information: Tensor, values: Tensor) -> Tensor:
+        """The data say nothing of a rotation, so the information is given some against one."""
+        for rows in self._against_turns(information, values):
+            rows = rows / inference.lengths_of(rows, information)[..., None]
+            information = information + rows.mT @ rows
+        return information
+
+    def border(self, information: Tensor, values: Tensor) -> Tensor | None:
+        """Rows that a change of the estimates at `values` must be orthogonal to."""
+        xp, rows = namespace(information), self._against_turns(information, values)
+        if self.constraints is not None:
+            formulas, is_equality = self.constraints
+            slopes = self.slopes_of(formulas, values)
+            room = formulas(values) / inference.lengths_of(slopes, information)
+            rows.append(xp.where((is_equality | (room < _TOUCHING))[:, None], slopes, 0))
+        return xp.concatenate(rows) if rows else None
 
     def in_units(self, sizes: Tensor, n_rows: int | None = None) -> Tensor:
         """What each row is multiplied by when the variables are multiplied by `sizes`."""

@@ -1,6 +1,5 @@
 """All that the stages of a fit are told of a model, and what they make of a dataset."""
 
-from collections.abc import Callable
 from dataclasses import field
 from typing import NamedTuple
 
@@ -10,24 +9,11 @@ from jaxfa.core.sem.algebra import or_zero
 from jaxfa.core.sem.discrepancy import Target
 from jaxfa.core.sem.estimators import Method
 from jaxfa.core.sem.fitted import BaselinePlan, Fitted
+from jaxfa.core.sem.formulas import Definitions
 from jaxfa.core.sem.plan import SEMPlan
 from jaxfa.core.sem.sample import SEMSample
 from jaxfa.core.sem.solution import Reflections, Twin
 from jaxfa.core.sem.starts import StartPlan
-
-
-@pytree
-class Definitions:
-    """The parameters that `:=` defines."""
-
-    labelled: Tensor  # (2, labels): the group and row of each label that they use
-    function: Callable[[Tensor], Tensor] = field(metadata=STATIC)  # along the last axis
-
-    def inputs(self, values: Tensor) -> Tensor:
-        return values[..., self.labelled[0], self.labelled[1]]
-
-    def __call__(self, values: Tensor) -> Tensor:
-        return self.function(self.inputs(values))
 
 
 @pytree

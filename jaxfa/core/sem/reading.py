@@ -2,15 +2,14 @@
 
 from collections import OrderedDict
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxfa.core import inference
 from jaxfa.core.namespace import Tensor, namespace, pick, pytree
-from jaxfa.core.numerics.differences import central_differences
+from jaxfa.core.sem.formulas import Definitions
 from jaxfa.core.sem.plan import SEMPlan
-from jaxfa.core.sem.problem import Definitions, SEMEstimate, own_statistic
+from jaxfa.core.sem.problem import SEMEstimate, own_statistic
 from jaxfa.core.sem.solution import standardised
 from jaxfa.core.summaries import Readout, Uncertainty, wald_limits
 
@@ -81,11 +80,7 @@ def standardized_errors(parameters: SEMParameters, values: Tensor, vcov: Tensor)
     def standardized(change: Tensor) -> Tensor:
         return parameters.standardized(plan.completed(plan.values(values, change)))
 
-    if xp is np:
-        slopes = central_differences(standardized, np.asarray(vcov))
-    else:
-        slopes = jax.jacfwd(standardized)(jnp.zeros(len(vcov)))
-    errors = inference.delta_errors(slopes, vcov)
+    errors = inference.delta_errors(inference.slopes_of(standardized, vcov), vcov)
     return xp.where(errors < _ROUNDING, 0, errors)
 
 

@@ -189,7 +189,11 @@ class Saturated:
         least = self.logdet + len(fit.is_covariate)
 
         def test(
-            implied: Implied, cells: Derivatives, summed: Callable[..., Tensor], df: float
+            implied: Implied,
+            cells: Derivatives,
+            summed: Callable[..., Tensor],
+            inverted: Callable[..., Tensor],
+            df: float,
         ) -> Test:
             slopes = algebra.moment_slopes(implied, cells, self.first, self.second)
             pulled = self.products @ slopes
@@ -202,7 +206,7 @@ class Saturated:
                     (slopes, complete @ slopes),
                 )
             )
-            own = inference.inverse_information(bread, diagonal(bread) == 0)
+            own = inverted(bread)
             trace = whole - 2 * (mixed * own).sum() + (meat @ own * (own @ of_complete)).sum()
             misfit = MaximumLikelihood().pull(implied, fit.target, fit.plan).value - least
             return scaled(misfit @ fit.sample.sizes, xp.where(self.unseen.any(), np.nan, trace), df)
@@ -210,8 +214,14 @@ class Saturated:
         baseline = fit.baseline
         free = xp.where(pick(fit.is_covariate, baseline.cells.u), 0, baseline.cells.weight)
         return (
-            test(fit.implied, fit.plan.cells, fit.summed, baseline.model_df),
-            test(fit.unrelated, baseline.cells._replace(weight=free), lambda x: x, baseline.df),
+            test(fit.implied, fit.plan.cells, fit.summed, fit.inverted, baseline.model_df),
+            test(
+                fit.unrelated,
+                baseline.cells._replace(weight=free),
+                lambda x: x,
+                lambda x: inference.inverse_information(x, diagonal(x) == 0),
+                baseline.df,
+            ),
         )
 
 

@@ -1,5 +1,6 @@
 """Fisher scoring for one dataset. Every test and step is the same in any units."""
 
+import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -48,8 +49,8 @@ def graded(value: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @dataclass(frozen=True)
-class FisherScoring:
-    """The information is costly, so it is renewed once a round; BFGS updates it in between."""
+class Scoring:
+    """What the solvers with and without nonlinear constraints share."""
 
     discrepancy: Discrepancy
     round_length: int
@@ -64,12 +65,7 @@ class FisherScoring:
     def sequential(self) -> bool:
         return not self.discrepancy.closed_form
 
-    def together(self, data: list[tuple[Target, Tensor]]) -> tuple[Target, Tensor] | None:
-        """See `run_in_numpy`. The rows with gaps make each run large enough by itself."""
-        target = data[0][0]
-        return None if target.incomplete else (target, np.stack([base for _, base in data]))
-
-    def init(
+    def begun(
         self, data: tuple[Target, StartTables], start: Tensor, settings: FisherSettings
     ) -> tuple[tuple[Target, Tensor], State]:
         (target, tables), twin = data, settings.twin
@@ -77,28 +73,22 @@ class FisherScoring:
         base = namespace(values).where(twin.is_free, twin.plan.offset, values)
         return (target, base), quasi_newton.init(twin.plan.free_of(values))
 
-    def renew(self, state: State, data: tuple[Target, Tensor], settings: FisherSettings) -> State:
-        (target, base), plan = data, settings.twin.plan
-        implied = plan.implied(plan.values(base, state.point))
-        by_cells = self.discrepancy.metric(implied, target, plan)(plan.cells)
-        information = plan.invertible(plan.summed(by_cells, target.shares) / target.unit)
-        state = quasi_newton.renewed(state, information, plan.bounds)
-        if isinstance(self.discrepancy, Differentiated):
-            state = _with_own_curvature(self.discrepancy, state, target, base, plan)
-        return state._replace(done=(state.steps > 40) & ~(state.least_pivot > _RUNAWAY))
+    def information(self, point: Tensor, data: tuple[Target, Tensor], plan: SEMPlan) -> Tensor:
+        target, values = data[0], plan.values(data[1], point)
+        by_cells = self.discrepancy.metric(plan.implied(values), target, plan)(plan.cells)
+        whole = plan.invertible(plan.summed(by_cells, target.shares) / target.unit)
+        return plan.pinned(whole, values)
 
-    def step(self, state: State, data: tuple[Target, Tensor], settings: FisherSettings) -> State:
-        xp, (target, base), plan = namespace(state.point), data, settings.twin.plan
+    def evaluate(
+        self, point: Tensor, data: tuple[Target, Tensor], plan: SEMPlan
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """See `quasi_newton.step`."""
+        xp, (target, base) = namespace(point), data
+        value, gradient = half_with_gradient(self.discrepancy, point, target, base, plan)
+        value = value / target.unit
+        return value, gradient / target.unit, 1e-13 * (2 * xp.abs(value) + base.shape[-1])
 
-        def evaluate(point: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            value, gradient = half_with_gradient(self.discrepancy, point, target, base, plan)
-            value = value / target.unit
-            return value, gradient / target.unit, 1e-13 * (2 * xp.abs(value) + base.shape[-1])
-
-        limits = settings.tolerance, settings.max_steps
-        return quasi_newton.step(state, evaluate, plan.bounds, *limits)
-
-    def finish(self, state: State, data: tuple[Target, Tensor], settings: FisherSettings) -> SEMEnd:
+    def ended(self, state: State, data: tuple[Target, Tensor], settings: FisherSettings) -> SEMEnd:
         (target, base), twin = data, settings.twin
         xp, values = namespace(state.point), twin.plan.values(base, state.point)
         discrepancy = 2 * state.value * target.unit - target.least
@@ -106,6 +96,34 @@ class FisherScoring:
         value = GRADE * grade + xp.clip(discrepancy / target.unit, -0.4 * GRADE, 0.4 * GRADE)
         value = xp.where(xp.isfinite(discrepancy), value, np.inf)
         return SEMEnd(twin.left(values), discrepancy, value, state.converged, state.least_pivot)
+
+
+@dataclass(frozen=True)
+class FisherScoring(Scoring):
+    """The information is costly, so it is renewed once a round; BFGS updates it in between."""
+
+    init, finish = Scoring.begun, Scoring.ended
+
+    def together(self, data: list[tuple[Target, Tensor]]) -> tuple[Target, Tensor] | None:
+        """See `run_in_numpy`. The rows with gaps make each run large enough by itself."""
+        target = data[0][0]
+        return None if target.incomplete else (target, np.stack([base for _, base in data]))
+
+    def renew(self, state: State, data: tuple[Target, Tensor], settings: FisherSettings) -> State:
+        plan = settings.twin.plan
+        state = quasi_newton.renewed(state, self.information(state.point, data, plan), plan.bounds)
+        if isinstance(self.discrepancy, Differentiated):
+            state = _with_own_curvature(self.discrepancy, state, *data, plan)
+        return state._replace(done=has_run_away(state))
+
+    def step(self, state: State, data: tuple[Target, Tensor], settings: FisherSettings) -> State:
+        plan, limits = settings.twin.plan, (settings.tolerance, settings.max_steps)
+        evaluate = functools.partial(self.evaluate, data=data, plan=plan)
+        return quasi_newton.step(state, evaluate, plan.bounds, *limits)
+
+
+def has_run_away(state: State) -> Tensor:
+    return (state.steps > 40) & ~(state.least_pivot > _RUNAWAY)
 
 
 def half_with_gradient(
@@ -128,6 +146,7 @@ def _with_own_curvature(
 
     def renewed(_: Index, state: State) -> State:
         hessian = plan.invertible(jax.jacfwd(gradient)(state.point) / target.unit)
+        hessian = plan.pinned(hessian, plan.values(base, state.point))
         sizes = outer(jnp.sqrt(abs(diagonal(hessian))) + 1e-150)
         values, vectors = lapack.eigh(hessian / sizes)
         positive = (vectors.T * jnp.maximum(jnp.abs(values), 1e-10)) @ vectors * sizes

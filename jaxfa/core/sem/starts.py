@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxfa.base.arrays import diagonal
-from jaxfa.core.namespace import Index, Tensor, for_loop, namespace, pick
+from jaxfa.core.namespace import Index, Tensor, for_loop, namespace, pick, written
 from jaxfa.core.numerics.small import inverse_and_pivots
 from jaxfa.core.runner import FIRST
 from jaxfa.core.sem import algebra
@@ -19,7 +19,14 @@ from jaxfa.core.sem.plan import SEMPlan
 
 CAUTIOUS = 1  # the start that relates nothing it need not; later numbers are random
 _LEAST_MARKER, WEAK_MARKER = 0.1, 0.3
-_REGRESSION_STEPS = 6
+_REGRESSION_STEPS = _AXIS_ROUNDS = 6
+
+
+class Exploratory(NamedTuple):
+    """Blocks of factors that have the same loadings."""
+
+    items: Tensor  # (blocks, p, variables): which variable each item is
+    factors: Tensor  # (blocks, all factors, k): likewise
 
 
 class Measurement(NamedTuple):
@@ -31,6 +38,7 @@ class Measurement(NamedTuple):
     fixed_sd: Tensor  # 0 unless the variance sets the scale
     levels: Tensor  # (orders, k): whether it is of the first order, the second, ...
     chance_of_negative: Tensor  # that a random start gives it a negative variance
+    exploratory: tuple[Exploratory, ...]
 
 
 class Regressions(NamedTuple):
@@ -103,6 +111,12 @@ def _with_factors(
         # A weak marker may belong on the other side of the remaining indicators.
         flip = xp.where((number > CAUTIOUS) & (marker < WEAK_MARKER) & (draws[2, p:] < 0.4), -1, 1)
     loadings = loadings / xp.sqrt(xp.maximum(indicators.sum(0), 1))
+    for items, factors in model.exploratory:
+        pooled = (items @ cor.mean(0) @ items.mT).mean(0)
+        axes = _principal_axes(pooled, factors.shape[-1], number, items[0] @ draws[1])
+        loadings = xp.where(
+            xp.any(factors, (0, 2))[:, None], (factors @ axes @ items).sum(0), loadings
+        )
     leading = (loadings * first).sum(-1)
     loadings = loadings * (flip * xp.where(leading * fixed < 0, -1, 1))[..., None]
     weights = loadings / ((loadings**2).sum(-1, keepdims=True) + 1e-3)
@@ -201,3 +215,29 @@ def one_factor(cor: Tensor, indicators: Tensor) -> Tensor:
         return image / xp.sqrt(abs(image * loadings).sum(-1, keepdims=True) + 1e-12)
 
     return xp.clip(for_loop(5, improve, _near(off, indicators, indicators @ off**2)), -0.95, 0.95)
+
+
+def _principal_axes(cor: Tensor, k: int, number: Tensor, draws: Tensor) -> Tensor:
+    """Rough `(k, p)` loadings, by power steps on what the earlier factors leave of `cor`.
+
+    A random start keeps random communalities, which is what leads to other optima.
+    """
+    xp, eye = namespace(cor), np.eye(len(cor))
+    off = cor * (1 - eye)
+
+    def improve(turn: Index, loadings: Tensor) -> Tensor:
+        j, begins = turn % k, turn < k
+        shared = xp.where(begins, xp.abs(off).max(0), (loadings**2).sum(0))
+        shared = xp.where(number == CAUTIOUS, 1, xp.clip(shared, 0.1, 0.9))
+        shared = xp.where(number > CAUTIOUS, 0.2 + 0.9 * draws, shared)
+        earlier = loadings * (np.arange(k) < j)[:, None]
+        left = off + eye * shared - earlier.T @ earlier
+        last = xp.where(
+            begins, np.arange(len(cor)) == diagonal(left).argmax(), pick(loadings, j, 0)
+        )
+        # The shift keeps the steps from a negative eigenvalue, and a spare factor from vanishing.
+        image = last @ left + 0.05 * last
+        return written(loadings, j, image / xp.sqrt(abs(image @ last) + 1e-12))
+
+    loadings = for_loop(k * _AXIS_ROUNDS, improve, xp.zeros((k, len(cor))))
+    return loadings / xp.sqrt(xp.maximum((loadings**2).sum(0) / 0.9, 1))

@@ -27,7 +27,8 @@ class WarmProgram(SEMProgram):
         target = with_details(target, sample)
         settings = FisherSettings(self.problem.twin, search.TOLERANCE, _MAX_STEPS)
         end = run.solve(self.solver, (target, starts), settings, order)
-        return run.map(_as_it_ended, end, sample, target, order, lead, policy, Shared(self.problem))
+        ended = end, sample, target, order, lead, policy, Shared(self.problem)
+        return self.rotated(run, run.map(_as_it_ended, *ended), lead)
 
 
 def _from_lead(

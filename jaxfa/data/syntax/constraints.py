@@ -6,8 +6,8 @@ import numpy as np
 
 from jaxfa.base.arrays import Array
 from jaxfa.base.errors import InputError
-from jaxfa.data.syntax.expressions import Linear, Value, evaluate
-from jaxfa.data.syntax.parser import Equation, Syntax
+from jaxfa.data.syntax.expressions import Linear, Value, evaluate, names_in
+from jaxfa.data.syntax.statements import Equation, Syntax
 from jaxfa.data.syntax.table import Row
 
 MAX_PARAMETERS = 3000
@@ -21,6 +21,10 @@ class Affine(NamedTuple):
     owners: Array  # that row
     lower: Array
     upper: Array
+    # The constraints that are left for the solver: those that are not linear, and inequalities
+    # of several parameters. With the rows that they involve.
+    general: tuple[Equation, ...]
+    entangled: Array
 
 
 def _classes(table: list[list[Row]]) -> list[list[int]]:
@@ -74,6 +78,8 @@ def _constrained(terms: Array, owners: Array, rows: list[Row], syntax: Syntax) -
         forms = [
             (equation, _difference(equation, labelled, size)) for equation in syntax.constraints
         ]
+    general = [equation for equation, form in forms if np.isnan(form).any()]
+    forms = [(equation, form) for equation, form in forms if not np.isnan(form).any()]
     limits = [
         (equation, form * (1 if ">" in equation.op else -1))
         for equation, form in forms
@@ -106,7 +112,13 @@ def _constrained(terms: Array, owners: Array, rows: list[Row], syntax: Syntax) -
     for equation, form in limits:
         constant, slopes = np.split(_cleaned(form @ substitution), [1])
         if np.count_nonzero(slopes) > 1:
-            raise equation.line.error("an inequality must bound one parameter by a number.")
+            if not equation.op:
+                raise equation.line.error(
+                    "constraints tie this parameter to several others. Label it, and write its "
+                    "bound as a constraint such as a > 0."
+                )
+            general.append(equation)
+            continue
         with np.errstate(divide="ignore", invalid="ignore"):
             lower = np.where(slopes > 0, np.maximum(lower, -constant / slopes), lower)
             upper = np.where(slopes < 0, np.minimum(upper, -constant / slopes), upper)
@@ -115,7 +127,12 @@ def _constrained(terms: Array, owners: Array, rows: list[Row], syntax: Syntax) -
                 "no value satisfies this bound together with the rest of the model."
             )
     whole = terms @ substitution if syntax.constraints else terms
-    return Affine(whole[:, 0], whole[:, 1:], owners[kept], lower + 0.0, upper + 0.0)
+    used = {name for one in general for name in names_in(one.left) | names_in(one.right)}
+    for _, name, _, expression in reversed(syntax.definitions):
+        used |= names_in(expression) if name in used else set()
+    entangled = np.array([row.label in used for row in rows])
+    limited = lower + 0.0, upper + 0.0
+    return Affine(whole[:, 0], whole[:, 1:], owners[kept], *limited, tuple(general), entangled)
 
 
 def _cleaned(values: Array) -> Array:
@@ -123,10 +140,12 @@ def _cleaned(values: Array) -> Array:
 
 
 def _difference(equation: Equation, labelled: dict[str, Value], size: int) -> Array:
+    """A constant and the coefficients of the parameters; all NaN unless it is linear."""
     left, right = (
         Linear.of(evaluate(side, labelled, equation.line), size).terms
         for side in (equation.left, equation.right)
     )
-    if not np.isfinite(left - right).all():
-        raise equation.line.error("only linear constraints are supported.")
-    return left - right
+    gap = left - right
+    if not np.isfinite(gap).all() and not np.isnan(gap[1:]).all():
+        raise equation.line.error("this constraint holds a number that is not finite.")
+    return gap

@@ -10,17 +10,30 @@ import numpy as np
 
 from jaxfa.base.arrays import Array
 from jaxfa.base.errors import suggestion
-from jaxfa.core.namespace import Tensor, namespace
-from jaxfa.data.syntax.parser import Equation, Expression, Line
+from jaxfa.core.namespace import Tensor, namespace, special_functions
+from jaxfa.data.syntax.statements import Equation, Expression, Line
 
-_FUNCTIONS = {name: name for name in ("abs", "exp", "log", "sqrt", "tanh")} | {"atanh": "arctanh"}
+# R's functions of one number, and their names in NumPy and SciPy.
+_PLAIN = {name: name for name in "abs cos exp log log10 log2 sin sqrt tan tanh".split()}
+_PLAIN |= {f"a{name}": f"arc{name}" for name in ("cos", "sin", "tan", "tanh")}
+_SPECIAL = {"plogis": "expit", "pnorm": "ndtr", "qlogis": "logit", "qnorm": "ndtri"}
+_FUNCTIONS = _PLAIN | _SPECIAL
+_FOLDS = {"max": "maximum", "min": "minimum", "sum": "add"}  # of any number of them
 _OPERATORS = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide"}
 
 Value: TypeAlias = "Tensor | np.float64 | Linear"
 
 
 def _applied(name: str, *operands: Value) -> Value:
-    return getattr(namespace(*operands), name)(*operands)
+    library = special_functions if name in _SPECIAL.values() else namespace
+    return getattr(library(*operands), name)(*operands)
+
+
+def names_in(node: Expression) -> set[str]:
+    """All that an expression uses but numbers and functions."""
+    if isinstance(node, lark.Token):
+        return {str(node)} if node.type in ("NAME", "STRING") else set()
+    return set().union(*map(names_in, node.children[node.data == "call" :]))
 
 
 def text_of(node: Expression, nested: bool = False) -> str:
@@ -47,6 +60,8 @@ def evaluate(node: Expression, values: Mapping[str, Value], line: Line) -> Value
     if isinstance(node, lark.Token):
         if node.type == "NUMBER":
             return np.float64(node)
+        if node == "pi" and node not in values:
+            return np.float64(np.pi)
         if node not in values:
             raise line.error(
                 f"{str(node)!r} is no label, and is not defined above.{suggestion(node, values)}"
@@ -55,10 +70,12 @@ def evaluate(node: Expression, values: Mapping[str, Value], line: Line) -> Value
     first, *rest = node.children
     own = functools.partial(evaluate, values=values, line=line)
     if node.data == "call":
+        if first in _FOLDS:
+            return functools.reduce(functools.partial(_applied, _FOLDS[first]), map(own, rest))
         if first not in _FUNCTIONS or len(rest) != 1:
             raise line.error(
                 f"{first}() is not supported. The functions of one number are "
-                f"{', '.join(_FUNCTIONS)}."
+                f"{', '.join(sorted(_FUNCTIONS))}; those of several, {', '.join(_FOLDS)}."
             )
         return _applied(_FUNCTIONS[first], own(rest[0]))
     if node.data == "signed":
@@ -76,18 +93,31 @@ def evaluate(node: Expression, values: Mapping[str, Value], line: Line) -> Value
 
 @dataclass(frozen=True)
 class Formulas:
-    """The `:=` parameters as a function of the labels' values, both along the last axis."""
+    """A function of the labels' values, along the last axis.
+
+    It gives the `:=` parameters; or, if there are `constraints`, the number that each of those
+    wants to be zero, or at least zero.
+    """
 
     labels: tuple[str, ...]
     definitions: tuple[Equation, ...]
+    constraints: tuple[Equation, ...] = ()
 
     def __call__(self, inputs: Tensor) -> Tensor:
         xp = namespace(inputs)
         known: dict[str, Value] = {label: inputs[..., i] for i, label in enumerate(self.labels)}
+
+        def value(node: Expression, line: Line) -> Tensor:
+            return xp.zeros(inputs.shape[:-1]) + evaluate(node, known, line)
+
         with np.errstate(all="ignore"):
             for line, name, _, expression in self.definitions:
-                known[str(name)] = xp.zeros(inputs.shape[:-1]) + evaluate(expression, known, line)
-        return xp.stack([known[str(one.left)] for one in self.definitions], axis=-1)
+                known[str(name)] = value(expression, line)
+            gaps = [
+                (value(left, line) - value(right, line)) * (-1 if "<" in op else 1)
+                for line, left, op, right in self.constraints
+            ]
+        return xp.stack(gaps or [known[str(one.left)] for one in self.definitions], axis=-1)
 
 
 class Linear:

@@ -9,13 +9,14 @@ import numpy as np
 from jaxfa.base.arrays import Array
 from jaxfa.base.limits import require_size
 from jaxfa.core.sem.algebra import Derivatives, Implied, Matrices
+from jaxfa.core.sem.formulas import Constraints, Definitions
 from jaxfa.core.sem.layout import StatisticsLayout
 from jaxfa.core.sem.plan import SEMPlan, Ties
-from jaxfa.core.sem.problem import Definitions
 from jaxfa.core.sem.reading import SEMParameters
+from jaxfa.data.syntax.blocks import turns_of
 from jaxfa.data.syntax.constraints import affine_map
 from jaxfa.data.syntax.expressions import Formulas
-from jaxfa.data.syntax.parser import Syntax
+from jaxfa.data.syntax.statements import Equation, Syntax
 from jaxfa.data.syntax.table import Roles, Row
 
 _PADDING = 8  # so that most edits of a model leave the shapes of its compiled code as they are
@@ -64,6 +65,7 @@ class Structure:
         self.moving = np.flatnonzero(self.is_free.any(axis=0))
         self.basis = self.affine.basis.reshape(*shape, self.n_free)[:, self.moving]
         self.depth, self.order = self._depth_and_order()
+        self.turns = turns_of(table, self.affine, syntax.blocks, padded_size(len(self.rows)))
 
     def _stand_ins(self) -> tuple[str, ...]:
         inside = {*self.roles.latent, *self.roles.outcomes, *self.roles.predictors}
@@ -91,7 +93,8 @@ class Structure:
         """The longest chain of paths, and the nodes with causes first; no depth in a loop."""
         causes: dict[int, list[int]] = {j: [] for j in range(len(self.nodes))}
         for _, effect, cause in self.cells_in("paths").values():
-            causes[effect].append(cause)
+            if cause != effect:  # as for a phantom factor
+                causes[effect].append(cause)
         try:
             order = list(graphlib.TopologicalSorter(causes).static_order())
         except graphlib.CycleError:
@@ -200,7 +203,7 @@ class Structure:
 
     @cached_property
     def plan(self) -> SEMPlan:
-        p, rows, (_, _, owners, lower, upper) = len(self.names), self.rows, self.affine
+        p, rows, (_, _, owners, lower, upper, *_) = len(self.names), self.rows, self.affine
         n_cells, n_free = padded_size(len(self.moving)), padded_size(self.n_free)
         slots = np.full(len(rows), n_cells)
         slots[self.moving] = np.arange(len(self.moving))
@@ -228,13 +231,15 @@ class Structure:
             cut_items=np.array([self._item[name] for name, _ in self.thresholds], np.int32),
             leftover=self.by_row(leftover, p) if self.thresholds else None,
             layout=self._layout(),
+            turns=self.turns,
+            constraints=self._constraints(),
             depth=self.depth and 2 ** max(self.depth.bit_length(), 2) - 1,
             n_factors=len(self.roles.latent),
         )
 
     @cached_property
     def parameters(self) -> SEMParameters:
-        rows, definitions = self.rows, None
+        rows = self.rows
         own = {row.lhs: i for i, row in enumerate(rows) if row.op == "~~" and row.lhs == row.rhs}
         residuals = [
             (own[row.lhs], own[row.rhs]) if row.op == "~~" and row.lhs != row.rhs else (-1, -1)
@@ -242,12 +247,19 @@ class Structure:
         ]
         for i in self.cells_in("scales"):  # which are 1, once standardised
             residuals[i] = i, i
-        if self.syntax.definitions:
-            places = np.array(np.divmod(np.array([*self.labelled.values()], int), len(rows)))
-            formulas = Formulas(tuple(self.labelled), tuple(self.syntax.definitions))
-            definitions = Definitions(places, formulas)
+        definitions = self._formulas(()) if self.syntax.definitions else None
         free = np.argwhere(self.is_free).T
         return SEMParameters(self.plan, free, np.array(residuals).T, definitions)
+
+    def _formulas(self, constraints: tuple[Equation, ...]) -> Definitions:
+        places = np.array(np.divmod(np.array([*self.labelled.values()], int), len(self.rows)))
+        definitions = tuple(self.syntax.definitions)
+        return Definitions(places, Formulas(tuple(self.labelled), definitions, constraints))
+
+    def _constraints(self) -> Constraints | None:
+        general = self.affine.general
+        equalities = np.array([one.op == "==" for one in general])
+        return Constraints(self._formulas(general), equalities) if general else None
 
     def implied(self, values: Array) -> Implied:
         return self.plan.implied(values)
@@ -283,5 +295,11 @@ class Structure:
         return self.n_groups * couples
 
     @property
+    def n_parameters(self) -> int:
+        """The free ones, less those that a rotation or a nonlinear equality determines."""
+        equalities = sum(one.op == "==" for one in self.affine.general)
+        return self.n_free - equalities - sum(turn.n_directions for turn in self.turns)
+
+    @property
     def df(self) -> int:
-        return self.n_moments - self.n_free
+        return self.n_moments - self.n_parameters

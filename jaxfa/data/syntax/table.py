@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from jaxfa.base.errors import InputError, quoted
-from jaxfa.data.syntax.parser import Line, Term
+from jaxfa.base.errors import InputError, quoted, suggestion
+from jaxfa.data.syntax.statements import Line, Term
 
 Key = tuple[str, str, str]
 GROUP_EQUAL = (
@@ -76,12 +76,15 @@ class Roles(NamedTuple):
             return _unique(getattr(term, which) for term in terms if term.op in ops)
 
         latent = side("lhs", "=~")
-        indicators = side("rhs", "=~")
+        indicators = _unique(t.rhs for t in terms if t.op == "=~" and not t.is_phantom)
         outcomes = side("lhs", "~")
         predictors = side("rhs", "~")
         others = side("lhs", "~~", "~1", "|", "~*~") + side("rhs", "~~")
         observed = _unique(indicators + outcomes + predictors + others, set(latent))
         covariates = _unique(predictors, {*latent, *indicators, *outcomes, *others})
+        # As in lavaan, a product is a covariate only if none of its parts is modelled.
+        modelled = set(observed) - set(covariates)
+        covariates = tuple(name for name in covariates if modelled.isdisjoint(name.split(":")))
         return cls(latent, observed, covariates, indicators, outcomes, predictors)
 
 
@@ -94,6 +97,9 @@ class Options(NamedTuple):
     group_partial: frozenset[Key]
     categories: Mapping[str, int]  # of each ordinal item
     theta: bool = False  # their residual variances are parameters, in place of their scales
+    orthogonal: bool = False  # factors do not covary, unless the syntax says that they do
+    growth: bool = False  # factors have the means, and items have no intercepts
+    exploratory: Collection[str] = ()  # the factors of `efa()` blocks
 
 
 def stated_rows(terms: list[Term], group: int, n_groups: int) -> dict[Key, Row]:
@@ -101,7 +107,7 @@ def stated_rows(terms: list[Term], group: int, n_groups: int) -> dict[Key, Row]:
     rows: dict[Key, Row] = {}
     for term in terms:
         line, lhs, op, rhs, modifiers = term
-        if op in ("=~", "~") and lhs == rhs:
+        if op in ("=~", "~") and lhs == rhs and not term.is_phantom:
             raise line.error(f"{lhs!r} cannot be its own cause.")
         row = rows.get(key := key_of(lhs, op, rhs), Row(lhs, op, rhs, line))
         modified = modifiers or row != Row(row.lhs, row.op, row.rhs, row.line)
@@ -121,7 +127,7 @@ def stated_rows(terms: list[Term], group: int, n_groups: int) -> dict[Key, Row]:
                 raise line.error(
                     f"conflicting modifiers for {row.name}: {shown[0]} and {shown[1]}."
                 )
-            row = dataclasses.replace(row, **{kind: value})
+            row = dataclasses.replace(row, **{kind: value})  # type: ignore[arg-type]
         rows[key] = row
     return rows
 
@@ -132,8 +138,8 @@ def _default_rows(roles: Roles, terms: list[Term], options: Options) -> Iterator
     modelled = _unique(roles.observed, covariates)
     for name in (name for name in modelled if name in ordinal):
         yield from (Row(name, "|", f"t{c}") for c in range(1, ordinal[name]))
-    loadings = _unique(f"{term.lhs} {term.rhs}" for term in terms if term.op == "=~")
-    factors, items = zip(*map(str.split, loadings), strict=True) if loadings else ((), ())
+    loadings = {(term.lhs, term.rhs) for term in terms if term.op == "=~" and not term.is_phantom}
+    factors, items = zip(*loadings, strict=True) if loadings else ((), ())
     for name in modelled:
         alone = items.count(name) == 1 and factors.count(factors[items.index(name)]) == 1
         if name in ordinal:
@@ -146,8 +152,9 @@ def _default_rows(roles: Roles, terms: list[Term], options: Options) -> Iterator
     causes = _unique(roles.latent, {*roles.indicators, *roles.outcomes})
     ends = _unique(roles.outcomes, {*roles.indicators, *roles.predictors})
     ends = _unique(name for name in roles.latent + ends if name in ends)
-    for names in (causes, ends):
-        yield from (Row(a, "~~", b) for a, b in itertools.combinations(names, 2))
+    for a, b in (pair for names in (causes, ends) for pair in itertools.combinations(names, 2)):
+        unrelated = options.orthogonal and a in roles.latent and b in roles.latent
+        yield Row(a, "~~", b, fixed=0.0 if unrelated else None)
     for a, b in itertools.combinations_with_replacement(covariates, 2):
         yield Row(a, "~~", b, given=options.fixed_x)
     for name in (name for name in modelled if name in ordinal):
@@ -155,8 +162,10 @@ def _default_rows(roles: Roles, terms: list[Term], options: Options) -> Iterator
     if options.means:
         for name in roles.observed:
             given = options.fixed_x and name in covariates
-            yield Row(name, "~1", "", fixed=0.0 if name in ordinal else None, given=given)
-        yield from (Row(name, "~1", "", fixed=0.0) for name in roles.latent)
+            at_zero = name in ordinal or (options.growth and name not in covariates)
+            yield Row(name, "~1", "", fixed=0.0 if at_zero else None, given=given)
+        level = None if options.growth else 0.0
+        yield from (Row(name, "~1", "", fixed=level) for name in roles.latent)
 
 
 def _kind(row: Row, roles: Roles) -> str | None:
@@ -192,7 +201,8 @@ def _freed_by_equalities(row: Row, roles: Roles, options: Options) -> bool:
 def build_table(terms: list[Term], roles: Roles, options: Options) -> list[list[Row]]:
     """For each group, the same parameters in the same order."""
     defaults = {row.key: row for row in _default_rows(roles, terms, options)}
-    markers = {term.lhs: key_of(*term[1:4]) for term in reversed(terms) if term.op == "=~"}
+    loadings = [term for term in terms if term.op == "=~" and not term.is_phantom]
+    markers = {term.lhs: key_of(*term[1:4]) for term in reversed(loadings)}
     table = []
     for group in range(options.n_groups):
         rows = []
@@ -202,8 +212,9 @@ def build_table(terms: list[Term], roles: Roles, options: Options) -> list[list[
             _require_possible(row, defaults, options)
             fixed = row.fixed
             by_default = key not in stated or row.fixed is None
-            is_marker = row.op == "=~" and markers[row.lhs] == key
-            sets_scale = _kind(row, roles) == "lv.variances" if options.std_lv else is_marker
+            is_marker = row.op == "=~" and markers.get(row.lhs) == key
+            by_variance = options.std_lv or row.lhs in options.exploratory
+            sets_scale = _kind(row, roles) == "lv.variances" if by_variance else is_marker
             if by_default and sets_scale:
                 fixed = 1.0
             if by_default and group and _freed_by_equalities(row, roles, options):
@@ -225,6 +236,31 @@ def build_table(terms: list[Term], roles: Roles, options: Options) -> list[list[
                 f"group_partial cannot free {first.name!r}, which is fixed in every group. "
                 f"Write c({first.fixed:g}, NA)* before it in the model."
             )
+    return _with_named_rows_labelled(table)
+
+
+def _with_named_rows_labelled(table: list[list[Row]]) -> list[list[Row]]:
+    """`equal("f=~x2")*x3` labels one row with the name of another, which must share that label."""
+    naming = {row.label: row for rows in table for row in rows if set(row.label or "") & {*"~|"}}
+    if not naming:
+        return table
+    places = {
+        name + f".g{group + 1}" * bool(group): (group, i)
+        for group, rows in enumerate(table)
+        for i, row in enumerate(rows)
+        for name in (row.name, f"{row.rhs}~~{row.lhs}" if row.op == "~~" else row.name)
+    }
+    for name, row in naming.items():
+        if name not in places:
+            assert row.line is not None
+            raise row.line.error(f"the model has no parameter {name}.{suggestion(name, places)}")
+        group, i = places[name]
+        label = table[group][i].label or name
+        table[group][i] = dataclasses.replace(table[group][i], label=label)
+        table = [
+            [dataclasses.replace(one, label=label) if one.label == name else one for one in rows]
+            for rows in table
+        ]
     return table
 
 

@@ -55,7 +55,7 @@ def sem_replications(condition: Condition, count: int, execution: Execution) -> 
 def _warm(estimator: SEMEstimator) -> SEMEstimator:
     guide = dataclasses.replace(estimator.guide, resampled=True)
     warm = SEMEstimator(estimator.model, estimator.structure, guide)
-    warm.program = WarmProgram(warm.program.problem, warm.program.solver, warm.program.policy)
+    warm.program = WarmProgram(**vars(warm.program))
     return warm
 
 

@@ -46,7 +46,9 @@ class Condition:
             )
         # The sizes of the groups may come as a list, and stay with the population.
         population, total = self.population.sized(self.n_obs)
-        vars(self).update(population=population, n_obs=total)
+        vars(self).update(
+            population=population, n_obs=total, model=self.model.of_items(population.names)
+        )
         template = self.model.table(self.population.template(), self.population.covariates)
         names = template.names
         self.model.estimator(names, Guide(levels=template.levels))

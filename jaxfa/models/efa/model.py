@@ -26,14 +26,17 @@ from jaxfa.core.efa.function import EFASolution
 from jaxfa.core.precision import callers_float64
 from jaxfa.core.rotation.options import Rotation, RotationLike, as_rotation
 from jaxfa.core.search import Starts, require_starts
-from jaxfa.data.coding import DEFAULT_CORRELATION
+from jaxfa.data.coding import DEFAULT_CORRELATION, Columns, name_list
+from jaxfa.data.moments import Moments
 from jaxfa.data.reduction import Reduction
 from jaxfa.engine.execution import Execution, ExecutionOptions
+from jaxfa.models.efa.as_sem import as_sem, require_structural
 from jaxfa.models.efa.errors import is_closed_form, require_errors_of, standard_errors
 from jaxfa.models.efa.estimator import EFAEstimator, program_for
 from jaxfa.models.estimator import Guide
 from jaxfa.models.function import names_of, one_dataset
 from jaxfa.models.matrix_model import MatrixModel
+from jaxfa.models.model import Data, Model
 from jaxfa.results.efa.fit import EFAFit
 from jaxfa.results.efa.standard_errors import StandardErrors
 
@@ -46,6 +49,7 @@ class EFA(MatrixModel):
     Args:
         method: `"ml"`, `"minres"`, `"ipf"`, `"pf"`, `"pca"` or `"triads"`; or a JAX function
             `f(implied, sample)` to minimise, whose arguments hold correlations in `cov`.
+            `"wlsmv"` is for ordinal items, and gives them a test of fit and errors.
         rotation: `None`, a name, a JAX function or a `Rotation`.
         missing: `"listwise"`, `"pairwise"` or `"fiml"`; how raw data become a matrix.
         correlation: `"pearson"`, `"spearman"` or `"polychoric"`; likewise. The last is the default
@@ -54,6 +58,8 @@ class EFA(MatrixModel):
             `1` also holds for the rotation, unless that is a `Rotation`.
         min_uniqueness: The lower bound of uniquenesses. A variable at it is a Heywood case.
         smooth: Repair a matrix that is not positive definite, as `Moments.smoothed` does.
+        group: The column that labels the groups. With it or WLSMV, the fit is that of an `SEM`.
+        group_equal: As for `SEM`, such as `["loadings", "intercepts"]`. So is `group_partial`.
     """
 
     n_factors: int
@@ -65,13 +71,16 @@ class EFA(MatrixModel):
     n_starts: Starts = "auto"
     min_uniqueness: float = 0.005
     smooth: bool = False
+    group: str | None = None
+    group_equal: Sequence[str] | str = ()
+    group_partial: Sequence[str] | str = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(
             self, "n_factors", require_count("n_factors", self.n_factors, most=MAX_FACTORS)
         )
         if not callable(self.method):
-            require_choice("method", self.method, METHODS)
+            require_choice("method", self.method, [*METHODS, "wlsmv"])
         require_flag("smooth", self.smooth)
         require_starts(self.n_starts)
         floor = require_number("min_uniqueness", self.min_uniqueness, 1e-6, 0.9)
@@ -82,7 +91,34 @@ class EFA(MatrixModel):
             raise InputError(
                 f"triads solves one factor only, not {self.n_factors}. Try 'ml' or 'minres'."
             )
+        for option in ("group_equal", "group_partial"):
+            object.__setattr__(self, option, name_list(option, getattr(self, option)))
+        if self.group is None and (self.group_equal or self.group_partial):
+            raise InputError("group_equal and group_partial apply only with group=.")
+        if self.is_structural:
+            require_structural(self, is_bounded=floor != EFA.min_uniqueness)
         _ = self.resolved_rotation, self.reduction
+
+    @property
+    def is_structural(self) -> bool:
+        """Whether it is fitted as an SEM."""
+        return self.group is not None or self.method == "wlsmv"
+
+    def of_items(self, items: Sequence[str]) -> Model:
+        if not self.is_structural:
+            return self
+        items = [name for name in items if name != self.group]
+        self.require_identified(len(items))
+        return as_sem(self, items)
+
+    def prepared(
+        self, given: object, execution: Execution, without: Sequence[str] = ()
+    ) -> tuple[Model, Data]:
+        if not self.is_structural:
+            return super().prepared(given, execution, without)
+        names = given.names if isinstance(given, Moments) else Columns(given).names
+        items = [name for name in names if name not in without]
+        return self.of_items(items).prepared(given, execution, without)
 
     @property
     def needs_rows(self) -> bool:
@@ -114,6 +150,8 @@ class EFA(MatrixModel):
         Args:
             variables: Their number, or their names.
         """
+        if self.is_structural:
+            raise InputError("Groups and WLSMV need the rows of data, not a matrix.")
         p = len(names_of(variables))
         self.require_made_by(Reduction())
         self.require_identified(p)

@@ -81,7 +81,8 @@ class MNLFA(Model):
         for term in syntax.terms:
             by_default = term.op == "~~" and len({term.lhs, term.rhs} & set(self.factors)) == 2
             is_loading = term.op == "=~" and term.rhs not in self.factors
-            if term.modifiers or not (is_loading or by_default):
+            is_plain = not (term.modifiers or term.lhs in syntax.blocks or ":" in term.rhs)
+            if not (is_plain and (is_loading or by_default)):
                 raise term.line.error(
                     "MNLFA takes only factors and their items, as in f =~ x1 + x2 + x3."
                 )

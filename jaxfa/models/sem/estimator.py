@@ -25,6 +25,7 @@ from jaxfa.data.syntax.structure import Structure
 from jaxfa.engine.runners import AnyRunner
 from jaxfa.models.estimator import Guide, InferringEstimator, entered
 from jaxfa.models.sem.problem import problem_for, row_rules, solver_for
+from jaxfa.models.sem.rotations import rotators_for
 from jaxfa.results.sem.fit import SEMFit
 from jaxfa.results.sem.protocols import SEMDescription
 
@@ -42,7 +43,8 @@ def program_for(model: SEMDescription, structure: Structure, guide: Guide) -> SE
         else int(analysis.BUDGET.most),
     )
     method = model.method
-    return SEMProgram(problem_for(structure, method, length), solver_for(structure, method), policy)
+    problem, solver = problem_for(structure, method, length), solver_for(structure, method)
+    return SEMProgram(problem, solver, policy, rotators_for(structure, model.rotations))
 
 
 class SEMEstimator(InferringEstimator[SEMEstimate]):

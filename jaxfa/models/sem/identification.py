@@ -4,6 +4,7 @@ import numpy as np
 
 from jaxfa.base.arrays import Array
 from jaxfa.base.errors import InputError, quoted
+from jaxfa.core.inference import lengths_of
 from jaxfa.core.numerics.lapack import host_inverse
 from jaxfa.core.sem import algebra
 from jaxfa.core.sem.responses import Responses
@@ -18,7 +19,11 @@ def involved(structure: Structure, values: Array, singular: float) -> list[str]:
         by_cell = slopes.mT @ slopes
     else:
         by_cell = algebra.information(implied, host_inverse(np.asarray(implied.cov)), plan.cells)
-    information = np.nan_to_num(plan.summed(by_cell, np.ones(structure.n_groups))[:size, :size])
+    information = np.nan_to_num(plan.summed(by_cell, np.ones(structure.n_groups)))
+    if (border := plan.border(information, structure.padded(values))) is not None:
+        rows = np.nan_to_num(np.asarray(border / lengths_of(border, information)[:, None]))
+        information = information + rows.T @ rows
+    information = information[:size, :size]
     scale = np.sqrt(np.abs(information.diagonal())) + 1e-150
     sizes, vectors = np.linalg.eigh(information / np.outer(scale, scale))
     loose = np.linalg.norm(vectors[:, np.abs(sizes) < singular], axis=1)
@@ -44,6 +49,7 @@ def require_identified(structure: Structure) -> None:
         raise InputError(
             "The model implies singular covariances whatever its parameters. Free a variance."
         )
+    _require_independent(structure, structure.padded(values))
     if names := involved(structure, values, 1e-12):
         excess = f"It has {-structure.df} more parameters than the data have moments. "
         count = excess if structure.df < 0 else ""
@@ -51,3 +57,16 @@ def require_identified(structure: Structure) -> None:
             f"The model is not identified. {count}These parameters cannot be told apart: "
             f"{quoted(names, 30)}. Fix or equate some of them, or add indicators."
         )
+
+
+def _require_independent(structure: Structure, values: Array) -> None:
+    """Each nonlinear equality counts as a degree of freedom, so none may follow from others."""
+    plan = structure.plan
+    if plan.constraints is None:
+        return
+    slopes, earlier = np.asarray(plan.slopes_of(plan.constraints.formulas, values)), []
+    for equation, own in zip(structure.affine.general, slopes, strict=True):
+        if equation.op == "==" and np.isfinite(own).all():
+            earlier.append(own / (np.linalg.norm(own) or 1))
+            if np.linalg.matrix_rank(np.array(earlier), 1e-9) < len(earlier):
+                raise equation.line.error("this constraint repeats or contradicts others.")

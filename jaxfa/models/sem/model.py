@@ -20,12 +20,15 @@ from jaxfa.core.sem import function as sem_function
 from jaxfa.core.sem.estimators import Method
 from jaxfa.core.sem.function import SEMSolution
 from jaxfa.core.status import Status
+from jaxfa.data.codes import admitted
 from jaxfa.data.coding import Columns, coding_of, name_list, ordinal_codes
 from jaxfa.data.frame_end import require_only_cases
-from jaxfa.data.meaning import PLAIN
+from jaxfa.data.meaning import PLAIN, ColumnCoding
 from jaxfa.data.moments import Moments
 from jaxfa.data.reduction import MISSING_POLICIES, Reduction
+from jaxfa.data.syntax.blocks import with_covariances
 from jaxfa.data.syntax.parser import parse, require_variables
+from jaxfa.data.syntax.products import columns_behind, multiplied
 from jaxfa.data.syntax.structure import Structure
 from jaxfa.data.syntax.table import GROUP_EQUAL, Options, Roles, build_table, key_of
 from jaxfa.data.table import Levels, Table, positions_of
@@ -37,6 +40,14 @@ from jaxfa.models.sem.diagnosis import require_every_category, why_refused
 from jaxfa.models.sem.estimator import SEMEstimator, program_for
 from jaxfa.models.sem.follow_up import SEMSolutions
 from jaxfa.models.sem.identification import require_identified
+from jaxfa.models.sem.rotations import (
+    LAVAANS,
+    BlockRotations,
+    RotationOption,
+    by_block,
+    orthogonal_blocks,
+    rotators_for,
+)
 from jaxfa.results.fit import Fit
 from jaxfa.results.sem.fit import SEMFit
 
@@ -60,6 +71,10 @@ class SEM(Model):
             be named.
         parameterization: `"delta"` fixes the scales of ordinal items, and `"theta"` their residual
             variances.
+        orthogonal: Factors do not covary, unless the syntax says that they do.
+        growth: As lavaan's `growth()`: the factors have means, and the items no intercepts.
+        fixed_x: Take the moments of observed predictors as they are, and do not estimate them.
+        rotation: Of the `efa()` blocks: anything that `EFA` takes, or a dict with one for each.
         n_starts: A number, or `"auto"` to search wherever the first solution is in doubt.
     """
 
@@ -73,6 +88,10 @@ class SEM(Model):
     group_partial: tuple[str, ...]
     ordered: tuple[str, ...]
     parameterization: str
+    orthogonal: bool
+    growth: bool
+    fixed_x: bool | None
+    rotations: BlockRotations
     n_starts: Starts
 
     def __init__(
@@ -88,6 +107,10 @@ class SEM(Model):
         group_partial: Sequence[str] | str = (),
         ordered: Sequence[str] | str | bool = (),
         parameterization: str = "delta",
+        orthogonal: bool = False,
+        growth: bool = False,
+        fixed_x: bool | None = None,
+        rotation: RotationOption = LAVAANS,
         n_starts: Starts = "auto",
     ) -> None:
         roles = Roles.of(parse(syntax).terms)
@@ -116,6 +139,10 @@ class SEM(Model):
             group_partial=name_list("group_partial", group_partial),
             ordered=tuple(name for name in named if name not in roles.covariates),
             parameterization=parameterization,
+            orthogonal=require_flag("orthogonal", orthogonal),
+            growth=require_flag("growth", growth),
+            fixed_x=None if fixed_x is None else require_flag("fixed_x", fixed_x),
+            rotations=by_block(rotation, parse(syntax).blocks),
             n_starts=n_starts,
         )
         self._require_groups()
@@ -128,7 +155,7 @@ class SEM(Model):
         if not awaits_data or len(self.ordered) == len(observed):
             _ = self.method, self.meanstructure
             if group is None and not self.ordered:
-                _structure(self, 1, ())
+                rotators_for(_structure(self, 1, ()), self.rotations)
 
     def _require_groups(self) -> None:
         for kind in self.group_equal:
@@ -148,13 +175,13 @@ class SEM(Model):
 
     @functools.cached_property
     def meanstructure(self) -> bool:
-        needed = bool(self.ordered) or self.missing == "fiml"
+        needed = bool(self.ordered) or self.missing == "fiml" or self.growth
         if self.chosen_meanstructure is None:
             stated = any(term.op == "~1" for term in parse(self.syntax).terms)
             return needed or stated or self.group is not None
         if needed and not self.chosen_meanstructure:
             raise InputError(
-                "FIML and ordered items need the means, so meanstructure cannot be False."
+                "FIML, growth and ordered items need the means, so meanstructure cannot be False."
             )
         if {"intercepts", "means"} & set(self.group_equal) and not self.chosen_meanstructure:
             raise InputError("Equal intercepts or means need a mean structure.")
@@ -217,12 +244,23 @@ class SEM(Model):
         if isinstance(given, Moments):
             return super().prepared(given, execution)
         require_only_cases(given)
-        return super().prepared(Columns(given), execution)
+        return super().prepared(self._vouching_for_products(Columns(given)), execution)
+
+    def _vouching_for_products(self, columns: Columns) -> Columns:
+        """A product has far-out values by nature, so only its parts are searched for codes."""
+        names = self.roles.observed
+        products = [name for name in names if len(multiplied(name, columns.names)) > 1]
+        if others := [one for one in columns_behind(products, columns.names) if one not in names]:
+            require_variables(parse(self.syntax).terms, columns.names, self.roles.latent)
+            admitted(columns.select(tuple(others)), columns.coding)
+        columns.coding = {**columns.coding, **dict.fromkeys(products, ColumnCoding(real=True))}
+        return columns
 
     def changed(self, **options: object) -> "SEM":
         chosen = self.chosen_estimator
         own = chosen.function if isinstance(chosen, UserDiscrepancy) else chosen
-        given = {"estimator": own, "meanstructure": self.chosen_meanstructure}
+        given: dict[str, object] = {"estimator": own, "meanstructure": self.chosen_meanstructure}
+        given |= {"rotation": dict(self.rotations)}
         return SEM(self.syntax, **{**self._plain_options(), **given, **options})  # type: ignore[arg-type]
 
     def origin(self, n_rows: int, complete: bool) -> str:
@@ -306,13 +344,14 @@ class SEM(Model):
 
     def _plain_options(self) -> dict[str, object]:
         names = "missing std_lv group group_equal group_partial ordered n_starts".split()
-        names += ["parameterization"]
+        names += ["parameterization", "orthogonal", "growth", "fixed_x"]
         return {name: getattr(self, name) for name in names}
 
     def options(self) -> dict[str, object]:
         """As they took effect."""
         chosen = {"estimator": self.method.name, "meanstructure": self.meanstructure}
-        return chosen | self._plain_options()
+        rotations = {block: one and one.to_dict() for block, one in self.rotations}
+        return chosen | self._plain_options() | ({"rotation": rotations} if rotations else {})
 
     def function(self, variables: int | Sequence[str]) -> Callable[..., SEMSolution]:
         """A pure function of `(cov, n_obs, mean=None)` that equals `fit` on those `Moments`.
@@ -370,14 +409,25 @@ def _structure(model: SEM, n_groups: int, categories: tuple[int, ...]) -> Struct
     options = Options(
         model.std_lv,
         model.meanstructure,
-        model.method.discrepancy.likelihood or bool(model.ordered),
+        model.method.discrepancy.likelihood or bool(model.ordered)
+        if model.fixed_x is None
+        else model.fixed_x,
         n_groups,
         model.group_equal,
         partial,
         dict(zip(model.ordered, categories, strict=True)),
         model.parameterization == "theta",
+        orthogonal=model.orthogonal,
+        growth=model.growth,
+        exploratory=syntax.blocks,
     )
-    return Structure(model.roles, build_table(syntax.terms, model.roles, options), syntax)
+    table = with_covariances(
+        build_table(syntax.terms, model.roles, options),
+        syntax.blocks,
+        orthogonal_blocks(model.rotations),
+        equal="lv.covariances" in model.group_equal,
+    )
+    return Structure(model.roles, table, syntax)
 
 
 @functools.lru_cache(maxsize=32)

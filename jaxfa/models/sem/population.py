@@ -10,7 +10,8 @@ from jaxfa.base.errors import InputError, quoted, require_choice, require_number
 from jaxfa.core.sem.algebra import matrices_from
 from jaxfa.data.coding import name_list
 from jaxfa.data.moments import to_correlations
-from jaxfa.data.syntax.parser import Syntax, Term, parse
+from jaxfa.data.syntax.parser import parse, written
+from jaxfa.data.syntax.statements import Syntax, Term
 from jaxfa.data.syntax.structure import Structure
 from jaxfa.data.syntax.table import Roles, Row, stated_rows
 
@@ -32,7 +33,8 @@ def syntax_with_values(rows: Sequence[Row], values: Array) -> str:
     for row, own in zip(rows, values.T.tolist(), strict=False):
         value = repr(own[0]) if len(own) == 1 else f"c({', '.join(map(repr, own))})"
         if row.op != "~*~":  # a scale follows from the residual variance
-            lines.append(f"{row.lhs} {row.op.removesuffix('1')} {value}*{row.rhs or 1}")
+            lhs, rhs = written(row.lhs), written(row.rhs) if row.rhs else 1
+            lines.append(f"{lhs} {row.op.removesuffix('1')} {value}*{rhs}")
     return "\n".join(lines)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxfa.base.arrays import Array
 from jaxfa.base.errors import require_count
 from jaxfa.core.sem.algebra import Derivatives
+from jaxfa.core.sem.constrained import ConstrainedScoring
 from jaxfa.core.sem.estimators import Method
 from jaxfa.core.sem.fitted import BaselinePlan
 from jaxfa.core.sem.least_squares import LeastSquares
@@ -40,7 +41,7 @@ def problem_for(structure: Structure, method: Method, n_starts: int) -> SEMProbl
     )
 
 
-def solver_for(structure: Structure, method: Method) -> FisherScoring:
+def solver_for(structure: Structure, method: Method) -> FisherScoring | ConstrainedScoring:
     plan, p = structure.plan, len(structure.names)
     n_cells, n_free = len(plan.moving), len(plan.spare)
     cells = max(structure.n_groups * max(n_cells, p) ** 2, n_free**2)
@@ -51,7 +52,8 @@ def solver_for(structure: Structure, method: Method) -> FisherScoring:
         require_count("The number of variables under FIML", p, most=_MOST_INCOMPLETE)
         cells += 2**14 + 64 * p * p
     # A large inverse costs more, so it is renewed less often.
-    return FisherScoring(method.discrepancy, 9 if n_free <= 48 else 15, cells, branchless)
+    kind = FisherScoring if plan.constraints is None else ConstrainedScoring
+    return kind(method.discrepancy, 9 if n_free <= 48 else 15, cells, branchless)
 
 
 def row_rules(structure: Structure, method: Method, grouped: bool) -> RowRules:
@@ -87,8 +89,9 @@ def _baseline(structure: Structure) -> BaselinePlan:
 
 
 def _unconstrained(structure: Structure) -> Array:
-    """`(free,)`: which parameters have no bound."""
-    return np.isinf(structure.affine.lower) & np.isinf(structure.affine.upper)
+    """`(free,)`: which parameters have no bound, and are in no nonlinear constraint."""
+    affine = structure.affine
+    return np.isinf(affine.lower) & np.isinf(affine.upper) & ~affine.basis[affine.entangled].any(0)
 
 
 def _origins(structure: Structure) -> Array:
@@ -106,7 +109,10 @@ def _origins(structure: Structure) -> Array:
 
 
 def _twin(structure: Structure) -> Twin:
-    """Only factors whose parameters are unconstrained can be rescaled."""
+    """Only factors whose parameters are unconstrained can be rescaled.
+
+    The factors of `efa()` blocks become uncorrelated.
+    """
     basis, shape, size = structure.affine.basis, structure.offset.shape, len(structure.number)
     alone = (np.count_nonzero(basis, axis=0) == 1) & _unconstrained(structure)
     loose = np.reshape(basis[:, alone].any(axis=1), shape)
@@ -127,7 +133,15 @@ def _twin(structure: Structure) -> Twin:
             for rows in table:
                 rows[marker] = dataclasses.replace(rows[marker], fixed=None, equal=False)
                 rows[variance] = dataclasses.replace(rows[variance], fixed=1.0)
-    twin = Structure(structure.roles, table, structure.syntax) if markers.max() >= 0 else structure
+    for turn in structure.turns:
+        for place in turn.covariances[np.triu_indices(len(turn.covariances), 1)]:
+            group, i = divmod(int(place), turn.is_free.shape[1])
+            table[group][i] = dataclasses.replace(table[group][i], fixed=0.0)
+    twin = (
+        structure
+        if table == structure.table
+        else Structure(structure.roles, table, structure.syntax)
+    )
     values = np.where(markers < 0, 1, structure.offset[:, markers])
     return Twin(twin.plan, markers, variances, values, twin.padded(twin.is_free))
 
@@ -137,6 +151,8 @@ def _reflections(structure: Structure) -> Reflections | None:
     scopes = [np.ones(n_groups, bool), *(np.eye(n_groups, dtype=bool) if n_groups > 1 else ())]
     ways = []
     for name in (structure.nodes[j] for j in reversed(structure.order) if j < len(latent)):
+        if name in structure.syntax.blocks:  # its rotation sets the sign
+            continue
         touched = np.array([(row.lhs == name) != (row.rhs == name) for row in rows])
         loadings = np.array([row.op == "=~" and row.lhs == name for row in rows])
         ways += [
@@ -149,7 +165,8 @@ def _reflections(structure: Structure) -> Reflections | None:
 
 def _is_free_to_flip(structure: Structure, flipped: Array) -> bool:
     """Whether values that obey the constraints still do so with these rows negated."""
-    offset, basis, owners, lower, upper = structure.affine
+    offset, basis, owners, lower, upper, _, entangled = structure.affine
     own = flipped[owners]
     mixed = ((basis != 0) & (flipped[:, None] != own)).any()
-    return not (mixed or offset[flipped].any() or (own & (lower != -upper)).any())
+    is_held = offset[flipped].any() or (entangled & flipped).any()
+    return not (mixed or is_held or (own & (lower != -upper)).any())

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxfa.base.arrays import Array
-from jaxfa.core.sem.starts import Measurement, Regressions, StartPlan
+from jaxfa.core.sem.starts import Exploratory, Measurement, Regressions, StartPlan
 from jaxfa.data.syntax.structure import Structure, padded_size, padded_to
 from jaxfa.data.syntax.table import Row
 
@@ -13,7 +13,9 @@ _MOST_FOR_NEGATIVE = 4  # indicators; more cannot all correlate negatively
 def start_plan(structure: Structure, n_starts: int) -> StartPlan:
     plan, size = structure.plan, len(structure.number)
     present = np.ravel(structure.is_free.any(axis=0) | structure.offset.any(axis=0))
-    rows = {i: row for i, row in enumerate(structure.rows) if present[i]}
+    rows = _with_effects_as_loadings(
+        {i: row for i, row in enumerate(structure.rows) if present[i]}, structure.roles.latent
+    )
     stated = [
         [np.nan if row.start is None else row.start for row in own] for own in structure.table
     ]
@@ -39,6 +41,30 @@ def start_plan(structure: Structure, n_starts: int) -> StartPlan:
     )
 
 
+def _with_effects_as_loadings(rows: dict[int, Row], latent: tuple[str, ...]) -> dict[int, Row]:
+    """A factor without indicators is placed by its outcomes. Paths of zero would be a saddle."""
+    unmeasured = set(latent) - {row.lhs for row in rows.values() if row.op == "=~"}
+    return {
+        i: Row(row.rhs, "=~", row.lhs) if row.op == "~" and row.rhs in unmeasured else row
+        for i, row in rows.items()
+    }
+
+
+def _exploratory(structure: Structure) -> tuple[Exploratory, ...]:
+    """One for all groups, so that groups with equal loadings begin with the same."""
+    found = {}
+    variables, latent = np.eye(len(structure.number)), structure.roles.latent
+    for turn in structure.turns:
+        items, factors = [], []
+        for block in turn.blocks:
+            rows = [[structure.rows[i] for i in each] for each in block.effects]
+            loadings = [each for each in rows if each[0].op == "=~"]
+            items.append(variables[[structure.number[each[0].rhs] for each in loadings]])
+            factors.append(np.eye(len(latent))[:, [latent.index(row.lhs) for row in loadings[0]]])
+        found[np.array(factors).tobytes()] = Exploratory(np.array(items), np.array(factors))
+    return tuple(found.values())
+
+
 def _measurement(structure: Structure, rows: dict[int, Row]) -> Measurement:
     latent, number, is_free = structure.roles.latent, structure.number, structure.is_free
     indicators, first = np.zeros((2, len(latent), len(number)))
@@ -53,7 +79,9 @@ def _measurement(structure: Structure, rows: dict[int, Row]) -> Measurement:
         markers = [i for i in own if structure.offset[0, i] and not is_free[0, i]]
         indicators[j, places], first[j, number[rows[(markers or own)[0]].rhs]] = 1, 1
         variance = [row.key for row in structure.rows].index((latent[j], "~~", latent[j]))
-        if markers:
+        if latent[j] in structure.syntax.blocks:
+            first[j], fixed_sd[j] = 0, 1
+        elif markers:
             marker_values[:, j] = structure.offset[:, markers[0]]
         elif not is_free[0, variance]:
             fixed_sd[j] = np.sqrt(max(structure.offset[0, variance], 0))
@@ -66,7 +94,9 @@ def _measurement(structure: Structure, rows: dict[int, Row]) -> Measurement:
         ]
         levels[j] = 1 + max(below, default=-1)
     orders = levels == np.arange(levels.max() + 1)[:, None]
-    return Measurement(indicators, first, marker_values, fixed_sd, orders, chances)
+    return Measurement(
+        indicators, first, marker_values, fixed_sd, orders, chances, _exploratory(structure)
+    )
 
 
 def _regressions(structure: Structure, rows: dict[int, Row]) -> Regressions | None:
@@ -83,7 +113,7 @@ def _regressions(structure: Structure, rows: dict[int, Row]) -> Regressions | No
 
 def _sources(structure: Structure, rows: dict[int, Row], with_regressions: bool) -> Array:
     number, nodes, p = structure.number, structure.nodes, len(structure.names)
-    size = len(number)
+    size, blocks = len(number), structure.syntax.blocks
     lengths = 2, size, size**2, (size - p) * size, len(nodes) ** 2 * with_regressions
     variances, covariances, loadings, weights, cuts = np.cumsum(lengths).tolist()
     caused = {row.key[0] for row in rows.values() if row.op in ("=~", "~")}
@@ -92,6 +122,8 @@ def _sources(structure: Structure, rows: dict[int, Row], with_regressions: bool)
         left, right = number[row.lhs], number.get(row.rhs, 0)
         if row.op == "~~" and left == right:
             return variances + left
+        if row.op == "~~" and blocks.get(row.lhs, 0) == blocks.get(row.rhs):
+            return 0
         if row.op == "~~" and not {row.lhs, row.rhs} & caused:
             return covariances + left * size + right
         if row.op == "=~":
@@ -102,5 +134,5 @@ def _sources(structure: Structure, rows: dict[int, Row], with_regressions: bool)
             return cuts + structure.thresholds.index((row.lhs, row.rhs))
         return int(row.op == "~*~")
 
-    found = [source(row) if i in rows else 0 for i, row in enumerate(structure.rows)]
+    found = [source(rows[i]) if i in rows else 0 for i in range(len(structure.rows))]
     return structure.by_row(found, 0)

@@ -78,7 +78,7 @@ class SEMFit(SEMScores, SEMDraws, SEMDerived):
 
     def heading(self) -> str:
         groups = f", {len(self.group_labels)} groups" * bool(self.group_labels)
-        free = counted(self.structure.n_free, "parameter")
+        free = counted(self.structure.n_parameters, "parameter")
         return f"SEM by {self.model.method.title}, {free}{groups}\n{self.describe_data()}"
 
     def to_dict(self) -> dict[str, Any]:

@@ -14,8 +14,7 @@ _SATURATED = {"cfi": 1, "tli": 1, "rmsea": 0, "rmsea_ci_lower": 0, "rmsea_ci_upp
 def fit_indices(
     found: Arrays, structure: Structure, n_obs: Array, method: Method, limits: bool = True
 ) -> Arrays:
-    df, n_free = structure.df, structure.n_free
-    baseline_df = structure.baseline_df
+    df, n_free, baseline_df = structure.df, structure.n_parameters, structure.baseline_df
     multiplier = n_obs / structure.n_groups - (not method.discrepancy.likelihood)  # of RMSEA
     tests = np.moveaxis(found["tests"], -2, 0)
 

@@ -9,11 +9,12 @@ import numpy as np
 from jaxfa.base.arrays import Array, Arrays, diagonal
 from jaxfa.base.errors import InputError
 from jaxfa.core.indices import p_value
-from jaxfa.core.sem.algebra import outer
+from jaxfa.core.sem.algebra import or_zero, outer
 from jaxfa.core.sem.problem import own_statistic
 from jaxfa.core.status import Status, is_refused
-from jaxfa.data.moments import Moments
+from jaxfa.data.moments import Moments, to_correlations
 from jaxfa.data.syntax.structure import Structure
+from jaxfa.data.syntax.table import Key
 from jaxfa.data.table import Levels
 from jaxfa.results.fit import CovarianceFit
 from jaxfa.results.parameters import Cells, Listing, WaldErrors
@@ -194,6 +195,29 @@ class SEMNumbers(CovarianceFit):
     def factor_covariance(self) -> Array:
         k = len(self.factor_names)
         return self._by_group(self._implied.latent_cov[..., :k, :k], 2)
+
+    def _standard_cells(self, keys: list[list[Key]]) -> Array:
+        """A matrix of standardised parameters, with zeros for those that the model lacks."""
+        rows = {row.key: i for i, row in enumerate(self.structure.rows)}
+        places = np.array([[rows.get(key, len(rows)) for key in line] for line in keys], int)
+        table = self.standardized[..., : self.structure.offset.size]
+        return or_zero(table.reshape(*self.ids.shape, -1, len(rows)))[..., places]  # type: ignore[return-value]
+
+    @property
+    def loadings(self) -> Array:
+        """`(variables, factors)`, standardised as an EFA's are."""
+        keys = [[(name, "~", factor) for factor in self.factor_names] for name in self.names]
+        return self._by_group(self._standard_cells(keys), 2)
+
+    @property
+    def uniquenesses(self) -> Array:
+        """The standardised residual variances."""
+        keys = [[(name, "~~", name) for name in self.names]]
+        return self._by_group(self._standard_cells(keys)[..., 0, :], 1)
+
+    @property
+    def factor_correlation(self) -> Array:
+        return to_correlations(self.factor_covariance)
 
     @property
     def residuals(self) -> Array:

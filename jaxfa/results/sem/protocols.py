@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Protocol
 
 from jaxfa.base.arrays import Array, Arrays
+from jaxfa.core.rotation.options import Rotation
 from jaxfa.core.search import Starts
 from jaxfa.core.sem.estimators import Method
 from jaxfa.data.reduction import Reduction
@@ -51,6 +52,8 @@ class SEMDescription(Protocol):
     def ordered(self) -> tuple[str, ...]: ...
     @property
     def roles(self) -> Roles: ...
+    @property
+    def rotations(self) -> tuple[tuple[str, Rotation | None], ...]: ...
 
     def options(self) -> dict[str, object]: ...
     def structure(self, levels: Levels) -> Structure: ...

@@ -53,15 +53,19 @@ class PathModel:
         return np.sqrt(np.abs(self.cov.diagonal()))
 
     def places(
-        self, observed: Sequence[str], indicators: Mapping[str, Sequence[str]]
+        self,
+        observed: Sequence[str],
+        indicators: Mapping[str, Sequence[str]],
+        known: Mapping[str, Place] | None = None,
     ) -> dict[str, Place]:
-        """A fitted model's variables, with each factor after its `indicators`.
+        """A fitted model's variables, with factors after their `indicators`, unless `known`.
 
         Two factors share a counterpart, as when a model splits one, only if they share no item.
         A factor of one item can also stand for that item itself.
         """
         places: dict[str, Place] = {name: self.population.columns.index(name) for name in observed}
-        waiting = dict(indicators)
+        places |= known or {}
+        waiting = {name: own for name, own in indicators.items() if name not in places}
         while ready := [name for name, own in waiting.items() if set(own) <= places.keys()]:
             offers = [
                 (score, name, place)

@@ -89,9 +89,10 @@ def _reliability(
 
 def _sem(model: Model, population: Population, data: Data, execution: Execution) -> Reference:
     from jaxfa.experiments.simulation import standardized
+    from jaxfa.experiments.simulation.truth.blocks import in_true_order
     from jaxfa.experiments.simulation.truth.sem import generating_values
 
-    fit = _fitted(model, _endless(data), execution)
+    fit = in_true_order(_fitted(model, _endless(data), execution), population)
     listing = Listing(fit.listing | {standardized.FIELD: standardized.cells(fit.structure)})
     return Reference(fit, listing, fit.parameter_fields(), generating_values(fit, population))
 

@@ -11,7 +11,8 @@ from jaxfa.base.arrays import Array, Arrays
 from jaxfa.data.syntax.structure import Structure
 from jaxfa.experiments.simulation.population import Population
 from jaxfa.experiments.simulation.standardized import Sides
-from jaxfa.experiments.simulation.truth.paths import PathModel
+from jaxfa.experiments.simulation.truth.blocks import true_places
+from jaxfa.experiments.simulation.truth.paths import PathModel, Place
 from jaxfa.results.sem.fit import SEMFit
 
 _STEP = 1e-30
@@ -30,7 +31,8 @@ def generating_values(fit: SEMFit, population: Population) -> Arrays:
         else PathModel.of(population, {str(group): label})
         for label in fit.group_labels
     ]
-    table = _TrueTable(structure, groups or [PathModel.of(population)], fit.estimates)
+    groups = groups or [PathModel.of(population)]
+    table = _TrueTable(structure, groups, fit.estimates, true_places(fit, groups[0]))
     with np.errstate(all="ignore"):
         point, undetermined = _identify(table)
         values = np.where(undetermined, np.nan, table.values(point))
@@ -48,7 +50,13 @@ class _TrueTable:
     A point holds changes from a first guess: of the logs of the scales, and then of the origins.
     """
 
-    def __init__(self, structure: Structure, groups: list[PathModel], estimates: Array) -> None:
+    def __init__(
+        self,
+        structure: Structure,
+        groups: list[PathModel],
+        estimates: Array,
+        known: dict[str, Place],
+    ) -> None:
         self.structure, self.sides = structure, Sides.of(structure)
         self.ops = np.array([row.op for row in structure.rows])
         self.is_mean = np.isin(self.ops, ["~1", "|"])
@@ -59,11 +67,11 @@ class _TrueTable:
         causes: dict[str, list[str]] = {name: [] for name in names}
         present = (structure.is_free | (structure.offset != 0)).any(axis=0)
         for row, is_present in zip(structure.rows, present, strict=True):
-            if row.op in ("=~", "~"):
+            if row.op in ("=~", "~") and row.lhs != row.rhs:
                 causes[row.key[0]].append(row.key[2])
             if row.op == "=~" and is_present:
                 indicators[row.lhs].append(row.rhs)
-        found = groups[0].places(structure.names, indicators)
+        found = groups[0].places(structure.names, indicators, known)
         self.places = {name: found[name] for name in names}
         self.raw, self.slopes, self.sd = map(
             np.array, zip(*(self._of_group(one, causes) for one in groups), strict=True)

@@ -1,0 +1,12 @@
+"""Products of observed variables, which a model writes as `x:z`."""
+
+from collections.abc import Collection
+
+
+def multiplied(name: str, columns: Collection[str]) -> tuple[str, ...]:
+    """The columns whose product a variable is: only itself, if the data have it."""
+    return (name,) if name in columns else tuple(name.split(":"))
+
+
+def columns_behind(names: Collection[str], columns: Collection[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(part for name in names for part in multiplied(name, columns)))
