@@ -323,7 +323,11 @@ def test_modification_indices_foretell_the_comparison(data):
         wider.estimates[wider.labels.index("intercept[y4]:age")], rel=0.05
     )
     assert pickle.loads(pickle.dumps(fit)).to_dict() == fit.to_dict()
-    curve = plots.moderation(fit, parameters=["factor_mean[f]"])[0, 0].lines[1]
+    axes = plots.moderation(fit, parameters=["factor_mean[f]"])[0, 0]
+    age, limit = axes.collections[0].get_paths()[0].vertices.T
+    slope, age = fit.labels.index("factor_mean[f]:age"), age - fit.centres["age"]
+    close(abs(limit - fit.estimates[slope] * age), 1.959964 * fit.se[slope] * abs(age), 1e-6)
+    curve = axes.lines[1]
     close(
         curve.get_ydata(),
         value(fit, "factor_mean[f]", pd.DataFrame({"age": curve.get_xdata(), "group": 1})),

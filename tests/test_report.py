@@ -12,7 +12,7 @@ from matplotlib.text import Text
 import jaxfa
 from jaxfa import EFA, Moments, Population, plots
 from jaxfa.cli.app import app
-from tests.helpers import DATA, close, refuses
+from tests.helpers import DATA, ROOT, close, refuses, run
 
 NAMES = ["<b>x</b>", "=1+1", "[red]", "$a_b$", r"_$\frac$", "<script>", "a&amp;b", 'q"r', "x9"]
 
@@ -196,3 +196,13 @@ def test_a_bifactor_diagram_keeps_subscales_together(hs, tmp_path):
         "Loadings below 0.3 in size are not shown."
         in Page((tmp_path / "r.html").read_text("utf-8")).texts
     )
+
+
+def test_commands_sort_and_cut(hs):
+    model = ROOT / "configs" / "three-abilities.lav"
+    for given, fit in (
+        (["fit", "--factors", 3, "--columns", "x1:x9"], EFA(3).fit(hs)),
+        (["sem", "--model", model], jaxfa.SEM(model.read_text()).fit(hs)),
+    ):
+        printed = run(*given, jaxfa.datasets.HOLZINGER_SWINEFORD, "--sort", "--cut", 0.3).stdout
+        assert all(line in printed for line in str(jaxfa.loading_table(fit)).splitlines())

@@ -100,9 +100,7 @@ def test_resamples_and_batches_agree_with_single_fits(hs):
 
 
 @pytest.mark.parametrize("case", REFERENCE["ladders"], ids=lambda case: case["id"])
-def test_the_ladder_is_lavaans(case, request):
-    if case["id"] == "binary":
-        request.applymarker(pytest.mark.xfail(reason="compare weights the groups; lavaan does not"))
+def test_the_ladder_is_lavaans(case):
     options = dict(case["options"])
     table = invariance(case["syntax"], data_of(case), case["group"], **options).to_frame()
     assert list(table.index) == case["steps"] and list(table.df) == case["df"]

@@ -46,6 +46,7 @@ def fit(
     scores: Annotated[
         str | None, Option(help="regression (the default), bartlett, anderson-rubin or ten-berge.")
     ] = None,
+    loadings: common.Loadings,
     report: common.Report = None,
     reading: Reading,
     running: Running,
@@ -60,6 +61,7 @@ def fit(
     reduction = common.given(missing=missing, correlation=correlation)
     common.require_only_with("rows of data", not matrix, **reduction, **wanted.design)
     common.require_only_with("--save", save is not None, scores=scores)
+    loadings.require_use(not as_json or report is not None)
     if se is not None and wanted.resampled:
         raise InputError("Give --se or --bootstrap, not both.")
     scores = require_method(scores or "regression")
@@ -84,10 +86,15 @@ def fit(
         result.scorer(scores).save(save)
         common.notice(f"Saved the model, with {scores} weights, to {save}.")
 
-    wanted.show(result, errors, as_json)
+    wanted.show(loadings.arranged(result), errors, as_json)
     rows = None if matrix else data
     common.write_report(
-        errors or result, report, file, data=rows, **(wanted.shown if errors else {})
+        errors or result,
+        report,
+        file,
+        data=rows,
+        loadings=loadings,
+        **(wanted.shown if errors else {}),
     )
 
 

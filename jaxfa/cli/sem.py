@@ -75,6 +75,7 @@ def sem(
     keep: Annotated[
         _Names, Option(help="Columns to copy there. Default: identifiers and unused text.")
     ] = None,
+    loadings: common.Loadings,
     report: common.Report = None,
     reading: Reading,
     running: Running,
@@ -120,6 +121,7 @@ def sem(
     )
     common.require_only_with("--matrix", matrix, n_obs=n_obs)
     common.require_only_with("the printed fit", not as_json, modifications=modifications)
+    loadings.require_use(moderators is None and (not as_json or report is not None))
     require_outputs(file, model, save=save, scores_out=scores_out, report=report)
 
     syntax = read_syntax(model)
@@ -162,7 +164,7 @@ def sem(
         kept = columns_to_keep(file, common.split_names(keep), used, roles.latent, reading.options)
     fit, boot = errors.fit(analysis, data, labels, running.options)
     common.notice_data(fit)
-    errors.show(fit, boot, as_json)
+    errors.show(loadings.arranged(fit), boot, as_json)
     if modifications:
         print(f"\n{_modifications(fit, modifications)}")
     if save is not None:
@@ -176,7 +178,9 @@ def sem(
             f"Wrote {len(scores):,} rows of scores to {scores_out}. "
             f"Kept: {quoted(names) or 'no other column'}."
         )
-    common.write_report(boot or fit, report, file, **(errors.shown if boot else {}))
+    common.write_report(
+        boot or fit, report, file, loadings=loadings, **(errors.shown if boot else {})
+    )
 
 
 def _centres(text: str) -> dict[str, float] | float:

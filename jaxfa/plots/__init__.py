@@ -2,7 +2,8 @@
 
 from jaxfa.results.report.choice_plots import comparison_data, hull, scree, vss
 from jaxfa.results.report.diagram import path_diagram
-from jaxfa.results.report.estimate_plots import bootstrap, loadings, scores
+from jaxfa.results.report.estimate_plots import bootstrap, scores
+from jaxfa.results.report.loading_plots import loadings
 from jaxfa.results.report.matrix_plots import correlations, residuals
 from jaxfa.results.report.moderation_plot import moderation
 from jaxfa.results.report.planning_plots import fit_cutoffs, sample_size

@@ -30,6 +30,7 @@ def weighted_slopes(
     fit = problem.fitted(sample, None, estimate.values, estimate.discrepancy)
     slopes = linearised.slopes_of(fit)
     information = (slopes.mT @ weighted(linearised.weight_of(fit), slopes)).sum(0) * fit.total
+    slopes = slopes / fit.xp.sqrt(fit.shares)[:, None, None]  # as lavaan projects them
     return {"slopes": slopes.reshape(-1, slopes.shape[-1]), "information": information}
 
 

@@ -12,7 +12,6 @@ from jaxfa.base.result import factor_names
 from jaxfa.data.table import as_table, is_frame
 from jaxfa.results.report import canvas
 from jaxfa.results.report.canvas import BLUE, RED, shortened, styled
-from jaxfa.results.report.loading_plots import loadings as loadings
 from jaxfa.results.report.protocols import Resampled
 
 _DEFAULT_PANELS = 9
