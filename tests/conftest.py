@@ -32,6 +32,7 @@ def pytest_configure(config):
     flags += " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
     os.environ.setdefault("XLA_FLAGS", flags)
     os.environ["MPLBACKEND"] = "agg"
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the workers keep every core busy already
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -32,6 +32,8 @@ Span = slice | Array  # some of a batch's datasets; only a `compiled` workload m
 _SPARE_THREADS = 2  # keep the cores busy while other threads wait for the interpreter
 _THREADS_A_GPU = 3  # while one's chunk runs, the others store their results
 
+_MOST_CELLS_ON_ONE_THREAD = 200**2  # of a dataset; a larger one gains from threads within BLAS
+
 
 class ExecutionOptions(TypedDict, total=False):
     """The keywords that every batch call takes."""
@@ -120,7 +122,10 @@ class Execution:
         spans = self._spans(work.count, work, workers)
         pools = work.compiled and not (workers[0].on_cpu or work.most_at_once) and len(spans) > 1
         rehearses = work.compiled and not work.single and self._has_cores_to_spare
-        with progress_bar(work.label, work.count, self.progress) as advance:
+        limit: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+        if work.cells <= _MOST_CELLS_ON_ONE_THREAD or self.n_threads == 1:
+            limit = single_threaded_blas(workers[0].device, work.single)
+        with progress_bar(work.label, work.count, self.progress) as advance, limit:
 
             def do(first_pass: bool, worker: Worker, span: Span) -> None:
                 def attempt(rehearsal: Rehearsal | None) -> tuple[Output[T], Tensor | None]:

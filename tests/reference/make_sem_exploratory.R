@@ -52,7 +52,7 @@ cases <- list(
   esem("esem-target", "hs1939", two, rotation = list(criterion = "target", target = target), estimator = "MLM"),
   esem("esem-varimax", "hs1939", two, rotation = list(criterion = "varimax", oblique = FALSE), estimator = "GLS"),
   esem("esem-unrotated", "hs1939", block("a", c("f1", "f2"), paste0("x", c(4, 1:3, 5:6))), rotation = "none"),
-  esem("esem-fiml", "hs1939_missing", two, rotation = geomin, missing = "fiml", estimator = "MLR"),
+  esem("esem-fiml", "hs1939_missing", two, rotation = geomin, missing = "fiml"),
   esem("esem-groups", "hs1939", two, rotation = geomin, group = "school"),
   esem("esem-scalar", "hs1939", two, rotation = geomin, group = "school", group_equal = c("loadings", "intercepts")),
   esem("esem-ordinal", "bfi", block("a", c("f1", "f2"), traits), rotation = geomin, ordered = traits),

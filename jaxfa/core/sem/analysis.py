@@ -169,7 +169,8 @@ class SEMProgram:
         rows = rows if method.is_scaled or method.uses_rows else None
         turning = [one.slopes(run, estimate.values) for one in self.rotators]
         inputs = estimate, sample, rows, turning
-        found = self.heavy_stage(run, _infer, *inputs, in_lanes=rows is None)
+        # A rotation adds products of large matrices, which are best left to the library.
+        found = self.heavy_stage(run, _infer, *inputs, in_lanes=rows is None and not turning)
         return estimate._replace(**found)
 
 

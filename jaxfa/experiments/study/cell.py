@@ -263,6 +263,17 @@ def _model_class(kind: str) -> Callable[..., Model]:
     return EFA
 
 
+def _rotation(setting: object, by_block: bool) -> object:
+    """A name, a table of a `Rotation`'s options, or a table with either for each `efa()` block."""
+    if not isinstance(setting, dict):
+        return None if setting == "none" else setting
+    if "criterion" in setting:
+        return Rotation(**setting)
+    if not by_block:
+        raise InputError("rotation.criterion is required.")
+    return {block: _rotation(own, by_block=False) for block, own in setting.items()}
+
+
 def _kind_of(settings: Mapping[str, object]) -> str:
     implied = "mnlfa" if "moderators" in settings else "sem" if "syntax" in settings else "efa"
     kind = str(settings.get("kind", "function" if "function" in settings else implied))
@@ -302,10 +313,8 @@ def _model(settings: dict[str, object], true_factors: int) -> Model:
     ]
     if lacking:
         raise InputError(f"{lacking[0]} is required where kind is {kind!r}.")
-    if isinstance(rotation := settings.get("rotation"), dict):
-        settings["rotation"] = Rotation(**rotation)
-    elif rotation == "none":
-        settings["rotation"] = None
+    if "rotation" in settings:
+        settings["rotation"] = _rotation(settings["rotation"], by_block=kind == "sem")
     model = build(**settings)
     if kind == "dif_screen":
         from jaxfa.models.mnlfa.screen import DIFScreen

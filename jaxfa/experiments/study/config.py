@@ -89,7 +89,7 @@ class _Model(_Table):
     n_factors: int | None = None
     extra_factors: int = 0
     method: str | None = None
-    rotation: _Rotation | str = "oblimin"
+    rotation: _Rotation | str | dict[str, _Rotation | str] = "oblimin"
     missing: str = "listwise"
     n_starts: int | str = "auto"
     min_uniqueness: float = 0.005
@@ -109,6 +109,9 @@ class _Model(_Table):
     estimator: str | None = None
     std_lv: bool = False
     meanstructure: bool | None = None
+    orthogonal: bool = False
+    growth: bool = False
+    fixed_x: bool | None = None
     group: str | None = None
     group_equal: list[str] = []
     group_partial: list[str] = []
@@ -233,6 +236,8 @@ def parse(given: dict[str, object], functions: Functions) -> Config:
         stated["population"] = amounts | stated["population"]
         labels = dict(zip(axes, (label for label, _ in levels), strict=True))
         settings = checked.settings(exclude_defaults=True)
+        if {"syntax", "rotation"} <= _keys_of(stated.get("analysis")):  # an SEM has another default
+            settings["analysis"]["rotation"] = stated["analysis"]["rotation"]
         if checked.analysis.models is not None:
             if "model" in axes:
                 raise InputError("vary: the column model names the models, so rename your own.")
