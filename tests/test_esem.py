@@ -1,11 +1,12 @@
 """Exploratory blocks in an SEM. lavaan's answers for them are in test_sem_reference.py."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxfa
 from jaxfa import EFA, SEM, Moments, Rotation
-from tests.helpers import close, match, refuses
+from tests.helpers import DATA, close, match, refuses
 
 ITEMS = [f"x{i}" for i in range(1, 7)]
 
@@ -140,3 +141,15 @@ def test_replications_and_resamples_keep_their_factors():
     close(summary["mean"], summary.limit, 0.02)
     boot = jaxfa.bootstrap(model, population.sample(400, seed=1), 300, seed=1)
     close(boot.se.estimates, boot.fit.se, 0.03)
+
+
+def test_a_scaled_difference_does_not_depend_on_the_rotation():
+    items = ["N1", "N2", "N3", "C1", "C2", "C3"]
+    data = pd.read_csv(DATA / "bfi.csv")[items]
+    echelon = f"a =~ {' + '.join(items)}; b =~ {' + '.join(items[1:])}; a ~~ 0*b"
+    simple, plain = (
+        SEM(syntax, ordered=True, std_lv=True).fit(data)
+        for syntax in ("a =~ N1 + N2 + N3; b =~ C1 + C2 + C3", echelon)
+    )
+    fit = EFA(2, method="wlsmv", rotation="geomin").fit(data)
+    close(jaxfa.compare(fit, simple).chi_square, jaxfa.compare(plain, simple).chi_square, 1e-4)

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxfa.base.arrays import diagonal
 from jaxfa.core import inference
 from jaxfa.core.implicit import solution_of
 from jaxfa.core.namespace import Tensor, namespace
@@ -23,6 +24,7 @@ from jaxfa.core.sem.plan import SEMPlan
 from jaxfa.core.sem.turns import Turn
 from jaxfa.core.status import Status
 
+_NO_VARIANCE = 1e-10  # the share that a rotation leaves of it
 _SALIENT = 0.8  # the share of a factor's largest loading from which an item counts as its own
 
 
@@ -145,6 +147,9 @@ def rotated_vcov(
 
         own, k = inference.chained(by_cells, cells, vcov), len(turn.covariances)
         changes = plan.free_of(turn.changes(values, np.eye(k * k).reshape(-1, k, k)))
-        vcov = vcov + changes.T @ (own @ vcov)
-        vcov = vcov + vcov @ own.T @ changes
+        half = vcov + changes.T @ (own @ vcov)
+        whole = half + half @ own.T @ changes
+        # A rotation may itself fix a parameter, as a target with just enough zeros does.
+        is_fixed = diagonal(whole) < _NO_VARIANCE * diagonal(vcov)
+        vcov = namespace(whole).where(is_fixed[:, None] | is_fixed, 0, whole)
     return vcov

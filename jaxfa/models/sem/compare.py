@@ -87,12 +87,19 @@ def _scaled_difference(general: SEMFit, restricted: SEMFit, difference: Array, d
 def _shifted_difference(general: SEMFit, restricted: SEMFit, difference: Array, df: int) -> Array:
     if general.names != restricted.names:
         raise InputError("For this test, the two models must list their items in the same order.")
-    (wide, information), (narrow, _) = (
-        fit.follow_up.weighted_slopes() for fit in (general, restricted)
-    )
+    (wide, information, vcov), (narrow, *_) = map(_by_independent_parameters, (general, restricted))
     # The directions in the general model's parameters that the restrictions forbid.
     forbidden = np.linalg.svd(np.linalg.pinv(wide) @ narrow).U[..., -df:]
     naive = forbidden.mT @ np.linalg.pinv(information) @ forbidden
-    ratio = np.linalg.pinv(naive) @ forbidden.mT @ general.free_vcov @ forbidden
+    ratio = np.linalg.pinv(naive) @ forbidden.mT @ vcov @ forbidden
     traces = np.trace(ratio, axis1=-2, axis2=-1), (ratio * ratio.mT).sum(axis=(-2, -1))
     return np.asarray(statistic_of(np.stack(scaled_and_shifted(difference, *traces, df), axis=-1)))
+
+
+def _by_independent_parameters(fit: SEMFit) -> tuple[Array, Array, Array]:
+    """The slopes, information and sampling covariances, along the ways that estimates can move."""
+    (slopes, information), vcov = fit.follow_up.weighted_slopes(), fit.free_vcov
+    if not (determined := fit.structure.n_free - fit.structure.n_parameters):
+        return slopes, information, vcov
+    ways = np.linalg.eigh(np.nan_to_num(vcov)).eigenvectors[..., determined:]
+    return slopes @ ways, ways.mT @ information @ ways, ways.mT @ vcov @ ways
