@@ -190,6 +190,18 @@ def test_a_saved_scorer_keeps_the_codes(scorer, tmp_path):
             Scorer.load(tmp_path / "m.json")
 
 
+def test_an_answer_beyond_its_scale_stops_counts_as_missing_or_is_allowed(scorer):
+    for stray in (0, 6):
+        with refuses(f"'x2' holds {stray} in row 5, outside the fitted values, 1 to 5"):
+            scorer(with_code(stray))
+        with pytest.warns(jaxfa.FitWarning, match="3 in 'x2'. The first is in row 5"):
+            close(scorer(with_code(stray), out_of_range="missing"), scorer(with_code(np.nan)), 0)
+        unchecked = scorer.with_coding({})(with_code(stray))
+        close(scorer(with_code(stray), out_of_range="allow"), unchecked, 0)
+    lacking = EFA(1).fit(ANSWERS.assign(x2=ANSWERS.x2.clip(2)))  # the other items have a 1
+    assert np.isfinite(lacking.scores(ANSWERS)).all(axis=None)
+
+
 def test_new_values_may_pass_the_range_of_a_continuous_item():
     data = likert(cuts=None)[0]
     fitted = EFA(1).fit(data).scorer()
@@ -201,9 +213,9 @@ def test_new_values_may_pass_the_range_of_a_continuous_item():
 def test_codes_in_jax_arrays(scorer):
     rows, expected = jnp.asarray(with_code(-99).to_numpy()), scorer(with_code(np.nan))
     close(scorer(rows), expected, 1e-5)
-    close(on_accelerator(scorer.row_scorer, rows, float), expected, 1e-5)
+    close(on_accelerator(scorer.rule, scorer._admission, None, rows), expected, 1e-5)
     with refuses("99 in row 5"):
-        on_accelerator(scorer.row_scorer, jnp.abs(rows), rows.dtype)
+        on_accelerator(scorer.rule, scorer._admission, None, jnp.abs(rows))
     traced = jax.jit(scorer)(rows.at[0, 0].set(999))
     assert np.flatnonzero(np.isnan(traced)).tolist() == [0, 5, 6, 7]
 

@@ -28,7 +28,7 @@ from jaxfa import (
 from jaxfa.core.mnlfa.likelihood import correlation_root
 from jaxfa.core.mnlfa.probit import log_chance_between
 from jaxfa.core.mnlfa.screen import adjusted
-from tests.helpers import DATA, ROOT, case_data, cases, close, command, data_file, refuses
+from tests.helpers import DATA, ROOT, case_data, cases, close, data_file, refuses, run
 
 SIX = "f =~ y1 + y2 + y3 + y4 + y5 + y6"
 BOTH = ["group", "age"]
@@ -129,9 +129,10 @@ def test_the_reported_estimates_give_the_reported_likelihood_and_scores(data):
         cov = (phi[i] * np.outer(lam[i], lam[i]) + np.diag(np.exp(theta[i])))[np.ix_(seen, seen)]
         gap = (items[i] - nu[i] - lam[i] * alpha[i])[seen]
         deviance -= 2 * stats.multivariate_normal.logpdf(gap, cov=cov)
-        scores.append(alpha[i] + phi[i] * lam[i, seen] @ np.linalg.solve(cov, gap))
+        weights = phi[i] * np.linalg.solve(cov, lam[i, seen])
+        scores.append([alpha[i] + weights @ gap, np.sqrt(phi[i] * (1 - weights @ lam[i, seen]))])
     close(fit.minus2ll, deviance, 1e-7)
-    close(fit.scores(table).f, scores, 1e-9)
+    close(fit.scores(table, se=True)[["f", "f_se"]], scores, 1e-9)
     assert fit.scores(table.assign(age=np.nan)).f.isna().all()
 
 
@@ -183,7 +184,12 @@ def test_the_ordinal_likelihood_and_scores_equal_gaussian_quadrature(
         )
     close(fit.minus2ll, -2 * np.log(chances.sum(axis=1)).sum(), 1e-3)
     expected = [(chances * own).sum(axis=1) / chances.sum(axis=1) for own in factors.values()]
-    close(fit.scores(table).T, expected, 1e-4)
+    squares = [(chances * own**2).sum(axis=1) / chances.sum(axis=1) for own in factors.values()]
+    errors = np.sqrt(squares - np.square(expected))
+    close(fit.scores(table, se=True).T[:-1], [*expected, *errors], 1e-4)
+    if k == 1:  # the mode is the highest node, to within their spacing
+        highest = factors["f"][range(300), (chances / np.gradient(nodes)).argmax(axis=1)]
+        close(fit.scores(table, "map").f, highest, 0.04)
 
 
 def test_each_dataset_and_resample_gets_the_grid_that_it_needs():
@@ -202,7 +208,7 @@ def test_each_dataset_and_resample_gets_the_grid_that_it_needs():
     close([boot.replicates.estimates[0], boot.replicates[0].se], [refit.estimates, refit.se], 1e-3)
 
 
-def test_categories_keep_their_meaning():
+def test_categories_keep_their_meaning(tmp_path):
     """Ordered categoricals are ordered items, and neither other rows nor their order matter."""
     numbers = population(thresholds=CUTS).sample(300, 1)
     words = dict(enumerate(["never", "seldom", "often", "always"], 1))
@@ -217,6 +223,10 @@ def test_categories_keep_their_meaning():
 
     few = table[(numbers.y3 > 2) & (numbers.y4 > 2) & (numbers.group == 1)].head(3)
     recoded = few.apply(lambda column: pd.Categorical(column.tolist(), ordered=True))
+    fit.scorer().save(tmp_path / "m.json")
+    table.to_csv(tmp_path / "a.csv", index=False)
+    run("score", tmp_path / "m.json", tmp_path / "a.csv", "--out", tmp_path / "s.csv")
+    close(pd.read_csv(tmp_path / "s.csv").f, fit.scores(table).f, 1e-12)
     for new in (few, recoded, few.astype({"y3": str, "y4": float, "group": str})):
         close(fit.scores(new), fit.scores(table).loc[few.index], 1e-12)
     with refuses("'age' is not numeric"):
@@ -421,6 +431,8 @@ def test_a_bad_member_harms_no_other(data):
     single = MNLFA(SIX, moderators="age").fit(data)
     close(fits.estimates, [single.estimates, single.estimates * np.nan, single.estimates], 1e-9)
     close(fits.se, [single.se, single.se * np.nan, single.se], 1e-9)
+    scores = single.scores(data)
+    close(fits.scores(stack), [scores, scores * np.nan, scores], 1e-7)
     tests = fits.modification_indices()
     assert set(tests.index) == {0, 2}
     close(tests.loc[2, ["mi", "epc"]], single.modification_indices()[["mi", "epc"]], 1e-6)
@@ -456,23 +468,19 @@ def test_the_probit_derivatives_equal_those_of_jax():
         close(one, other, 1e-10)
 
 
-def test_the_command(data, tmp_path):
+def test_the_command(data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "model.lav").write_text(SIX)
-    run = [
-        "sem",
-        DATA / "mnlfa_one.csv",
-        "--model",
-        "model.lav",
-        "--moderators",
-        "group,age",
-        "--json",
-    ]
-    fit = json.loads(
-        command(
-            *run, "--dif", "y2", "--centres", "age=1", "--report", "r.html", cwd=tmp_path
-        ).stdout
+    source = DATA / "mnlfa_one.csv"
+    sem = ["sem", source, "--model", "model.lav", "--moderators", "group,age", "--json"]
+    done = run(*sem, "--dif", "y2", "--centres", "age=1", "--report", "r.html", "--save", "m.json")
+    fit, shown = (
+        MNLFA(SIX, moderators=BOTH, dif="y2", centres={"age": 1}).fit(data),
+        json.loads(done.stdout),
     )
-    close(fit["minus2ll"], MNLFA(SIX, moderators=BOTH, dif="y2").fit(data).minus2ll, 1e-8)
-    assert fit["centres"] == {"group": 0, "age": 1}
-    screen = json.loads(command(*run, "--screen", cwd=tmp_path).stdout)
+    close(shown["minus2ll"], fit.minus2ll, 1e-8)
+    assert shown["centres"] == {"group": 0, "age": 1}
+    run("score", "m.json", source, "--out", "s.csv", "--se")
+    close(pd.read_csv("s.csv"), data[BOTH].join(fit.scores(data, se=True)), 1e-9)
+    screen = json.loads(run(*sem, "--screen").stdout)
     assert screen["flagged"] == dif_screen(MNLFA(SIX, moderators=BOTH), data).flagged.tolist()

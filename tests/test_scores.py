@@ -14,7 +14,6 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.linalg import fractional_matrix_power as power
 
 import jaxfa
 from jaxfa import EFA, Moments, Scorer
@@ -32,14 +31,20 @@ def fit():
     return EFA(3).fit(pd.read_csv(HOLZINGER_SWINEFORD).loc[:, "x1":])
 
 
+def power(symmetric, exponent):
+    left, sizes, right = np.linalg.svd(symmetric)
+    return left * sizes**exponent @ right
+
+
 def textbook_weights(method, loadings, phi, psi, cor):
-    scaled, root = loadings / psi[:, None], power(phi, 0.5)
+    scaled = loadings / psi[:, None]
     if method == "regression":
         return np.linalg.solve(cor, loadings @ phi)
     if method == "bartlett":
         return scaled @ np.linalg.inv(loadings.T @ scaled)
     if method == "anderson-rubin":
         return scaled @ power(scaled.T @ cor @ scaled, -0.5)
+    root = power(phi, 0.5)
     solved = np.linalg.solve(cor, loadings @ root)
     return solved @ power(root @ loadings.T @ solved, -0.5) @ root
 
@@ -111,6 +116,37 @@ def test_incomplete_rows_are_scored_from_their_items_and_keep_their_place(fit, s
         close(found, row[has] @ textbook_weights(method, *parts), 1e-9)
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_each_row_has_the_error_of_its_own_items(fit, hs, method):
+    rows = hs[:3].copy()
+    rows.iloc[1, [0, 3, 4]], rows.iloc[2, 1:8] = np.nan, np.nan
+    scorer, has = fit.scorer(method, min_answered=3), rows.iloc[1].notna().to_numpy()
+    found, cor = scorer(rows, se=True), hs.corr().to_numpy()[np.ix_(has, has)]
+    parts = fit.loadings[has], fit.factor_correlation, fit.uniquenesses[has], cor
+    weights = textbook_weights(method, *parts)
+    misses = np.diag(1 - 2 * weights.T @ fit.structure[has] + weights.T @ cor @ weights)
+    close(found.loc[:, "F1_se":"F3_se"], [scorer.standard_errors, misses**0.5, [np.nan] * 3], 1e-9)
+    close(found.loc[:, :"F3"], scorer(rows), 0)
+    assert found.n_answered.tolist() == [9, 6, 2]
+
+
+def test_linear_scores_by_group_are_saved_as_one(school, tmp_path):
+    fit = jaxfa.SEM("f =~ x4 + x5 + x6 + x1", group="sex").fit(school)
+    fit.scorer("bartlett").save(tmp_path / "m.json")
+    scores = Scorer.load(tmp_path / "m.json")(school.assign(x1=np.nan), se=True)
+    for label, own in school.assign(x1=np.nan).groupby("sex"):
+        close(scores.loc[own.index], fit.scorer("bartlett", group=label)(own, se=True), 1e-12)
+
+
+@pytest.mark.parametrize("name", ["scorer-2-sem", "scorer-2-polychoric"])
+def test_a_model_of_format_2_scores_as_it_did(name, tmp_path):
+    then = json.loads(SAVED.with_name("scorer-2-scores.json").read_text())[name]
+    scorer = Scorer.load(SAVED.with_name(f"{name}.json"))
+    scorer.save(tmp_path / "again.json")
+    for one in (scorer, Scorer.load(tmp_path / "again.json")):
+        close(one(pd.DataFrame(then["rows"], columns=scorer.names)), then["scores"], 1e-12)
+
+
 def test_fewer_items_than_factors_give_only_regression_scores(fit):
     row = np.r_[5.0, 6.0, [np.nan] * 7]
     assert [np.isfinite(fit.scores(row, method)).all() for method in METHODS] == [
@@ -141,7 +177,7 @@ def test_device_arrays_stay_on_the_device(fit, hs_missing):
     scores = scorer(rows)
     assert isinstance(scores, jax.Array)
     close(scores, scorer(hs_missing), 1e-5)
-    close(on_accelerator(scorer.row_scorer, rows, rows.dtype), scores, 1e-6)
+    close(on_accelerator(scorer.rule, scorer._admission, None, rows), scores, 1e-6)
     close(jax.jit(scorer)(rows), scorer(hs_missing).where(hs_missing.notna().all(axis=1)), 1e-5)
 
 
@@ -184,7 +220,7 @@ def test_a_model_of_format_1_still_opens(fit, hs_missing):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 3}, "from a newer jaxfa"),
+        ({"format_version": 4}, "from a newer jaxfa"),
         ({"format": "other"}, "not a saved jaxfa model"),
         ({"sd": [1] * 8}, "damaged: sd has the shape"),
         ({"mean": [None] * 9}, "damaged: mean must be finite"),

@@ -30,6 +30,12 @@ def test_it_gives_the_scores_of_the_fit_with_names(hs_missing):
         transformer.transform(hs_missing.iloc[:, ::-1])
 
 
+def test_posterior_scores_of_ordinal_features(hs):
+    answers = hs.round().clip(2, 5)
+    scores = FactorAnalysis(correlation="polychoric", scores="eap").fit_transform(answers)
+    close(scores, jaxfa.EFA(1, correlation="polychoric").fit(answers).scores(answers, "eap"), 1e-9)
+
+
 def test_in_a_grid_search(hs):
     pipeline = make_pipeline(FactorAnalysis(), LinearRegression())
     search = GridSearchCV(pipeline, {"factoranalysis__n_factors": [1, 3]}, cv=3).fit(

@@ -1,4 +1,4 @@
-"""Scores of arrays and frames, beside NumPy."""
+"""Scores of arrays and frames, beside NumPy; and posterior scores, beside lavaan and mirt."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 import jaxfa
-from bench.common import bfi, timed
+from bench import r
+from bench.common import bfi, cfa, timed
 from bench.sweep.job import SINGLE, Job, Jobs, Peer, share
 from jaxfa.core.scores import METHODS
 
@@ -63,6 +64,28 @@ def incomplete(method: str) -> Job:
     return Job(partial(fit().scorer(method), rows), 1, peer, needs_r=False)
 
 
+def posterior(method: str, k: int, count: int, package: str, bar: int, peer_rows: int) -> Job:
+    """25 five-point items."""
+    cuts, phi = [-1.2, -0.4, 0.4, 1.2], 0.3 if k > 1 else 0
+    people = jaxfa.Population.simple(
+        k, 25 // k, (0.5, 0.8), factor_correlation=phi, thresholds=cuts
+    )
+    rows = people.sample(count, seed=1)
+    syntax, fitted = cfa(rows.columns, k), rows[:2000]
+    scorer = jaxfa.SEM(syntax, ordered=True).fit(fitted).scorer(method)
+
+    def peer(ours: pd.DataFrame) -> Peer:
+        job = {"model": syntax, "k": k, "method": method.upper(), "names": list(rows)}
+        stack = rows[: max(peer_rows, 2000)].to_numpy(float)[None]
+        found = r.run(package, stack=stack, script="scores.R", rows=peer_rows, **job)
+        agrees = package == "lavaan" and share(
+            abs(ours.values[:peer_rows] - found["scores"]) < 2e-3
+        )
+        return Peer(package, found["seconds"], agreement=agrees or "")
+
+    return Job(partial(scorer, rows), count, peer, bar)
+
+
 JOBS: Jobs = {
     "one row": partial(complete, 1, calls=5000),
     "2,000,000 rows, float64": partial(complete, 2_000_000),
@@ -74,4 +97,11 @@ JOBS: Jobs = {
         complete, 2_000_000, lambda rows: jax.device_put(np.float32(rows))
     ),
     **{f"1,000,000 rows, 10% missing, {name}": partial(incomplete, name) for name in METHODS},
+    "a row's posterior modes, beside lavaan": partial(
+        posterior, "map", 5, 200_000, "lavaan", 1000, 300
+    ),
+    "a row's posterior modes, beside mirt": partial(
+        posterior, "map", 5, 200_000, "mirt", 1000, 300
+    ),
+    "a row's posterior mean, one factor": partial(posterior, "eap", 1, 200_000, "mirt", 50, 20_000),
 }

@@ -1,6 +1,5 @@
 """`jaxfa fit`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -9,6 +8,7 @@ from jaxfa.base.errors import InputError, require_choice
 from jaxfa.cli import common
 from jaxfa.cli.groups import Reading, Running
 from jaxfa.cli.outputs import require_outputs
+from jaxfa.cli.scoring import ScoreOutputs
 from jaxfa.cli.uncertainty import UncertaintyOptions
 from jaxfa.core.scores import require_method
 
@@ -42,10 +42,7 @@ def fit(
     se: Annotated[str | None, Option(help="Standard errors: information or sandwich.")] = None,
     wanted: UncertaintyOptions,
     align: Annotated[str | None, Option(help="order (the default) or procrustes.")] = None,
-    save: Annotated[Path | None, Option(help="Write the model here, for `jaxfa score`.")] = None,
-    scores: Annotated[
-        str | None, Option(help="regression (the default), bartlett, anderson-rubin or ten-berge.")
-    ] = None,
+    scoring: ScoreOutputs,
     loadings: common.Loadings,
     report: common.Report = None,
     reading: Reading,
@@ -60,12 +57,12 @@ def fit(
     common.require_only_with("--bootstrap or --se", with_errors, level=wanted.level)
     reduction = common.given(missing=missing, correlation=correlation)
     common.require_only_with("rows of data", not matrix, **reduction, **wanted.design)
-    common.require_only_with("--save", save is not None, scores=scores)
+    common.require_only_with("rows of data", not matrix, scores_out=scoring.scores_out)
     loadings.require_use(not as_json or report is not None)
     if se is not None and wanted.resampled:
         raise InputError("Give --se or --bootstrap, not both.")
-    scores = require_method(scores or "regression")
-    require_outputs(file, save=save, report=report)
+    scores = require_method(scoring.scores or "regression")
+    require_outputs(file, save=scoring.save, scores_out=scoring.scores_out, report=report)
     model = EFA(
         factors,
         method=method.lower(),
@@ -82,9 +79,10 @@ def fit(
     if se is not None:
         errors = result.standard_errors(se, data if se == "sandwich" else None, **running.options)
     common.notice_data(result)
-    if save is not None:
-        result.scorer(scores).save(save)
-        common.notice(f"Saved the model, with {scores} weights, to {save}.")
+    if scoring.wanted:
+        scorer = result.scorer(scores, **scoring.options)
+        kept = scoring.kept(file, result.names, result.factor_names, reading.options)
+        scoring.write(scorer, file, kept, reading.options, running.progress)
 
     wanted.show(loadings.arranged(result), errors, as_json)
     rows = None if matrix else data

@@ -1,13 +1,12 @@
 """`jaxfa sem`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
-import numpy as np
 from typer import Option
 
 from jaxfa.base.display import Grid
-from jaxfa.base.errors import InputError, quoted
+from jaxfa.base.errors import InputError
 from jaxfa.cli import common
 from jaxfa.cli.groups import Reading, Running
 from jaxfa.cli.model_input import (
@@ -18,10 +17,9 @@ from jaxfa.cli.model_input import (
     spelt_as_in_model,
 )
 from jaxfa.cli.outputs import require_outputs
+from jaxfa.cli.scoring import ScoreOutputs
 from jaxfa.cli.uncertainty import UncertaintyOptions
-
-if TYPE_CHECKING:
-    pass
+from jaxfa.core.scores import require_method
 
 _Names = common.Names
 
@@ -68,13 +66,7 @@ def sem(
     matrix: common.Matrix = False,
     n_obs: common.NObs = None,
     errors: UncertaintyOptions,
-    save: Annotated[Path | None, Option(help="Write the scorer here, for `jaxfa score`.")] = None,
-    scores_out: Annotated[
-        Path | None, Option(help="Write each row's factor scores to this .csv, .tsv or .parquet.")
-    ] = None,
-    keep: Annotated[
-        _Names, Option(help="Columns to copy there. Default: identifiers and unused text.")
-    ] = None,
+    scoring: ScoreOutputs,
     loadings: common.Loadings,
     report: common.Report = None,
     reading: Reading,
@@ -82,10 +74,9 @@ def sem(
     as_json: common.Json = False,
 ) -> None:
     """Fit a confirmatory factor model, an SEM or an MNLFA to one file."""
-    from jaxfa.data.files.output import output_format
     from jaxfa.data.files.read import column_names, read_variables
-    from jaxfa.results.scoring.stream import columns_to_keep, write_scores
 
+    save, scores_out = scoring.save, scoring.scores_out
     of_sem = common.given(
         estimator=estimator,
         missing=missing,
@@ -97,7 +88,6 @@ def sem(
     )
     common.require_only_with("--bootstrap", errors.resampled, level=errors.level)
     common.require_only_with("an SEM, not with --moderators", moderators is None, **of_sem)
-    common.require_only_with("an SEM of one group", moderators is None and group is None, save=save)
     common.require_only_with(
         "--moderators",
         moderators is not None,
@@ -111,10 +101,10 @@ def sem(
         "a fit, not with --screen",
         not screen,
         modifications=modifications,
+        save=save,
         scores_out=scores_out,
         bootstrap=errors.resamples,
     )
-    common.require_only_with("--scores-out", scores_out is not None, keep=keep)
     common.require_only_with("--group-equal", group_equal is not None, group_partial=group_partial)
     common.require_only_with(
         "rows of data", not matrix, missing=missing, scores_out=scores_out, **errors.design
@@ -124,6 +114,7 @@ def sem(
     loadings.require_use(moderators is None and (not as_json or report is not None))
     require_outputs(file, model, save=save, scores_out=scores_out, report=report)
 
+    method = [] if scoring.scores is None else [require_method(scoring.scores)]
     syntax = read_syntax(model)
     items = names_or_all(ordered)
     if moderators is None:
@@ -158,26 +149,17 @@ def sem(
             file, roles.observed, covariates, groups, errors.labels, reading.options
         )
         data, labels = rows.table, rows.labels
-    if scores_out is not None:
-        output_format(scores_out)
-        used = [*roles.observed, *covariates, *groups]
-        kept = columns_to_keep(file, common.split_names(keep), used, roles.latent, reading.options)
+    kept = scoring.kept(
+        file, [*roles.observed, *covariates, *groups], roles.latent, reading.options
+    )
     fit, boot = errors.fit(analysis, data, labels, running.options)
     common.notice_data(fit)
     errors.show(loadings.arranged(fit), boot, as_json)
     if modifications:
         print(f"\n{_modifications(fit, modifications)}")
-    if save is not None:
-        fit.scorer().save(save)
-        common.notice(f"Saved the scorer to {save}.")
-    if scores_out is not None:
-        scores = np.full((len(rows.filled), len(fit.factor_names)), np.nan)
-        scores[rows.filled] = fit.scores(data)
-        names = write_scores(scores, fit.factor_names, file, scores_out, kept, reading.options)
-        common.notice(
-            f"Wrote {len(scores):,} rows of scores to {scores_out}. "
-            f"Kept: {quoted(names) or 'no other column'}."
-        )
+    if scoring.wanted:
+        scorer = fit.scorer(*method, **scoring.options)
+        scoring.write(scorer, file, kept, reading.options, running.progress)
     common.write_report(
         boot or fit, report, file, loadings=loadings, **(errors.shown if boot else {})
     )

@@ -1,6 +1,6 @@
 """Score weights for standardised variables, for NumPy and JAX arrays with any batch axes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -9,6 +9,7 @@ from jaxfa.base.arrays import Array, diagonal
 from jaxfa.base.errors import require_choice
 
 METHODS = ("regression", "bartlett", "anderson-rubin", "ten-berge")
+POSTERIOR_METHODS = ("map", "eap")
 
 
 class Solution(NamedTuple):
@@ -36,10 +37,10 @@ class Scorable(Protocol):
     def cor(self) -> Array: ...
 
 
-def require_method(method: object) -> str:
+def require_method(method: object, known: Sequence[str] = METHODS + POSTERIOR_METHODS) -> str:
     """The method's name; `anderson_rubin` and `ten_berge` are accepted too."""
     name = method.replace("_", "-") if isinstance(method, str) else method
-    require_choice("The scoring method", name, METHODS)
+    require_choice("The scoring method", name, known)
     return str(name)
 
 
@@ -51,7 +52,7 @@ def score_weights(fit: Scorable, method: str = "regression") -> Array:
     """
     xp = fit.loadings.__array_namespace__()
     return _weights(
-        require_method(method), fit, 1.0, lambda columns: xp.linalg.solve(fit.cor, columns)
+        require_method(method, METHODS), fit, 1.0, lambda columns: xp.linalg.solve(fit.cor, columns)
     )
 
 

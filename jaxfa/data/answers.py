@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxfa.base.arrays import Array, Arrays, joined
 from jaxfa.core.moments import used_rows
+from jaxfa.data.categories import MAX_CATEGORIES
 from jaxfa.data.pearson import pearson
 from jaxfa.data.reduction import Reduction
 from jaxfa.data.rows import Rows
@@ -24,14 +25,18 @@ class Answers(NamedTuple):
     raw_cov: Array  # (..., p, p): Pearson's
     raw_series: Array  # (..., p, terms): the series of each standardised answer
     analysed_series: Array  # the same of what was correlated: its rank, or the normal variable
+    # For polychoric correlations, (..., p, categories) each, padded with NaN.
+    levels: Array | None = None
+    thresholds: Array | None = None
 
     @classmethod
     def among(cls, arrays: Arrays) -> "Answers | None":
-        return cls(*(arrays[name] for name in cls._fields)) if "raw_cov" in arrays else None
+        own = {name: arrays[name] for name in cls._fields if name in arrays}
+        return cls(**own) if own else None
 
     def select(self, order: list[int]) -> "Answers":
-        cov, raw, analysed = (part[..., order, :] for part in self)
-        return Answers(cov[..., order], raw, analysed)
+        own = {name: x[..., order, :] for name, x in self._asdict().items() if x is not None}
+        return Answers(**own | {"raw_cov": own["raw_cov"][..., order]})
 
     def latent(self, loadings: Array, communalities: Array) -> Array:
         """The normal variables' loadings `(..., p, k)`, from those of what was correlated."""
@@ -95,7 +100,26 @@ def _of_few(rows: Rows, reduction: Reduction) -> Arrays:
         values = np.tile(np.take_along_axis(columns[0], order, 1), (rows.size, 1))
         counts = ~np.isnan(values) * rows.weights[:, order].reshape(values.shape).astype(float)
     raw, analysed = _series(values, counts, reduction.correlation).reshape(2, *cov.shape[:2], -1)
-    return Answers(cov, raw, analysed)._asdict()
+    found = {"raw_cov": cov, "raw_series": raw, "analysed_series": analysed}
+    if reduction.correlation == "polychoric":
+        found["levels"], found["thresholds"] = _categories(values, counts).reshape(
+            2, *cov.shape[:2], -1
+        )
+    return found
+
+
+def _categories(values: Array, counts: Array) -> Array:
+    """`(2, variables, categories)`: the `values` that count, and the threshold above each."""
+    from scipy.special import ndtri
+
+    below, found = counts.cumsum(axis=1), np.full((2, len(values), MAX_CATEGORIES), np.nan)
+    owner, last = np.nonzero(np.isfinite(values) & (np.diff(values, append=np.nan) != 0))
+    share = below[owner, last] / below[owner, -1]
+    used = share > np.where(np.diff(owner, prepend=-1) > 0, 0, np.roll(share, 1))
+    owner, last, share = owner[used], last[used], share[used]
+    rank = np.minimum(np.arange(len(owner)) - np.searchsorted(owner, owner), MAX_CATEGORIES - 1)
+    found[:, owner, rank] = values[owner, last], np.where(share < 1, ndtri(share), np.nan)
+    return found
 
 
 def _series(values: Array, counts: Array, correlation: str) -> Array:

@@ -17,7 +17,18 @@ import numpy as np
 from jaxfa.base.arrays import Array
 from jaxfa.base.errors import InputError
 from jaxfa.data import far_out, frames
-from jaxfa.data.meaning import PLAIN, Coding, ColumnCoding, Label, as_label, holds, merged
+from jaxfa.data.meaning import (
+    OUT_OF_RANGE_ADVICE,
+    PLAIN,
+    Coding,
+    ColumnCoding,
+    Label,
+    Strays,
+    as_label,
+    holds,
+    merged,
+    row_number,
+)
 from jaxfa.data.table import Table, as_table, positions_of
 
 if TYPE_CHECKING:
@@ -101,11 +112,11 @@ def declare(data: object, *, na: Declared = None, real: Declared = None) -> "pd.
     return dataclasses.replace(table, values=values, coding=merged(table.coding, added))
 
 
-def _refusal(name: str, values: Iterable[float], place: str, others: str) -> InputError:
+def _refusal(name: str, values: Iterable[float], place: str) -> InputError:
     shown = [f"{value:.10g}" if value.is_integer() else f"{value:.7g}" for value in values]
     given = shown[0] if len(shown) == 1 else f"[{', '.join(shown)}]"
     return InputError(
-        f"Column {name!r} holds {' and '.join(shown)} {place}, far from {others}. If that is a "
+        f"Column {name!r} holds {' and '.join(shown)} {place}. If that is a "
         f"code for a missing answer, say so with --na {','.join(shown)}, or "
         f"jaxfa.declare(data, na={given}) in Python. If it is an answer, use --real or real=."
     )
@@ -150,7 +161,9 @@ def admitted(table: Table, declared: Coding, by_dataset: bool = False) -> Table:
     j, codes, (low, high), *_ = found[0]
     place = f"in {coded[0].sum():,} of {len(rows):,} rows"
     place += f", first in dataset {coded[0].argmax() // n}" if batch else ""
-    raise _refusal(table.names[j], codes, place, f"its other values, {low:g} to {high:g}")
+    raise _refusal(
+        table.names[j], codes, f"{place}, far from its other values, {low:g} to {high:g}"
+    )
 
 
 def _are_groups(levels: Sequence[object]) -> bool:
@@ -177,17 +190,39 @@ def _surveyed(rows: Array, declared: list[ColumnCoding]) -> tuple[list[ColumnCod
     return coding, doubtful
 
 
+Ends = Mapping[str, tuple[float, float]]
+
+
+def firm_ends(coding: Coding) -> Ends:
+    """Of the items that are rating scales. One may lack an end that others of its kind have."""
+    ranges = {
+        name: own.range
+        for name, own in coding.items()
+        if own.range and own.spread == "scale" and not own.is_ranked
+    }
+
+    def widest(low: float, high: float) -> tuple[float, float]:
+        alike = np.array([one for one in set(ranges.values()) if low in one or high in one])
+        return alike.min(), alike.max()
+
+    return {name: widest(*own) for name, own in ranges.items() if coding[name].real is not True}
+
+
 class Cleaner:
     """Makes a fit's missing codes NaN in new rows, and refuses far-out values.
 
+    It also refuses whole numbers beyond the `ends` of a column.
     Columns of ranked categories must hold their `ColumnCoding.ranks` already.
     """
 
-    def __init__(self, names: Sequence[str], coding: Coding) -> None:
+    def __init__(self, names: Sequence[str], coding: Coding, ends: Ends | None = None) -> None:
         self.names = names
         found = (coding.get(name, PLAIN) for name in names)
         self.columns = [PLAIN if own.is_ranked else own for own in found]
         self.least, self.most = np.array([*map(far_out.ordinary_limits, self.columns)]).T
+        self.ends = np.array([(ends or {}).get(name, (-np.inf, np.inf)) for name in names])
+        self.least = np.maximum(self.least, self.ends[:, 0] - 1)
+        self.most = np.minimum(self.most, self.ends[:, 1] + 1)
         for j, own in enumerate(self.columns):  # so that no code lies between the limits
             centre = np.mean(own.range or 0)
             for code in (code for code in own.na if not isinstance(code, str)):
@@ -196,22 +231,28 @@ class Cleaner:
                     self.least[j] = max(self.least[j], code + slack)
                 else:
                     self.most[j] = min(self.most[j], code - slack)
-        self.shared = self.least.max(), self.most.min()
+        self.shared = least, most = self.least.max(), self.most.min()
+        fitted = (own.range for own in self.columns if own.range)
+        self.on_one_scale = all(least < low and high < most for low, high in fitted)
 
-    def __call__(self, rows: Array, first_row: int | Array = 0) -> Array:
+    def __call__(
+        self, rows: Array, first_row: int | Array = 0, strays: Strays | None = None
+    ) -> Array:
         """`(n, p)` rows, which are copied only if they change.
 
-        Messages count from `first_row`, which may also be the number of each row.
+        Messages count from `first_row`, which may also be the number of each row. Given
+        `strays`, what would be refused is missing, and is counted there.
         """
         if not rows.size or self.shared == (-np.inf, np.inf):
             return rows
+        least, most = self.shared
         if len(rows) < 64:
             plain = not ((rows <= self.least) | (rows >= self.most)).any()
         else:  # items on one scale need only the extremes of all
-            least, most = self.shared
-            plain = all(
-                least < np.fmin.reduce(some, None) and np.fmax.reduce(some, None) < most
-                for some in (rows[0], rows)
+            plain = (
+                self.on_one_scale
+                and least < np.fmin.reduce(rows, None)
+                and np.fmax.reduce(rows, None) < most
             )
         if plain:
             return rows
@@ -221,10 +262,22 @@ class Cleaner:
             if (coded := holds(rows[:, j], own.na)).any():
                 cleaned = cleaned.astype(np.float64, copy=cleaned is rows)
                 cleaned[coded, j] = np.nan
-            if (far := far_out.is_far(cleaned[:, j], own)).any():
-                assert own.range is not None
-                row, fitted = far.argmax(), "the fitted values, {:g} to {:g}".format(*own.range)
-                number = first_row + row if isinstance(first_row, int) else first_row[row]
-                place = f"in row {number}"
-                raise _refusal(self.names[j], [float(rows[row, j])], place, fitted)
+            column, (bottom, top) = cleaned[:, j], self.ends[j]
+            far = far_out.is_far(column, own)
+            beyond = ((column < bottom) | (column > top)) & np.isfinite(column)
+            if beyond.any():
+                beyond &= (column == np.rint(column)) & ~own.vouches_for(column)
+            if not len(places := np.flatnonzero(far | beyond)):
+                continue
+            numbers = row_number(first_row, places)
+            if strays is None:
+                raise self._stray(j, float(column[places[0]]), numbers[0], far[places[0]])
+            strays.add(self.names[j], numbers)
+            cleaned = cleaned.astype(np.float64, copy=cleaned is rows)
+            cleaned[places, j] = np.nan
         return cleaned
+
+    def _stray(self, j: int, value: float, row: int, is_far: bool) -> InputError:
+        fitted = "the fitted values, {:g} to {:g}".format(*self.columns[j].range or ())
+        where = f"in row {row}, {'far from' if is_far else 'outside'} {fitted}"
+        return InputError(f"{_refusal(self.names[j], [value], where)} {OUT_OF_RANGE_ADVICE}")

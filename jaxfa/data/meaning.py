@@ -3,7 +3,7 @@
 import dataclasses
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Literal
 
@@ -15,6 +15,10 @@ from jaxfa.base.errors import InputError, quoted
 Label = str | float
 # Few whole numbers with firm ends; other values with light tails; or anything else.
 Spread = Literal["scale", "narrow", "wide"]
+OUT_OF_RANGE_ADVICE = (
+    "To count such values as missing, or to score those that are no codes, set --out-of-range, or "
+    "out_of_range= in Python, to 'missing' or 'allow'."
+)
 
 
 def as_label(cell: object) -> Label:
@@ -38,6 +42,34 @@ def holds(values: Array, codes: Iterable[Label]) -> Array:
     return found
 
 
+def row_number(first_row: int | Array, places: Array) -> Array:
+    """What messages call some rows. `first_row` may also be the number of each."""
+    return first_row + places if isinstance(first_row, int) else first_row[places]
+
+
+@dataclass
+class Strays:
+    """Counts the values out of range that were taken as missing, by column."""
+
+    counts: dict[str, int] = field(default_factory=dict)
+    first: tuple[int, str] | None = None  # a row and a column
+
+    def add(self, name: str, rows: Array) -> None:
+        if len(rows):
+            self.counts[name] = self.counts.get(name, 0) + len(rows)
+            own = int(rows.min()), name
+            self.first = min(self.first or own, own)
+
+    def notice(self) -> str:
+        assert self.first is not None
+        each = [f"{count:,} in {name!r}" for name, count in self.counts.items()]
+        rest = f" and more in {len(each) - 8} other columns" * (len(each) > 8)
+        return (
+            f"Values outside the fitted range counted as missing: {', '.join(each[:8])}{rest}. "
+            f"The first is in row {self.first[0]}, of {self.first[1]!r}."
+        )
+
+
 @dataclass(frozen=True)
 class ColumnCoding:
     na: tuple[Label, ...] = ()  # the numbers and words that stand for a missing answer
@@ -45,10 +77,15 @@ class ColumnCoding:
     categories: tuple[Label, ...] = ()  # the levels of an ordered categorical, lowest first
     range: tuple[float, float] | None = None  # of the fitted values
     spread: Spread = "wide"
+    is_label: bool = False  # the categories are groups, and count as 1, 2, ... even if numbers
+    # While new data are read, what takes unknown labels as missing; without it they are refused.
+    strays: Strays | None = field(default=None, compare=False, repr=False)
 
     @property
     def is_ranked(self) -> bool:
         """Whether categories count as 1, 2, ... Those that are rising numbers count as such."""
+        if self.is_label:
+            return True
         are_numbers = all(isinstance(level, numbers.Real) for level in self.categories)
         return not (are_numbers and all(a < b for a, b in pairwise(self.categories)))  # type: ignore[operator]
 
@@ -72,17 +109,25 @@ class ColumnCoding:
         known |= {as_label(level): rank for rank, level in enumerate(self.categories, 1)}
         if len(set(map(as_label, self.categories))) < len(self.categories):  # such as "1" and "01"
             known |= {level: rank for rank, level in enumerate(self.categories, 1)}
+        for rank, level in enumerate(self.categories, 1):
+            if isinstance(level, bool):  # as files spell it
+                known |= dict.fromkeys((str(level), str(level).lower(), str(level).upper()), rank)
         listed = cells.tolist() if isinstance(cells, np.ndarray) else cells
         found = {}
         for cell in dict.fromkeys(listed):
-            rank = known.get(cell, known.get(as_label(cell)))
-            if rank is None and cell is not None and cell == cell:
-                raise InputError(
-                    f"Column {name!r} holds {cell!r} in row {first_row + listed.index(cell)}, "
-                    f"which is none of its fitted categories: {quoted(self.categories, 21)}."
-                )
-            found[cell] = np.nan if rank is None else rank
-        return np.fromiter(map(found.__getitem__, listed), np.float64, len(listed))
+            is_missing = cell is None or cell != cell
+            found[cell] = np.nan if is_missing else known.get(cell, known.get(as_label(cell), 0))
+        ranks = np.fromiter(map(found.__getitem__, listed), np.float64, len(listed))
+        unknown = np.flatnonzero(ranks == 0)
+        if self.strays is not None:
+            self.strays.add(name, first_row + unknown)
+            ranks[unknown] = np.nan
+        elif len(unknown):
+            raise InputError(
+                f"Column {name!r} holds {listed[unknown[0]]!r} in row {first_row + unknown[0]}, "
+                f"which is none of its fitted categories: {quoted(self.categories, 21)}."
+            )
+        return ranks
 
 
 Coding = Mapping[str, ColumnCoding]  # by column; one that is not listed holds plain numbers

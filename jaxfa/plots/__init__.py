@@ -7,6 +7,7 @@ from jaxfa.results.report.loading_plots import loadings
 from jaxfa.results.report.matrix_plots import correlations, residuals
 from jaxfa.results.report.moderation_plot import moderation
 from jaxfa.results.report.planning_plots import fit_cutoffs, sample_size
+from jaxfa.results.report.precision_plot import precision
 from jaxfa.results.report.study_plot import study
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "loadings",
     "moderation",
     "path_diagram",
+    "precision",
     "residuals",
     "sample_size",
     "scores",

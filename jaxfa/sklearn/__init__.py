@@ -10,12 +10,13 @@ import numpy as np
 from jaxfa.base.arrays import Array
 from jaxfa.base.errors import FitWarning, InputError, require_extra
 from jaxfa.core.efa import indices
-from jaxfa.core.scores import require_method
+from jaxfa.core.scores import METHODS, require_method
 from jaxfa.data.codes import Declared, declare
 from jaxfa.data.coding import DEFAULT_CORRELATION, coding_of
 from jaxfa.data.frame_end import require_only_cases
 from jaxfa.data.table import Table, as_table, default_names, is_frame
 from jaxfa.models.efa.model import EFA
+from jaxfa.results.scoring.admission import OutOfRange
 
 require_extra("sklearn", "sklearn", "jaxfa.sklearn")
 
@@ -42,7 +43,8 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
     """Factor scores of standardised features. The options are those of `jaxfa.EFA`.
 
     `scores` is the scoring method. NaN is allowed in `fit` and in `transform`, and `na` and `real`
-    declare codes as in `jaxfa.declare`.
+    declare codes as in `jaxfa.declare`. `out_of_range` is as for a `Scorer`; its default lets a
+    fold hold an extreme answer that the others lack.
 
     Attributes:
         fit_: The `EFAFit`, with its statistics and standard errors.
@@ -64,6 +66,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         smooth: bool = False,
         na: Declared = None,
         real: Declared = None,
+        out_of_range: OutOfRange = "allow",
     ) -> None:
         self.n_factors = n_factors
         self.method = method
@@ -76,10 +79,12 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         self.smooth = smooth
         self.na = na
         self.real = real
+        self.out_of_range = out_of_range
 
     def fit(self, X: object, y: object = None) -> "FactorAnalysis":
         options = self.get_params(deep=False)
         scores = require_method(options.pop("scores"))
+        out_of_range = options.pop("out_of_range")
         codes = {name: options.pop(name) for name in ("na", "real")}
         chosen = DEFAULT_CORRELATION if self.correlation is None else self.correlation
         model = _LenientEFA(**options | {"correlation": chosen})
@@ -101,12 +106,13 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
                 "other loadings fit as well as these."
             )
             warnings.warn(message, FitWarning, stacklevel=2)
-        self.scorer_ = self.fit_.scorer(scores)
+        self.scorer_ = self.fit_.scorer(scores, out_of_range=out_of_range)
         self.loadings_, self.components_ = self.fit_.loadings, self.fit_.loadings.T
         self.factor_correlation_ = self.fit_.factor_correlation
         self.uniquenesses_ = self.fit_.uniquenesses
         self.communalities_ = self.fit_.communalities
-        self.mean_, self.scale_ = self.scorer_.mean, self.scorer_.sd
+        weighted = self.scorer_ if self.scorer_.method in METHODS else self.fit_.scorer()
+        self.mean_, self.scale_ = weighted.mean, weighted.sd
         self._n_features_out = self.n_factors
         return self
 

@@ -60,7 +60,7 @@ def natural(shape: Shape, mask: Tensor, point: SomeTensor, units: Units) -> Some
         loading=own.loading / scale[..., shape.factor_of, None],
         factor_mean=own.factor_mean * scale[..., None],
     )
-    parts = shape.split(_uncentred(xp.concatenate(own, axis=-2), units), -2)
+    parts = shape.split(uncentred(xp.concatenate(own, axis=-2), units), -2)
     # An ordinal item's intercept and log variance are 0 at the origin, which sets its scale.
     ordinal, baseline = shape.is_ordinal, np.arange(coefficients.shape[-1]) == 0
     sd = xp.where(ordinal, xp.exp(-parts.log_residual_variance[..., 0] / 2), units.item_sd)
@@ -86,7 +86,7 @@ def _packed(parts: Parts[SomeTensor], thresholds: Tensor) -> SomeTensor:
     return xp.concatenate([x.reshape(*batch, x.shape[-2] * x.shape[-1]) for x in matrices], axis=-1)
 
 
-def _uncentred(rows: Tensor, units: Units) -> Tensor:
+def uncentred(rows: Tensor, units: Units) -> Tensor:
     """Baselines and slopes for the user's own terms, from those for standardised ones."""
     slopes = rows[..., 1:] / units.term_sd[..., None, :]
     baseline = rows[..., :1] - (slopes * units.term_mean[..., None, :]).sum(-1, keepdims=True)

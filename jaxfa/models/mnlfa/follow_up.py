@@ -8,7 +8,6 @@ import numpy as np
 from jaxfa.base.arrays import Array, Arrays, with_batch_shape
 from jaxfa.core.mnlfa import errors
 from jaxfa.core.mnlfa.problem import MNLFAEstimate, MNLFAProblem
-from jaxfa.core.mnlfa.units import Units
 from jaxfa.core.namespace import Tensor
 from jaxfa.core.runner import Shared
 from jaxfa.engine.execution import Span
@@ -16,7 +15,6 @@ from jaxfa.engine.runners import runner_for
 from jaxfa.engine.worker import Worker
 from jaxfa.models.estimator import workload
 from jaxfa.models.mnlfa.estimator import MNLFAEstimator
-from jaxfa.models.mnlfa.scores import MNLFAScorer
 from jaxfa.results.fit import Fit
 
 
@@ -66,11 +64,6 @@ class MNLFASolutions:
         sizes, vectors = np.linalg.eigh(np.nan_to_num(scaled))
         involved = np.linalg.norm(vectors[:, sizes < errors.SINGULAR], axis=1) > 0.01
         return np.asarray(places[active[involved]])
-
-    def scorer(self) -> MNLFAScorer:
-        model, levels, stored = self.estimator.model, self.estimator.guide.levels, self.fit.stored
-        solution = stored["point"], Units.of(stored), int(stored["grid"])
-        return MNLFAScorer(model, levels, self.fit.coding, *solution, self.fit.execution)
 
 
 def _errors(estimate: MNLFAEstimate, curvature: Tensor, problem: MNLFAProblem) -> dict[str, Tensor]:

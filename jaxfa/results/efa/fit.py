@@ -13,8 +13,10 @@ from jaxfa.base.errors import InputError
 from jaxfa.base.keywords import checks_keywords
 from jaxfa.base.result import matrix_frame, plain
 from jaxfa.core.efa import analysis
+from jaxfa.core.posterior.fixed import ItemParameters, padded_cuts
 from jaxfa.core.rotation import align
-from jaxfa.core.scores import Solution, require_method
+from jaxfa.core.scores import POSTERIOR_METHODS, Solution, require_method
+from jaxfa.data.answers import Answers
 from jaxfa.data.meaning import Label
 from jaxfa.data.moments import to_correlations
 from jaxfa.data.source import Chunk
@@ -24,7 +26,11 @@ from jaxfa.results.efa.numbers import EFANumbers, EFAOptions
 from jaxfa.results.efa.standard_errors import StandardErrors
 from jaxfa.results.fit import Path, not_definite
 from jaxfa.results.parameters import Listing, all_cells, cells_where
-from jaxfa.results.scoring.scorer import Scorer
+from jaxfa.results.scoring.linear import LinearRule, linear_rule
+from jaxfa.results.scoring.posterior import fixed_rule
+from jaxfa.results.scoring.record import ScoringOptions
+from jaxfa.results.scoring.rule import BatchRules, Rule
+from jaxfa.results.scoring.scorer import Scorer, batch_rules
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -74,19 +80,62 @@ class EFAFit(EFANumbers):
             self, kind, data, dataclasses.replace(self.execution, **options)
         )
 
+    @checks_keywords()
     def scorer(
         self,
         method: str = "regression",
         *,
         mean: ArrayLike | None = None,
         sd: ArrayLike | None = None,
+        **options: Unpack[ScoringOptions],
     ) -> Scorer:
         """Weights by `"regression"`, `"bartlett"`, `"anderson-rubin"` or `"ten-berge"`.
 
+        `"map"` and `"eap"` are the posterior mode and mean. After polychoric correlations they
+        take the items as ordinal; otherwise both are regression scores of the implied correlations.
+
         `mean` and `sd` standardise new data in place of the training sample's, which a fit to a
-        matrix lacks.
+        matrix lacks. The options are those of `Scorer.with_options`.
         """
-        method = require_method(method)
+        method, answers = require_method(method), self.answers
+        rule: Rule | BatchRules
+        if method in POSTERIOR_METHODS and answers is not None:
+            if mean is not None or sd is not None:
+                raise InputError(f"mean and sd apply only to weights, not to {method!r} scores.")
+            rule = self._posterior(method, answers)
+        else:
+            rule = self._weights(method, answers, mean, sd)
+            method = rule.method
+        scorer = Scorer(method, self.names, self.factor_names, rule)
+        return scorer.with_coding(self.coding).with_options(**options)
+
+    def _posterior(self, method: str, answers: Answers) -> Rule | BatchRules:
+        levels, thresholds, (p, k) = answers.levels, answers.thresholds, self.loadings.shape[-2:]
+        if levels is None or thresholds is None:
+            raise InputError(
+                "Rank correlations imply no posterior. Fit with correlation='polychoric', or use "
+                "regression scores."
+            )
+
+        def rule_of(index: tuple[int, ...]) -> Rule:
+            given = ItemParameters(
+                loadings=self.loadings[index],
+                intercepts=np.zeros(p),
+                item_effects=np.zeros((p, 0)),
+                residual_cov=np.diag(self.uniquenesses[index]),
+                thresholds=padded_cuts([own[~np.isnan(own)] for own in thresholds[index]]),
+                factor_mean=np.zeros(k),
+                factor_effects=np.zeros((k, 0)),
+                factor_cov=self.factor_correlation[index],
+            )
+            known = (tuple(own[~np.isnan(own)].tolist()) for own in levels[index])
+            return fixed_rule(method, self.names, given, dict(zip(self.names, known, strict=True)))
+
+        return batch_rules(self.ids.shape, rule_of)
+
+    def _weights(
+        self, method: str, answers: Answers | None, mean: ArrayLike | None, sd: ArrayLike | None
+    ) -> LinearRule:
         shape = self.uniquenesses.shape
 
         def of_chunk(chunk: Chunk, _: slice) -> Arrays:
@@ -108,25 +157,32 @@ class EFAFit(EFANumbers):
             self.uniquenesses,
             to_correlations(moments["cov"]),
         )
-        observed = self._of_answers()
+        if method in POSTERIOR_METHODS:
+            method, solution = "regression", solution._replace(cor=self.implied)
+        observed = answers and self._of_answers(answers)
         if observed is not None and method != "regression":
             # These methods promise something of the scores, which are sums of the answers.
             solution, observed = observed, None
-        scorer = Scorer.build(method, self.names, solution, **units)
-        return dataclasses.replace(scorer, observed=observed).with_coding(self.coding)
+        assert units["sd"] is not None
+        return linear_rule(method, self.names, solution, units["mean"], units["sd"], None, observed)
 
-    def _of_answers(self) -> Solution | None:
+    def _of_answers(self, answers: Answers) -> Solution:
         """The linear model of the answers, after polychoric or rank correlations."""
-        answers, phi = self.answers, self.factor_correlation
-        if answers is None:
-            return None
+        phi = self.factor_correlation
         loadings = answers.linear(self.loadings, self.communalities)
         uniquenesses = 1 - (loadings @ phi * loadings).sum(axis=-1)
         return Solution(loadings, phi, uniquenesses, to_correlations(answers.raw_cov))
 
-    def scores(self, data: object, method: str = "regression") -> "Array | pd.DataFrame":
+    def scores(
+        self,
+        data: object,
+        method: str = "regression",
+        *,
+        se: bool = False,
+        **options: Unpack[ScoringOptions],
+    ) -> "Array | pd.DataFrame":
         """`fit.scorer(method)(data)`."""
-        return self.scorer(method)(data)
+        return self.scorer(method, **options)(data, se=se)
 
     @property
     def listing(self) -> Listing:

@@ -1,20 +1,23 @@
 """`MNLFAFit`: the estimates of one dataset or a batch, and all that follows from them."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
 from jaxfa.base.arrays import Array, Arrays
 from jaxfa.base.display import Blocks, Grid, counted, printable, wrapped
 from jaxfa.base.errors import InputError, quoted
+from jaxfa.base.keywords import checks_keywords
 from jaxfa.base.result import plain
 from jaxfa.core.mnlfa.bounds import has_vanished, is_admissible
 from jaxfa.core.mnlfa.likelihood import correlation_root
 from jaxfa.core.mnlfa.shape import Parts
-from jaxfa.core.mnlfa.units import Units, natural
+from jaxfa.core.mnlfa.units import Units, natural, uncentred
+from jaxfa.core.posterior.fixed import padded_cuts
+from jaxfa.core.posterior.moderated import ModeratedParameters
+from jaxfa.core.scores import POSTERIOR_METHODS, require_method
 from jaxfa.core.status import Status, is_refused
 from jaxfa.data.syntax.coefficients import MNLFALayout, Parameter
 from jaxfa.data.table import Levels
@@ -24,6 +27,9 @@ from jaxfa.results.mnlfa.protocols import MNLFADescription, MNLFAFollowUp
 from jaxfa.results.modification import ranked_tests
 from jaxfa.results.parameters import parameter_table, wald_tests
 from jaxfa.results.problems import describe_problems
+from jaxfa.results.scoring.posterior import PosteriorRule
+from jaxfa.results.scoring.record import ScoringOptions
+from jaxfa.results.scoring.scorer import Scorer, batch_rules, with_labels
 from jaxfa.results.sem.display import batch_blocks
 
 if TYPE_CHECKING:
@@ -168,19 +174,50 @@ class MNLFAFit(VectorFit):
         drawn[..., :p] = np.where(shape.is_ordinal, (items[..., None] > cuts).sum(axis=-1), items)
         return drawn
 
-    def scorer(self, method: str = "regression") -> Callable[[object], Any]:
-        """Expected factors given a person's answers and moderators, so corrected for item bias."""
-        self.require_single("scorer")
-        if method not in ("regression", "eap"):
-            raise InputError(
-                f"MNLFA has expected a posteriori scores ('eap' or 'regression'), not {method!r}."
-            )
-        if is_refused(self.status):
-            raise InputError("The fit failed, so there are no scores.")
-        return self.follow_up.scorer()
+    @checks_keywords()
+    def scorer(self, method: str = "eap", **options: Unpack[ScoringOptions]) -> Scorer:
+        """The posterior mean or, by `"map"`, the mode, given a person's answers and moderators.
 
-    def scores(self, data: object, method: str = "regression") -> Any:
-        return self.scorer(method)(data)
+        So scores are corrected for item bias. The options are those of `Scorer.with_options`.
+        """
+        method = require_method(method, [*POSTERIOR_METHODS, "regression"])
+        method, covariates = "eap" if method == "regression" else method, self.model.covariates
+        labels = {name: self.levels[name] for name in covariates if name in self.levels}
+        ranks = {name: tuple(range(1, len(own) + 1)) for name, own in labels.items()}
+        names, known = self.names + covariates, {**self.levels, **ranks}
+        levels = {j: known[name] for j, name in enumerate(names) if name in known}
+        rule = batch_rules(
+            self.ids.shape, lambda index: PosteriorRule(method, self._moderated(index), levels)
+        )
+        scorer = Scorer(method, names, self.factor_names, rule, {}, covariates, by_number=True)
+        return scorer.with_coding(with_labels(self.coding, labels)).with_options(**options)
+
+    def _moderated(self, index: tuple[int, ...]) -> ModeratedParameters:
+        if is_refused(self.stored["status"][index]):
+            raise InputError("The fit failed, so there are no scores.")
+        shape, units = self.layout.shape, Units(*(part[index] for part in Units.of(self.stored)))
+        coefficients, cuts = shape.unpack(self._natural[index])
+        z = uncentred(shape.parts(self.stored["point"][index]).factor_correlation, units)
+        return ModeratedParameters(
+            np.concatenate(shape.split(coefficients)._replace(factor_correlation=np.asarray(z))),
+            padded_cuts(
+                [own[: max(n - 1, 0)] for own, n in zip(cuts, shape.categories, strict=True)]
+            ),
+            np.asarray(units.centres),
+            shape.loadings,
+            self.layout.problem.terms,
+        )
+
+    def scores(
+        self,
+        data: object,
+        method: str = "eap",
+        *,
+        se: bool = False,
+        **options: Unpack[ScoringOptions],
+    ) -> "Array | pd.DataFrame":
+        """`fit.scorer(method)(data)`."""
+        return self.scorer(method, **options)(data, se=se)
 
     def modification_indices(self) -> "pd.DataFrame":
         """Score tests of the effects left out: the fall in -2 log L, and the change `epc`.

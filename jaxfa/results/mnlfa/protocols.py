@@ -1,7 +1,7 @@
 """What an MNLFA's fit asks of the model that made it."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Protocol
 
 from jaxfa.base.arrays import Array, Arrays
 from jaxfa.data.syntax.coefficients import MNLFALayout
@@ -20,9 +20,6 @@ class MNLFAFollowUp(Protocol):
 
     def unidentified(self) -> Array:
         """Of one fit, the places that its data do not tell apart."""
-
-    def scorer(self) -> Callable[[object], Any]:
-        """Of one fit: takes data, and gives each row's expected factors."""
 
 
 class MNLFADescription(Protocol):

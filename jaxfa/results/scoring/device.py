@@ -1,32 +1,30 @@
 """Scores of JAX arrays. The rest of scoring needs no JAX, and so starts a second sooner."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import DTypeLike
 
 from jaxfa.base.arrays import Array
 from jaxfa.core.precision import float64
 from jaxfa.data.codes import Cleaner
 from jaxfa.data.far_out import ordinary_limits
-from jaxfa.data.meaning import Label
-from jaxfa.results.scoring.apply import RowScorer
+from jaxfa.data.meaning import Label, Strays
+from jaxfa.results.scoring.admission import Admission
+from jaxfa.results.scoring.linear import LinearRule
 
 
-def on_device(scorer: RowScorer, values: jax.Array) -> jax.Array:
-    """Scores in JAX's current precision. Under `jit`, a row with a gap or a code gets NaN."""
-    if isinstance(values, jax.core.Tracer):
-        values = jnp.where(_are_codes(scorer.clean, values), jnp.nan, values)
-        return _standardise_and_weigh(values, scorer.mean, scorer.weights, scorer.origin)[0]
-    dtype = jnp.result_type(float)
-    device = next(iter(values.devices()))
-    if device.platform != "cpu":
-        return on_accelerator(scorer, values, dtype)
-    # NumPy reads the same memory, and is four times as fast.
-    scores = scorer(np.asarray(values).__getitem__, len(values))
-    return jax.device_put(scores.astype(dtype), device)
+def traced(rule: LinearRule, clean: Cleaner, values: jax.Array) -> jax.Array:
+    """Scores under `jit`, where a row with a gap or a code gets NaN."""
+    values = jnp.where(_are_codes(clean, values), jnp.nan, values)
+    return _standardise_and_weigh(values, *rule.folded[:3])[0]
+
+
+def through_host(score: Callable[[Array], Array], values: jax.Array) -> jax.Array:
+    """In JAX's current precision. On a CPU, NumPy reads the same memory, four times as fast."""
+    scores = score(np.asarray(values)).astype(jnp.result_type(float))
+    return jax.device_put(scores, next(iter(values.devices())))
 
 
 def _are_codes(clean: Cleaner, values: jax.Array) -> jax.Array:
@@ -41,20 +39,26 @@ def _are_codes(clean: Cleaner, values: jax.Array) -> jax.Array:
         return [label for label in labels if not isinstance(label, str)]
 
     least, most = np.array([ordinary_limits(own) for own in clean.columns]).T
-    far = ((values <= least) | (values >= most)) & (values == jnp.rint(values))
+    low, high = clean.ends.T
+    whole = values == jnp.rint(values)
+    far = whole & ((values <= least) | (values >= most) | (values < low) | (values > high))
     real = among([[] if own.real is True else numbers(own.real) for own in clean.columns])
     return among([numbers(own.na) for own in clean.columns]) | (far & ~real)
 
 
-def on_accelerator(scorer: RowScorer, values: jax.Array, dtype: DTypeLike) -> jax.Array:
+def on_accelerator(
+    rule: LinearRule, admit: Admission, strays: Strays | None, values: jax.Array
+) -> jax.Array:
     """Only rows that are incomplete, or may hold a code, visit the host."""
+    dtype = jnp.result_type(float)
     with float64():
-        scores, finite = _standardise_and_weigh(values, scorer.mean, scorer.weights, scorer.origin)
-        plain = finite & _within(values, scorer.clean.least, scorer.clean.most)
+        scores, finite = _standardise_and_weigh(values, *rule.folded[:3])
+        plain = finite & _within(values, admit.cleaner.least, admit.cleaner.most)
         if not plain.all():
             some = np.flatnonzero(~np.asarray(plain))
-            rows = scorer.clean(np.asarray(values[some]), some)
-            scores = scores.at[some].set(scorer.from_observed(rows, some))
+            rows = admit(np.asarray(values[some]), some, strays)
+            admit.refuse_infinite(rows, some)
+            scores = scores.at[some].set(rule.from_observed(rows))
         return scores.astype(dtype)
 
 

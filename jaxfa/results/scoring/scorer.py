@@ -1,32 +1,37 @@
-"""`Scorer`: everything that is needed to score new data."""
+"""`Scorer`: scores new data, of any kind of table, by any rule."""
 
+import contextlib
 import dataclasses
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Unpack, get_args
 
 import numpy as np
 
 from jaxfa.base.arrays import Array, real_array
-from jaxfa.base.display import Blocks, Grid
-from jaxfa.base.errors import InputError
-from jaxfa.base.result import Result, factor_names, matrix_frame, plain
-from jaxfa.core.scores import Solution, accuracy, score_weights
-from jaxfa.data.codes import Cleaner, Declared, declarations
+from jaxfa.base.errors import FitWarning, InputError, require_choice, require_count, require_flag
+from jaxfa.base.keywords import checks_keywords
+from jaxfa.data.codes import Declared, declarations
 from jaxfa.data.coding import Columns
 from jaxfa.data.files.writing import FileName
-from jaxfa.data.frames import as_narwhals, is_frame, is_frame_list
-from jaxfa.data.meaning import Coding, merged
+from jaxfa.data.frames import as_narwhals, is_frame, is_frame_list, require_names
+from jaxfa.data.meaning import PLAIN, Coding, ColumnCoding, Strays, merged
 from jaxfa.data.table import Table, default_names, positions_of
 from jaxfa.results.scoring import storage
-from jaxfa.results.scoring.apply import RowScorer
-from jaxfa.results.scoring.storage import Factors as Factors
+from jaxfa.results.scoring.admission import Admission, NewRows, OutOfRange, RowReader
+from jaxfa.results.scoring.description import DescribedScorer
+from jaxfa.results.scoring.linear import LinearRule
+from jaxfa.results.scoring.record import ScoringOptions
+from jaxfa.results.scoring.rule import BatchRules, Rule, ScoringRun
 
 if TYPE_CHECKING:
     import jax
-    import pandas as pd
 
-_REPORTED = "method names factor_names weights mean sd determinacy standard_errors".split()
+_BLOCK_CELLS = 2**15  # admitted at once
+_STRETCH_CELLS = 2**22  # given to a rule at once
+N_ANSWERED = "n_answered"
 
 
 def like_input(data: object, scores: Array, names: tuple[str, ...]) -> Any:
@@ -43,54 +48,43 @@ def like_input(data: object, scores: Array, names: tuple[str, ...]) -> Any:
     return nw.from_numpy(scores, names, backend=frame.implementation).to_native()
 
 
+def score_columns(factors: tuple[str, ...], se: bool) -> tuple[str, ...]:
+    return require_names((*factors, *(f"{f}_se" for f in factors), N_ANSWERED) if se else factors)
+
+
+def with_labels(coding: Coding, labels: Mapping[str, Iterable[object]]) -> Coding:
+    """A fit's coding, in which these columns hold groups."""
+    added = {
+        name: ColumnCoding(
+            coding.get(name, PLAIN).na,
+            categories=tuple(x if isinstance(x, str | int | float) else str(x) for x in own),
+            is_label=True,
+        )
+        for name, own in labels.items()
+    }
+    return {**coding, **added}
+
+
+def batch_rules(
+    shape: tuple[int, ...], rule_of: Callable[[tuple[int, ...]], Rule]
+) -> Rule | BatchRules:
+    """For one fit, its rule. In a batch, a fit that is refused one harms no other."""
+
+    def if_any(index: tuple[int, ...]) -> Rule | None:
+        with contextlib.suppress(InputError):
+            return rule_of(index)
+        return None
+
+    return BatchRules(shape, tuple(map(if_any, np.ndindex(*shape)))) if shape else rule_of(())
+
+
 @dataclass(frozen=True, repr=False, eq=False)
-class Scorer(Result):
-    """Call it on data. New data are standardised by the training `mean` and `sd`.
+class Scorer(DescribedScorer):
+    """Call it on data. New data are read as the fitted ones were.
 
-    A row with missing items is scored by the same formula on the items that it has. A row with
-    none, or with too few for the method, gets NaN.
+    A row is scored from the items that it has. One with too few, or without its group or a
+    moderator, gets NaN.
     """
-
-    method: str
-    names: tuple[str, ...]
-    weights: Array  # (..., p, k), for standardised variables
-    mean: Array | None
-    sd: Array
-    solution: Solution  # for standardised factors
-    factors: Factors | None = None
-    coding: Coding = field(default_factory=dict)  # each item's codes, categories and range
-    # What describes the answers, if `solution` is of polychoric or rank correlations.
-    observed: Solution | None = None
-
-    @classmethod
-    def build(
-        cls,
-        method: str,
-        names: tuple[str, ...],
-        solution: Solution,
-        mean: Array | None,
-        sd: Array,
-        factors: Factors | None = None,
-    ) -> "Scorer":
-        # A failed member of a batch has NaN loadings, and perhaps a matrix that cannot be inverted.
-        failed = np.isnan(solution.loadings).any(axis=(-2, -1), keepdims=True)
-        solution = solution._replace(cor=np.where(failed, np.eye(len(names)), solution.cor))
-        weights = score_weights(solution, method)
-        if weights.ndim == 2 and not np.isfinite(weights).all():
-            cause = "a factor has no loadings of its own"
-            psi = solution.uniquenesses
-            if failed.any():
-                cause = "the fit failed"
-            elif (
-                method != "ten-berge" and factors is None and psi is not None and psi.min() <= 1e-12
-            ):
-                cause = f"the uniqueness of {names[np.argmin(psi)]!r} is not positive"
-            raise InputError(
-                f"The {method} weights are singular: {cause}. Try regression scores, "
-                "or fewer factors."
-            )
-        weights = weights if factors is None else weights * factors.sd[..., None, :]
-        return cls(method, names, weights, mean, sd, solution, factors)
 
     def with_coding(self, coding: Coding) -> "Scorer":
         """This scorer, reading new data as a fit with that `coding` read its own."""
@@ -98,90 +92,143 @@ class Scorer(Result):
         return dataclasses.replace(self, coding=own)
 
     def declare(self, *, na: Declared = None, real: Declared = None) -> "Scorer":
-        """This scorer with more codes, given as to `jaxfa.declare`.
-
-        A reader of files treats the words in `coding[name].na` as missing, and passes an item whose
-        coding `is_ranked` through `coding[name].ranks`. `row_scorer` does the rest: it makes
-        numeric codes NaN and refuses far-out values, as `row_scorer.clean(rows, first_row)` does.
-        """
+        """This scorer with more codes, given as to `jaxfa.declare`."""
         return self.with_coding(merged(self.coding, declarations(self.names, na, real)))
 
-    @property
-    def factor_names(self) -> tuple[str, ...]:
-        return self.factors.names if self.factors else factor_names(self.weights.shape[-1])
+    @checks_keywords()
+    def with_options(self, **options: Unpack[ScoringOptions]) -> "Scorer":
+        """This scorer with other defaults. A saved one keeps the first two.
 
-    def _accuracy(self) -> tuple[Array, Array]:
-        sd = np.ones(1) if self.factors is None else self.factors.sd
-        determinacy, errors = accuracy(
-            self.weights / sd[..., None, :], self.observed or self.solution
-        )
-        return determinacy, errors * sd
+        Args:
+            min_answered: A row with fewer answers gets NaN.
+            out_of_range: What a value outside the fitted range does. `"stop"` raises, `"missing"`
+                counts it as missing and warns, and `"allow"` scores it unless it looks like a code.
+            device: Where posterior scores are compiled and run. By default NumPy takes few rows.
+            n_threads: For compiled code.
+        """
+        if not options:
+            return self
+        changed = dataclasses.replace(self, **options)
+        require_count("min_answered", changed.min_answered, most=len(self.items))
+        require_choice("out_of_range", changed.out_of_range, get_args(OutOfRange))
+        if changed.n_threads is not None:
+            require_count("n_threads", changed.n_threads)
+        return changed
 
-    @property
-    def determinacy(self) -> Array:
-        """The correlation of each score with its factor, for complete rows."""
-        return self._accuracy()[0]
+    def new_run(self, se: bool) -> ScoringRun:
+        strays = Strays() if self.out_of_range == "missing" else None
+        return ScoringRun(require_flag("se", se), strays, self.device, self.n_threads)
 
-    @property
-    def standard_errors(self) -> Array:
-        """The root mean square difference between each score and its factor, for complete rows."""
-        return self._accuracy()[1]
+    def coding_for(self, run: ScoringRun) -> Coding:
+        """A reader treats the words in `na` as missing, and passes ranked columns to `ranks`."""
+        if run.strays is None:
+            return self.coding
+        return {x: dataclasses.replace(own, strays=run.strays) for x, own in self.coding.items()}
 
-    def __call__(self, data: Any) -> Any:
-        """Scores `(n, k)`: a frame for a frame, matched by name; an array for an array."""
+    def __call__(self, data: Any, *, se: bool = False, **options: Unpack[ScoringOptions]) -> Any:
+        """Scores `(n, k)`: a frame for a frame, matched by name; an array for an array.
+
+        `se` adds a column `<factor>_se` for each factor, and then `n_answered`.
+        """
+        if options:
+            return self.with_options(**options)(data, se=se)
+        run = self.new_run(se)
+        scores = self.scored(data, run)
+        for line in run.notices():
+            warnings.warn(line, FitWarning, stacklevel=2)
+        return scores
+
+    def scored(self, data: Any, run: ScoringRun) -> Any:
+        """As a call, but the run keeps its notices."""
+        if isinstance(data, np.ndarray):
+            return self._score_array(real_array("data", data), run)
         if hasattr(data, "to_frame") and hasattr(data, "index"):  # one row of a pandas frame
-            return self(data.to_frame().T).iloc[0]
+            return self.scored(data.to_frame().T, run).iloc[0]
         if is_frame(data) or is_frame_list(data) or isinstance(data, Table):
-            scores = self._score_columns(data)
-            return like_input(data, scores, self.factor_names) if scores.ndim == 2 else scores
-        if any(own.is_ranked for own in self.coding.values()):
-            values = real_array("data", data)
-            rows = values.reshape(-1, self._require_width(values.shape))
-            table = Table(rows if values.ndim == 1 else values, self.names)
-            scores = self._score_columns(table)
-            return scores[..., 0, :] if values.ndim == 1 else scores
-        if self.weights.ndim > 2:
-            return self._score_batch(real_array("data", data))
-        if isinstance(data, np.ndarray | list | tuple):
-            return self._score_array(real_array("data", data))
-        return self._score_jax(data)
+            scores = self._score_columns(data, run)
+            return self._labelled(data, scores, run.se) if scores.ndim == 2 else scores
+        if isinstance(data, list | tuple) or self.batch_shape:
+            return self._score_array(real_array("data", data), run)
+        return self._score_jax(data, run)
 
-    def _score_jax(self, data: object) -> "jax.Array":
+    def _labelled(self, data: object, scores: Array, se: bool) -> Any:
+        import narwhals.stable.v2 as nw
+
+        frame = like_input(data, scores, score_columns(self.factor_names, se))
+        if not se or not is_frame(frame):
+            return frame
+        return as_narwhals(frame).with_columns(nw.col(N_ANSWERED).cast(nw.Int64)).to_native()
+
+    def _score_jax(self, data: object, run: ScoringRun) -> "jax.Array":
         import jax
 
-        from jaxfa.results.scoring.device import on_device
+        from jaxfa.results.scoring import device
 
         if not isinstance(data, jax.Array):
             raise InputError(f"data must be a table or an array, not a {type(data).__name__}.")
-        scores = on_device(self.row_scorer, data.reshape(-1, self._require_width(data.shape)))
-        return scores.reshape(*data.shape[:-1], self.weights.shape[-1])
+        rule, is_traced = self.rule, isinstance(data, jax.core.Tracer)
+        is_plain = not (run.se or self._is_ranked or self._counts_answers)
+        if not (isinstance(rule, LinearRule) and is_plain):
+            if is_traced:
+                raise InputError(
+                    "Under jit, only weighted sums of numbers can be scored, with no groups, se "
+                    "or min_answered."
+                )
+            return device.through_host(partial(self._score_array, run=run), data)
+        rows = data.reshape(-1, self._require_width(data.shape))
+        if is_traced:
+            scores = device.traced(rule, self._admission.cleaner, rows)
+        elif next(iter(data.devices())).platform == "cpu":
+            scores = device.through_host(partial(self._score_array, run=run), rows)
+        else:
+            scores = device.on_accelerator(rule, self._admission, run.strays, rows)
+        return scores.reshape(*data.shape[:-1], len(self.factor_names))
 
     @cached_property
-    def row_scorer(self) -> RowScorer:
-        return self._row_scorer(())
+    def _is_ranked(self) -> bool:
+        return any(own.is_ranked for own in self.coding.values())
 
     @cached_property
-    def _cleaner(self) -> Cleaner:
-        return Cleaner(self.names, self.coding)
+    def _is_item(self) -> Array:
+        return np.array([name not in self.covariates for name in self.names], np.float32)
 
-    def _row_scorer(self, index: tuple[int, ...]) -> RowScorer:
-        if self.mean is None:
-            raise InputError(
-                "This fit came from a matrix, so it lacks the means and standard deviations that "
-                "standardise raw data. Fit the raw data, or give them: fit.scorer(mean=..., "
-                "sd=...)."
-            )
-        solution = self.solution.take(index)
-        units = None if self.factors is None else (self.factors.mean[index], self.factors.sd[index])
-        return RowScorer(
-            self.method,
-            solution,
-            self.weights[index],
-            self.mean[index],
-            self.sd[index],
-            self._cleaner,
-            units,
-        )
+    @property
+    def _counts_answers(self) -> bool:
+        return self.min_answered > 1
+
+    @cached_property
+    def _admission(self) -> Admission:
+        assert not isinstance(self.rule, BatchRules)
+        allows = self.out_of_range == "allow"
+        return Admission(self.names, self.coding, self.covariates, self.rule.levels, allows)
+
+    def of_rows(
+        self,
+        read: RowReader,
+        count: int,
+        run: ScoringRun,
+        first_row: int = 0,
+        counted: bool = False,
+    ) -> tuple[Array, Array | None]:
+        """The columns of `score_columns`; and, if they are `counted`, each row's answers."""
+        rule, k = self.rule, len(self.factor_names)
+        assert not isinstance(rule, BatchRules)
+        answered = np.empty(count) if counted or run.se or self._counts_answers else None
+        rows = NewRows(read, first_row, self._admission, run.strays, self._is_item, answered)
+        if isinstance(rule, LinearRule):
+            scores = rule.in_blocks(rows.block, rows.again, count, run.se)
+        else:
+            scores, step = np.empty((count, k * (1 + run.se))), -(-_BLOCK_CELLS // len(self.names))
+            stretch = step * (_STRETCH_CELLS // _BLOCK_CELLS)
+            for start in range(0, count, stretch):
+                firsts = range(start, min(start + stretch, count), step)
+                blocks = [rows.finite_block(slice(first, first + step)) for first in firsts]
+                scores[start : start + stretch] = rule(np.concatenate(blocks), run)
+        if answered is not None and self._counts_answers:
+            scores[answered < self.min_answered] = np.nan
+        if answered is not None and run.se:
+            scores = np.column_stack([scores, answered])
+        return scores, answered
 
     def _require_width(self, shape: tuple[int, ...]) -> int:
         if shape[-1:] != (len(self.names),):
@@ -191,80 +238,71 @@ class Scorer(Result):
             )
         return len(self.names)
 
-    def _score_array(self, values: Array) -> Array:
-        rows = values.reshape(-1, self._require_width(values.shape))
-        scores = self.row_scorer(rows.__getitem__, len(rows))
-        return scores.reshape(*values.shape[:-1], self.weights.shape[-1])
+    def _names_in_array(self, shape: tuple[int, ...]) -> tuple[str, ...]:
+        if self.by_number and shape and set(self.names) <= set(default_names(shape[-1])):
+            return default_names(shape[-1])
+        self._require_width(shape)
+        return self.names
 
-    def _score_columns(self, data: object) -> Array:
-        unnamed = isinstance(data, Table) and data.names == default_names(len(self.names))
-        if isinstance(data, Table) and unnamed and set(data.names) != set(self.names):
-            renamed = dict(zip(data.names, self.names, strict=True))  # a declared array
-            coding = {renamed[name]: own for name, own in data.coding.items()}
-            data = Table(data.values, self.names, coding=coding)
-        columns = Columns(data, self.coding)
+    def _score_array(self, values: Array, run: ScoringRun) -> Array:
+        names = self._names_in_array(values.shape)
+        if self._is_ranked or names != self.names or self.batch_shape:
+            scores = self._score_table(Table(np.atleast_2d(values), names), run)
+            return scores[..., 0, :] if values.ndim == 1 and not self.batch_shape else scores
+        rows = values.reshape(-1, len(names))
+        scores = self.of_rows(rows.__getitem__, len(rows), run)[0]
+        return scores.reshape(*values.shape[:-1], scores.shape[-1])
+
+    def _score_columns(self, data: object, run: ScoringRun) -> Array:
+        if isinstance(data, Table) and data.names == default_names(len(data.names)):
+            names = self._names_in_array(data.values.shape)  # a declared array
+            if set(data.names) != set(names):
+                renamed = dict(zip(data.names, names, strict=True))
+                coding = {renamed[name]: own for name, own in data.coding.items()}
+                data = Table(data.values, names, coding=coding)
+        return self._score_table(data, run)
+
+    def _score_table(self, data: object, run: ScoringRun) -> Array:
+        if isinstance(data, Table) and not data.values.size:
+            width = len(score_columns(self.factor_names, run.se))
+            return np.empty((*(self.batch_shape or data.values.shape[:-2]), 0, width))
+        columns = Columns(data, self.coding_for(run))
         positions_of(self.names, columns.names)
         scorer = self if columns.coding == self.coding else self.with_coding(columns.coding)
         parts = [columns.uncleaned(name) for name in self.names]
-        if self.weights.ndim > 2:
-            return scorer._score_batch(np.stack(parts).T.reshape(*columns.shape, -1))
-        scores = scorer.row_scorer(
-            lambda some: np.stack([part[some] for part in parts]).T, len(parts[0])
+        if self.batch_shape:
+            return scorer._score_batch(np.stack(parts).T.reshape(*columns.shape, len(parts)), run)
+        scores, _ = scorer.of_rows(
+            lambda some: np.stack([part[some] for part in parts]).T, len(parts[0]), run
         )
         return scores.reshape(*columns.shape, scores.shape[-1])
 
-    def _score_batch(self, values: Array) -> Array:
+    def _score_batch(self, values: Array, run: ScoringRun) -> Array:
         """`(..., n, k)`: each fit scores its own rows `(..., n, p)`, or all score the same."""
-        *batch, p, k = self.weights.shape
-        values = np.atleast_2d(values)
-        self._require_width(values.shape)
-        if values.shape[:-2] not in ((), tuple(batch)):
+        batch, (n, p) = self.batch_shape, values.shape[-2:]
+        assert isinstance(self.rule, LinearRule | BatchRules)
+        if values.shape[:-2] not in ((), batch):
             raise InputError(
-                f"A batch of fits of shape {tuple(batch)} cannot score data of shape "
-                f"{values.shape}."
+                f"A batch of fits of shape {batch} cannot score data of shape {values.shape}."
             )
-        values = np.broadcast_to(values, (*batch, values.shape[-2], p))
-        scores = np.full((*values.shape[:-1], k), np.nan)
+        values = np.broadcast_to(values, (*batch, n, p))
+        scores = np.full((*batch, n, len(score_columns(self.factor_names, run.se))), np.nan)
         for index in np.ndindex(*batch):
-            if np.isfinite(self.weights[index]).all():
-                scores[index] = self._row_scorer(index)(values[index].__getitem__, values.shape[-2])
+            if (rule := self.rule.member(index)) is not None:
+                own = dataclasses.replace(self, rule=rule)
+                if isinstance(rule, LinearRule):  # all read their rows alike
+                    vars(own)["_admission"] = self._admission
+                scores[index] = own.of_rows(values[index].__getitem__, n, run)[0]
         return scores
 
     def save(self, path: FileName) -> None:
         """Write versioned JSON, atomically."""
-        if self.weights.ndim > 2:
+        if self.batch_shape:
             raise InputError(
                 "A batch of scorers cannot be saved. Save one: fits[i].scorer().save(path)."
             )
-        fields = {
-            name: getattr(self, name) for name in ("method", "names", "mean", "sd", "weights")
-        }
-        if self.factors is not None:
-            fields |= {f"factor_{name}": part for name, part in self.factors._asdict().items()}
-        if self.observed is not None:
-            fields |= {
-                "observed_loadings": self.observed.loadings,
-                "observed_cor": self.observed.cor,
-            }
-        storage.save(path, fields | self.solution._asdict(), self.coding)
+        storage.save(path, self)
 
     @classmethod
     def load(cls, path: FileName) -> "Scorer":
-        return cls(**storage.load(path))
-
-    def to_dict(self) -> dict[str, object]:
-        return plain({name: getattr(self, name) for name in _REPORTED})
-
-    def to_frame(self) -> "pd.DataFrame":
-        return matrix_frame(self.weights, self.names, self.factor_names)
-
-    def blocks(self) -> Blocks:
-        *batch, p, k = self.weights.shape
-        title = f"{self.method.title()} weights"
-        if batch:
-            return [f"{title} of {np.prod(batch):,} fits, {p} variables x {k} factors"]
-        quality = np.stack(self._accuracy())
-        return [
-            Grid.of(title, self.weights, self.names, self.factor_names),
-            Grid.of("Scores", quality, ["determinacy", "standard error"], self.factor_names),
-        ]
+        return cls(**vars(storage.load(path)))

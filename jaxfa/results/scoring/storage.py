@@ -1,71 +1,62 @@
 """The JSON file of a saved scorer. docs/scores.md describes the format."""
 
 import json
-from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple, TypedDict, get_args
+from typing import cast, get_args
 
 import numpy as np
 
-from jaxfa.base.arrays import Array, finite_copy
-from jaxfa.base.errors import InputError, require_choice
+from jaxfa.base.arrays import finite_copy
+from jaxfa.base.errors import InputError, require_choice, require_count, require_flag
 from jaxfa.base.limits import require_size
-from jaxfa.base.result import plain
+from jaxfa.base.result import factor_names, plain
 from jaxfa.base.version import __version__
-from jaxfa.core.scores import Solution, require_method, score_weights
+from jaxfa.core.scores import require_method
 from jaxfa.data.codes import declarations
 from jaxfa.data.files.writing import FileName, write_text
 from jaxfa.data.meaning import PLAIN, Coding, ColumnCoding, Spread
 from jaxfa.data.table import positions_of, require_names
+from jaxfa.results.scoring.admission import OutOfRange
+from jaxfa.results.scoring.record import ScorerRecord
+from jaxfa.results.scoring.rule import BatchRules
+from jaxfa.results.scoring.stored_rules import Fields, fields_of, rule_in
 
-FORMAT, FORMAT_VERSION = "jaxfa-scorer", 2
+FORMAT, FORMAT_VERSION = "jaxfa-scorer", 3
 _MAX_BYTES = 2**28
+_SAVED = "method names factor_names covariates by_number min_answered out_of_range".split()
+_OF_CODING = "na real categories range spread is_label".split()
 
 
-class Factors(NamedTuple):
-    """The names and units of factors that are not standardised."""
-
-    names: tuple[str, ...]
-    mean: Array
-    sd: Array
-
-
-class Fields(TypedDict):
-    method: str
-    names: tuple[str, ...]
-    weights: Array
-    mean: Array | None
-    sd: Array
-    solution: Solution
-    factors: Factors | None
-    observed: Solution | None
-    coding: Coding
+def _text(value: object, indent: str = "") -> str:
+    """JSON with a line for each field, each row of a matrix, and each column's coding."""
+    inner = indent + "  "
+    if isinstance(value, dict) and value and list(value) != _OF_CODING:
+        lines = [f"{_text(name)}: {_text(own, inner)}" for name, own in value.items()]
+    elif isinstance(value, list) and value and isinstance(value[0], list | dict):
+        lines = [_text(own, inner) for own in value]
+    else:
+        return json.dumps(value, ensure_ascii=False)
+    opening, closing = "{}" if isinstance(value, dict) else "[]"
+    return f"{opening}\n{inner}" + f",\n{inner}".join(lines) + f"\n{indent}{closing}"
 
 
-def save(path: FileName, fields: Mapping[str, object], coding: Coding) -> None:
+def save(path: FileName, scorer: ScorerRecord) -> None:
+    assert not isinstance(scorer.rule, BatchRules)
     content = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "written_by": f"jaxfa {__version__}",
+        **{name: getattr(scorer, name) for name in _SAVED},
+        **fields_of(scorer.rule, scorer.names),
+        "coding": {
+            name: {field: getattr(own, field) for field in _OF_CODING}
+            for name, own in scorer.coding.items()
+        },
     }
-    lines = []
-    for name, value in plain({**content, **fields}).items():
-        text = json.dumps(value, ensure_ascii=False)
-        if isinstance(value, list) and isinstance(
-            value[0], list
-        ):  # a matrix gets a line for each row
-            text = "[\n" + ",\n".join(f"    {json.dumps(row)}" for row in value) + "\n  ]"
-        lines.append(f'  "{name}": {text}')
-    items = (
-        f"\n    {json.dumps(name, ensure_ascii=False)}: {json.dumps(vars(own), ensure_ascii=False)}"
-        for name, own in coding.items()
-    )
-    lines.append('  "coding": {' + ",".join(items) + "\n  }")
-    write_text(path, "{\n" + ",\n".join(lines) + "\n}\n")
+    write_text(path, _text(plain(content)) + "\n")
 
 
-def load(path: FileName) -> Fields:
-    """The fields of a `Scorer`."""
+def load(path: FileName) -> ScorerRecord:
     try:
         with Path(path).expanduser().open("rb") as file:
             stored = json.loads(file.read(_MAX_BYTES))
@@ -86,61 +77,45 @@ def load(path: FileName) -> Fields:
             f"this one reads up to {FORMAT_VERSION}."
         )
     try:
-        if version not in (1, FORMAT_VERSION):
+        if version not in (1, 2, FORMAT_VERSION):
             raise InputError(f"its format version is {version!r}.")
-        return _checked(stored)
+        return _checked(stored if version == FORMAT_VERSION else _migrated(stored))
     except KeyError as error:
         raise InputError(f"{path} is damaged: it lacks the field {error}.") from None
     except ValueError as error:
         raise InputError(f"{path} is damaged: {error}") from None
 
 
-def _checked(stored: dict[str, object]) -> Fields:
-    def field(name: str, *shape: int) -> Array:
-        array = finite_copy(name, stored[name])
-        if array.shape != shape:
-            raise InputError(f"{name} has the shape {array.shape}, not {shape}.")
-        return array
-
-    method = require_method(stored["method"])
-    names = require_names(stored["names"])
-    p = len(names)
+def _migrated(stored: Fields) -> Fields:
+    """Versions 1 and 2 hold weights, and score values that are somewhat out of range."""
     k = np.atleast_2d(finite_copy("weights", stored["weights"])).shape[1]
-    require_size(p, k)
-    weights, sd = field("weights", p, k), field("sd", p)
-    solution = Solution(
-        field("loadings", p, k),
-        field("factor_correlation", k, k),
-        None if stored["uniquenesses"] is None else field("uniquenesses", p),
-        field("cor", p, p),
+    coding = {} if stored["format_version"] == 1 else stored["coding"]
+    added = {"covariates": [], "by_number": False, "min_answered": 1, "out_of_range": "allow"}
+    return {"factor_names": factor_names(k), **stored, **added, "coding": coding}
+
+
+def _checked(stored: Fields) -> ScorerRecord:
+    method = require_method(stored["method"])
+    names, factors, covariates = (
+        require_names(stored[name]) for name in ("names", "factor_names", "covariates")
     )
-    observed = None
-    if "observed_cor" in stored:
-        loadings, phi = field("observed_loadings", p, k), solution.factor_correlation
-        observed = Solution(loadings, phi, None, field("observed_cor", p, p))
-    factors, scale = None, np.ones(k)
-    if "factor_names" in stored:
-        scale = field("factor_sd", k)
-        factors = Factors(require_names(stored["factor_names"], k), field("factor_mean", k), scale)
-    if (sd <= 0).any() or (scale <= 0).any():
-        raise InputError("a standard deviation is not positive.")
-    standard = weights / scale
-    if not np.allclose(
-        score_weights(solution, method), standard, rtol=1e-6, atol=1e-6 * np.abs(standard).max()
-    ):
-        raise InputError("its weights do not follow from its loadings and correlations.")
-    mean = None if stored["mean"] is None else field("mean", p)
-    return {
-        "method": method,
-        "names": names,
-        "weights": weights,
-        "mean": mean,
-        "sd": sd,
-        "solution": solution,
-        "factors": factors,
-        "observed": observed,
-        "coding": {} if stored["format_version"] == 1 else _coding(stored["coding"], names),
-    }
+    require_size(require_count("The number of names", len(names)), len(factors))
+    require_count("The number of factors", len(factors))
+    positions_of(covariates, names)
+    require_choice("out_of_range", stored["out_of_range"], get_args(OutOfRange))
+    coding = _coding(stored["coding"], names)
+    last = coding.get(names[-1], PLAIN)
+    return ScorerRecord(
+        method,
+        names,
+        factors,
+        rule_in(stored, method, names, len(factors), len(last.categories) * last.is_label),
+        coding,
+        covariates,
+        require_flag("by_number", stored["by_number"]),
+        require_count("min_answered", stored["min_answered"], most=len(names)),
+        cast(OutOfRange, stored["out_of_range"]),
+    )
 
 
 def _coding(stored: object, names: tuple[str, ...]) -> Coding:
@@ -161,5 +136,8 @@ def _coding(stored: object, names: tuple[str, ...]) -> Coding:
                 raise InputError(f"the range of {name!r} is not a least and a greatest value.")
             limits = tuple(ends.tolist())
         require_choice("spread", own["spread"], get_args(Spread))
-        coding[name] = ColumnCoding(codes.na, codes.real, tuple(levels), limits, own["spread"])
+        is_label = require_flag("is_label", own.get("is_label", False))
+        coding[name] = ColumnCoding(
+            codes.na, codes.real, tuple(levels), limits, own["spread"], is_label
+        )
     return coding

@@ -16,9 +16,10 @@ from jaxfa.data.files.identifiers import identifies_rows
 from jaxfa.data.files.output import table_writer
 from jaxfa.data.files.sheet import ReadOptions, Sheet, notation_of, open_sheet, reading
 from jaxfa.data.files.writing import FileName
-from jaxfa.data.meaning import PLAIN, ColumnCoding
+from jaxfa.data.meaning import ColumnCoding
 from jaxfa.engine.progress import progress_bar
-from jaxfa.results.scoring.scorer import Scorer
+from jaxfa.results.scoring.rule import ScoringRun
+from jaxfa.results.scoring.scorer import N_ANSWERED, Scorer, score_columns
 
 
 class Scored(NamedTuple):
@@ -32,20 +33,23 @@ def score_file(
     scorer: Scorer,
     path: FileName,
     out: FileName,
-    keep: Sequence[str] | None,
+    keep: Sequence[str] | Sequence[int] | None,
     options: ReadOptions,
     progress: bool | None,
+    run: ScoringRun | None = None,
 ) -> Scored:
     """Write the kept columns (by default all but the items) and the scores, atomically."""
+    run = run or scorer.new_run(se=False)
+    run.is_frugal, headings = True, score_columns(scorer.factor_names, run.se)
     scorer = scorer.declare(na=notation_of(list, options).declared, real=options.get("real"))
-    coding = [scorer.coding.get(name, PLAIN) for name in scorer.names]
+    coding = list(map(scorer.coding_for(run).get, scorer.names))
     options = options | {"na": {name: own.na for name, own in scorer.coding.items()}}
-    score = scorer.row_scorer
     with reading(path) as file:
         sheet = open_sheet(file, options)
-        items = [sheet.find(name) for name in scorer.names]
-        kept = _other_columns(sheet, items) if keep is None else sheet.select(keep)
-        names = _kept_names(sheet, kept, scorer.factor_names)
+        read = [sheet.find(name) for name in scorer.names]
+        items = [sheet.find(name) for name in scorer.items]
+        kept = _other_columns(sheet, items) if keep is None else _positions(sheet, keep)
+        names = _kept_names(sheet, kept, headings)
 
     def scored_batches() -> Iterator[tuple[list[pa.Array], Array, Array]]:
         closing, done = ClosingRows(), 0
@@ -54,37 +58,42 @@ def score_file(
             for batch, following in itertools.pairwise(itertools.chain(batches, [[]])):
                 columns = [
                     _answers(sheet, j, batch[j], own, done)
-                    for j, own in zip(items, coding, strict=True)
+                    for j, own in zip(read, coding, strict=True)
                 ]
                 closing.add_cells(done, batch)
                 closing.add_numbers(done, columns)
                 if not following:
                     closing.refuse()  # before a count or a sum is refused as a far-out value
                 values = np.stack(columns).T
-                scores = score(values.__getitem__, len(values), done + 1)
-                yield [batch[j] for j in kept], values, scores
+                scores, answered = scorer.of_rows(
+                    values.__getitem__, len(values), run, done + 1, counted=True
+                )
+                assert answered is not None
+                yield [batch[j] for j in kept], answered, scores
                 done += len(values)
             if not done:
                 raise InputError("The file has no rows of data.")
 
     rows = partial = unscored = 0
     with (
-        table_writer(out, [*names, *scorer.factor_names]) as write,
+        table_writer(out, [*names, *headings]) as write,
         progress_bar("Scoring", sheet.n_rows, progress) as advance,
     ):
-        for others, values, scores in scored_batches():
+        for others, answered, scores in scored_batches():
             blank = np.isnan(scores[:, 0])
-            write([*others, *_columns(scores)])
+            write([*others, *_columns(scores, headings)])
             rows += len(scores)
             unscored += int(blank.sum())
-            partial += int((np.isnan(values).any(axis=1) & ~blank).sum())
+            partial += int(((answered < len(items)) & ~blank).sum())
             advance(len(scores))
     return Scored(rows, partial, unscored, names)
 
 
-def _answers(sheet: Sheet, j: int, column: pa.Array, own: ColumnCoding, rows_before: int) -> Array:
+def _answers(
+    sheet: Sheet, j: int, column: pa.Array, own: ColumnCoding | None, rows_before: int
+) -> Array:
     """One item as the numbers that were fitted. The file's own order of levels plays no part."""
-    if not own.is_ranked:
+    if own is None or not own.is_ranked:
         return sheet.numbers(j, column, rows_before)
     text = cells.as_text(column)
     labels = text.to_numpy(zero_copy_only=False)
@@ -100,7 +109,7 @@ def columns_to_keep(
     factors: Sequence[str],
     options: ReadOptions,
 ) -> list[int]:
-    """For `write_scores`: those in `keep`, or else the labels and identifiers not `used`."""
+    """The positions of those in `keep`, or else the labels and identifiers not `used`."""
     with reading(path) as file:
         sheet = open_sheet(file, options)
         if keep is None:
@@ -132,13 +141,21 @@ def write_scores(
     names, done = _kept_names(sheet, kept, factors), 0
     with table_writer(out, [*names, *factors]) as write:
         for batch in sheet.batches():
-            write([*(batch[j] for j in kept), *_columns(scores[done : done + len(batch[0])])])
-            done += len(batch[0])
+            own = scores[done : done + len(batch[0])]
+            write([*(batch[j] for j in kept), *_columns(own, factors)])
+            done += len(own)
     return names
 
 
-def _columns(scores: Array) -> list[pa.Array]:
-    return [pa.array(column, mask=np.isnan(column)) for column in scores.T]
+def _positions(sheet: Sheet, keep: Sequence[str] | Sequence[int]) -> list[int]:
+    return [j for one in keep for j in (sheet.select([one]) if isinstance(one, str) else [one])]
+
+
+def _columns(scores: Array, headings: Sequence[str]) -> list[pa.Array]:
+    columns = [pa.array(column, mask=np.isnan(column)) for column in scores.T]
+    if headings[-1] == N_ANSWERED:
+        columns[-1] = pa.array(np.nan_to_num(scores[:, -1]).astype(np.int64))
+    return columns
 
 
 def _kept_names(sheet: Sheet, kept: list[int], factors: Sequence[str]) -> list[str]:

@@ -1,80 +1,157 @@
 """Factor scores of an SEM, from the moments that it implies."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 import jax
 import numpy as np
 
-from jaxfa.base.arrays import diagonal
-from jaxfa.base.errors import InputError, require_choice
+from jaxfa.base.arrays import Array, diagonal
+from jaxfa.base.errors import InputError
+from jaxfa.base.keywords import checks_keywords
 from jaxfa.core.numerics.lapack import host_inverse
-from jaxfa.core.scores import Solution
+from jaxfa.core.posterior.fixed import ROUNDING, ItemParameters, padded_cuts
+from jaxfa.core.scores import POSTERIOR_METHODS, Solution, require_method
 from jaxfa.core.sem.algebra import Implied
-from jaxfa.data.coding import Columns
+from jaxfa.data.meaning import Label
 from jaxfa.data.moments import to_correlations
-from jaxfa.results.scoring.scorer import Factors, Scorer, like_input
+from jaxfa.results.scoring.linear import FactorUnits, LinearRule, linear_rule
+from jaxfa.results.scoring.posterior import fixed_rule
+from jaxfa.results.scoring.record import ScoringOptions
+from jaxfa.results.scoring.rule import BatchRules, GroupRules, Rule
+from jaxfa.results.scoring.scorer import Scorer, batch_rules, with_labels
 from jaxfa.results.sem.numbers import SEMNumbers
 
 if TYPE_CHECKING:
-    pass
+    import pandas as pd
+
+
+def sem_method(method: str | None, is_ordinal: bool) -> str:
+    """The method that takes effect. Normal items have one posterior mode and mean, a regression."""
+    if method is None:
+        return "map" if is_ordinal else "regression"
+    method = require_method(method, ["regression", "bartlett", *POSTERIOR_METHODS])
+    if is_ordinal and method not in POSTERIOR_METHODS:
+        raise InputError("Scores of ordinal items are not linear. Use 'map' or 'eap'.")
+    return method if is_ordinal or method == "bartlett" else "regression"
 
 
 class SEMScores(SEMNumbers):
-    def scorer(self, method: str = "regression", *, group: Any = None) -> Scorer:
-        """`"regression"` or `"bartlett"` scores on the factors' own scales, for one group."""
-        if self.group_labels and group is None:
-            raise InputError(
-                f"Each group has its own scorer: give group=, one of {list(self.group_labels)}; or "
-                "use scores(data)."
-            )
-        mean = self._implied.mean
-        if mean is None and self.stored["has_mean"].all():
-            mean = self._observed["mean"]
-        number = self.group_number(group)
-        require_choice("An SEM's scoring method", method, ["regression", "bartlett"])
+    @checks_keywords()
+    def scorer(
+        self,
+        method: str | None = None,
+        *,
+        group: Label | None = None,
+        **options: Unpack[ScoringOptions],
+    ) -> Scorer:
+        """Scores on the factors' own scales. The options are those of `Scorer.with_options`.
+
+        Args:
+            method: `"regression"` (the default) or `"bartlett"`. With ordinal items, the posterior
+                mode `"map"` (the default) or mean `"eap"`.
+            group: The one whose model scores every row. By default each row's own does.
+        """
+        method = sem_method(method, bool(self.model.ordered))
         if not self.factor_names:
             raise InputError("This model has no factors to score.")
-        if self.model.ordered:
-            raise InputError(
-                "Scores of ordinal items are not linear. MNLFA(syntax, moderators=[], "
-                "ordered=True) gives them."
-            )
-        implied = self._implied._replace(mean=mean)
-        found = _linear(method, self.names, self.factor_names, implied, number)
-        return found.with_coding(self.coding)
+        implied, number, coding = self._with_means(), self.group_number(group), self.coding
+        covariates = self.model.roles.covariates
+        items = tuple(name for name in self.names if name not in covariates)
+        names = items + covariates if self.model.ordered else self.names
+        by_group = bool(self.group_labels) and group is None
 
-    def scores(self, data: Any, method: str = "regression") -> Any:
-        """Each row is scored by the model of its own group. A row without a group gets NaN."""
-        if not self.group_labels:
-            return self.scorer(method)(data)
-        self.require_single("Scoring by group")
-        columns = Columns(data, self.coding)
-        codes = columns.labels(str(self.model.group), self.group_labels)[0]
-        values = columns.select(self.names).values
-        scored = np.full((*codes.shape, len(self.factor_names)), np.nan)
-        for code, label in enumerate(self.group_labels):
-            scored[codes == code] = self.scorer(method, group=label)(values[codes == code])
-        return like_input(data, scored, self.factor_names)
+        def of_group(index: tuple[int | slice, ...], number: int) -> Rule:
+            own = jax.tree.map(lambda part: part[(*index, number)], implied)
+            if self.model.ordered:
+                return fixed_rule(method, items, self._item_parameters(own, names), self.levels)
+            return _linear(method, names, len(self.factor_names), own)
+
+        def rule_of(index: tuple[int, ...]) -> Rule:
+            if by_group:
+                return GroupRules(tuple(of_group(index, g) for g in range(len(self.group_labels))))
+            return of_group(index, number)
+
+        rule: Rule | BatchRules
+        if is_plain := not (self.model.ordered or by_group):  # a whole batch at once
+            rule = of_group((slice(None),) * self.ids.ndim, number)
+        else:
+            rule = batch_rules(self.ids.shape, rule_of)
+        if by_group:
+            column = str(self.model.group)
+            names, covariates = (*names, column), (*covariates, column)
+            coding = with_labels(coding, {column: self.group_labels})
+        scorer = Scorer(method, names, self.factor_names, rule, {}, covariates, not is_plain)
+        return scorer.with_coding(coding).with_options(**options)
+
+    def scores(
+        self,
+        data: object,
+        method: str | None = None,
+        *,
+        se: bool = False,
+        **options: Unpack[ScoringOptions],
+    ) -> "Array | pd.DataFrame":
+        """`fit.scorer(method)(data)`. A row without a group gets NaN."""
+        return self.scorer(method, **options)(data, se=se)
+
+    def _with_means(self) -> Implied:
+        implied: Implied = self._implied
+        if implied.mean is None and not self.model.ordered and self.stored["has_mean"].all():
+            return implied._replace(mean=self._observed["mean"])
+        return implied
+
+    def _item_parameters(self, implied: Implied, names: tuple[str, ...]) -> ItemParameters:
+        """Of one group: the regressions on the covariates, and of the items on the factors."""
+        k, order = len(self.factor_names), [self.names.index(name) for name in names]
+        p = len(names) - len(self.model.roles.covariates)
+        with_factors = implied.structure[order, :k]
+        cov = np.block(
+            [
+                [implied.latent_cov[:k, :k], with_factors.T],
+                [with_factors, implied.cov[np.ix_(order, order)]],
+            ]
+        )
+        mean = np.zeros(len(cov))
+        if implied.mean is not None and implied.latent_mean is not None:
+            mean = np.concatenate([implied.latent_mean[:k], implied.mean[order]])
+        if not np.isfinite(cov).all():
+            raise InputError("The fit failed, so there are no scores.")
+        own, given = slice(k + p), slice(k + p, None)
+        effects = _regression(cov[own, given], cov[given, given])
+        cov, mean = cov[own, own] - effects @ cov[given, own], mean[own] - effects @ mean[given]
+        loadings = _regression(cov[k:, :k], cov[:k, :k])
+        owners = np.array([name for name, _ in self.structure.thresholds])
+        return ItemParameters(
+            loadings=loadings,
+            intercepts=mean[k:] - loadings @ mean[:k],
+            item_effects=effects[k:] - loadings @ effects[:k],
+            residual_cov=cov[k:, k:] - loadings @ cov[:k, k:],
+            thresholds=padded_cuts(
+                [np.asarray(implied.thresholds)[owners == x] for x in names[:p]]
+            ),
+            factor_mean=mean[:k],
+            factor_effects=effects[:k],
+            factor_cov=cov[:k, :k],
+        )
 
 
-def _linear(
-    method: str, names: tuple[str, ...], factor_names: tuple[str, ...], implied: Implied, group: int
-) -> Scorer:
-    """The last of the leading axes of `implied` is for the groups."""
-    k, batch = len(factor_names), implied.cov.ndim - 3
-    cov, mean, _, structure, latent_cov, latent_mean, *_ = jax.tree.map(
-        lambda part: part.take(group, batch), implied
-    )
+def _regression(with_causes: Array, of_causes: Array) -> Array:
+    """Slopes, also on causes that depend on each other exactly."""
+    sd = np.sqrt(np.abs(of_causes.diagonal())) + (of_causes.diagonal() == 0)
+    inverse = np.linalg.pinv(of_causes / np.outer(sd, sd), rtol=ROUNDING, hermitian=True)
+    return with_causes / sd @ inverse / sd
+
+
+def _linear(method: str, names: tuple[str, ...], k: int, implied: Implied) -> LinearRule:
+    cov, mean, _, structure, latent_cov, latent_mean, *_ = jax.tree.map(np.asarray, implied)
     with np.errstate(invalid="ignore"):
         sd = np.sqrt(diagonal(cov))
         factor_sd = np.sqrt(diagonal(latent_cov)[..., :k])
-    if not batch and not (factor_sd > 0).all():
+    if cov.ndim == 2 and not (factor_sd > 0).all():
         raise InputError("A factor's variance is not positive, so it has no scores.")
     phi = to_correlations(latent_cov[..., :k, :k])
     loadings = structure[..., :k] / sd[..., None] / factor_sd[..., None, :] @ host_inverse(phi)
-    factors = Factors(
-        factor_names, 0 * factor_sd if latent_mean is None else latent_mean[..., :k], factor_sd
-    )
-    return Scorer.build(
-        method, names, Solution(loadings, phi, None, to_correlations(cov)), mean, sd, factors
+    units = FactorUnits(0 * factor_sd if latent_mean is None else latent_mean[..., :k], factor_sd)
+    return linear_rule(
+        method, names, Solution(loadings, phi, None, to_correlations(cov)), mean, sd, units
     )
