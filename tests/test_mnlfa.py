@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import special, stats
 
 import jaxfa
 from jaxfa import (
@@ -133,6 +133,7 @@ def test_the_reported_estimates_give_the_reported_likelihood_and_scores(data):
         scores.append([alpha[i] + weights @ gap, np.sqrt(phi[i] * (1 - weights @ lam[i, seen]))])
     close(fit.minus2ll, deviance, 1e-7)
     close(fit.scores(table, se=True)[["f", "f_se"]], scores, 1e-9)
+    close(fit.scores(table, "map", se=True, device="cpu")[["f", "f_se"]], scores, 1e-9)
     assert fit.scores(table.assign(age=np.nan)).f.isna().all()
 
 
@@ -177,11 +178,10 @@ def test_the_ordinal_likelihood_and_scores_equal_gaussian_quadrature(
             )
         )
         factors[f] = alpha + np.exp(beta / 2) * standard[f]
-        item = stats.norm(nu + lam * factors[f], np.exp(theta / 2))
+        line, sd = nu + lam * factors[f], np.exp(theta / 2)
         codes = table[[y]].fillna(1).to_numpy(int)
-        chances = chances * np.where(
-            table[[y]].isna(), 1, item.cdf(cuts[codes]) - item.cdf(cuts[codes - 1])
-        )
+        above, below = (special.ndtr((cuts[codes - side] - line) / sd) for side in (0, 1))
+        chances = chances * np.where(table[[y]].isna(), 1, above - below)
     close(fit.minus2ll, -2 * np.log(chances.sum(axis=1)).sum(), 1e-3)
     expected = [(chances * own).sum(axis=1) / chances.sum(axis=1) for own in factors.values()]
     squares = [(chances * own**2).sum(axis=1) / chances.sum(axis=1) for own in factors.values()]

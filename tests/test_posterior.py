@@ -39,7 +39,7 @@ def by_group():
 
 
 def scorer_of(method, loadings, phi, cuts, residual_cov=None):
-    """Of standardised items with these thresholds, answered from 0; those with none are continuous."""
+    """Of standardised items, answered from 0. Those without thresholds are continuous."""
     (p, k), names = loadings.shape, tuple(f"x{j + 1}" for j in range(len(loadings)))
     if residual_cov is None:
         residual_cov = np.diag(1 - (loadings @ phi * loadings).sum(1))
@@ -323,7 +323,8 @@ def test_the_commands(by_group, tmp_path, monkeypatch):
     people = people[[*fit.names, "sex"]]
     people.to_csv("a.csv", index=False)
     (tmp_path / "m.lav").write_text(fit.model.syntax)
-    model = "--model m.lav --ordered all --missing pairwise --group sex --group-equal loadings,thresholds"
+    model = "--model m.lav --ordered all --missing pairwise"
+    model += " --group sex --group-equal loadings,thresholds"
     outputs = "--scores eap --min-answered 5 --save m.json --scores-out s.csv --scores-se"
     run("sem", "a.csv", *model.split(), *outputs.split())
     expected = fit.scores(people, "eap", se=True, min_answered=5)

@@ -1,5 +1,6 @@
 """`jaxfa sem`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -67,6 +68,7 @@ def sem(
     n_obs: common.NObs = None,
     errors: UncertaintyOptions,
     scoring: ScoreOutputs,
+    se: Annotated[bool, Option("--se", help="The same as --scores-se.")] = False,
     loadings: common.Loadings,
     report: common.Report = None,
     reading: Reading,
@@ -76,6 +78,7 @@ def sem(
     """Fit a confirmatory factor model, an SEM or an MNLFA to one file."""
     from jaxfa.data.files.read import column_names, read_variables
 
+    scoring = replace(scoring, scores_se=True) if se else scoring
     save, scores_out = scoring.save, scoring.scores_out
     of_sem = common.given(
         estimator=estimator,

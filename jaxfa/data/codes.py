@@ -202,7 +202,7 @@ def firm_ends(coding: Coding) -> Ends:
     }
 
     def widest(low: float, high: float) -> tuple[float, float]:
-        alike = np.array([one for one in set(ranges.values()) if low in one or high in one])
+        alike = np.array([one for one in set(ranges.values()) if one[0] == low or one[1] == high])
         return alike.min(), alike.max()
 
     return {name: widest(*own) for name, own in ranges.items() if coding[name].real is not True}

@@ -110,8 +110,9 @@ class ColumnCoding:
         if len(set(map(as_label, self.categories))) < len(self.categories):  # such as "1" and "01"
             known |= {level: rank for rank, level in enumerate(self.categories, 1)}
         for rank, level in enumerate(self.categories, 1):
-            if isinstance(level, bool):  # as files spell it
-                known |= dict.fromkeys((str(level), str(level).lower(), str(level).upper()), rank)
+            if self.is_label and level in (0, 1):  # which files may spell as words
+                word = str(bool(level))
+                known = dict.fromkeys((word, word.lower(), word.upper()), rank) | known
         listed = cells.tolist() if isinstance(cells, np.ndarray) else cells
         found = {}
         for cell in dict.fromkeys(listed):

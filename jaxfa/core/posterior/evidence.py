@@ -65,6 +65,8 @@ def squares(slopes: Tensor, weights: Tensor) -> Tensor:
 def edges_of(cuts: Tensor, codes: Tensor) -> tuple[Tensor, Tensor]:
     """The two of each item's `cuts`, which begin and end with `FAR`, around each answer."""
     xp, (p, width) = namespace(cuts, codes), cuts.shape
+    if not p:
+        return codes, codes
     missing = xp.isnan(codes)
     below = xp.where(missing, 0, codes).astype(np.int32) + width * np.arange(p)[:, None]
     lower, upper = (xp.take(cuts.ravel(), below + side, mode="clip") for side in (0, 1))

@@ -60,6 +60,8 @@ def precision(result: Scorer | EFAFit | SEMFit | MNLFAFit, data: object = None) 
     for axes in grid[:, 0]:
         axes.set_ylabel("standard error")
     if labels:
-        grid.flat[0].legend(fontsize=8, ncols=len(labels) // 6 + 1)
+        grid.flat[0].legend(
+            title=shortened(scorer.names)[-1], fontsize=8, ncols=len(labels) // 6 + 1
+        )
     axes.figure.suptitle("Precision of the scores")
     return grid

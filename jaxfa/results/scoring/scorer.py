@@ -13,6 +13,7 @@ import numpy as np
 from jaxfa.base.arrays import Array, real_array
 from jaxfa.base.errors import FitWarning, InputError, require_choice, require_count, require_flag
 from jaxfa.base.keywords import checks_keywords
+from jaxfa.core.scores import POSTERIOR_METHODS
 from jaxfa.data.codes import Declared, declarations
 from jaxfa.data.coding import Columns
 from jaxfa.data.files.writing import FileName
@@ -113,6 +114,8 @@ class Scorer(DescribedScorer):
         require_choice("out_of_range", changed.out_of_range, get_args(OutOfRange))
         if changed.n_threads is not None:
             require_count("n_threads", changed.n_threads)
+        if changed.device is not None and self.method not in POSTERIOR_METHODS:
+            raise InputError(f"device applies only to 'map' and 'eap', not {self.method!r}.")
         return changed
 
     def new_run(self, se: bool) -> ScoringRun:
