@@ -1,4 +1,4 @@
-"""The examples in the manual run, and its links lead somewhere."""
+"""The examples in the manual run and print what it shows, and its links lead somewhere."""
 
 import re
 import shlex
@@ -16,23 +16,46 @@ PAGES = pytest.mark.parametrize(
 )
 
 
+NUMBER = re.compile(r"-?\d+\.\d+")
+
+
+def reads_as(printed, shown):
+    """Machines may round the last digit differently."""
+    if NUMBER.sub("#", printed).split() != NUMBER.sub("#", shown).split():
+        return False
+    pairs = zip(NUMBER.findall(printed), NUMBER.findall(shown), strict=True)
+    return all(abs(float(a) - float(b)) < 1.5 * 0.1 ** len(b.split(".")[1]) for a, b in pairs)
+
+
+def require_shown(printed, shown):
+    """A page shows some of the lines, in their order, with ... for those that it leaves out."""
+    lines = iter(printed.splitlines())
+    for line in shown.splitlines():
+        if line.strip() not in ("", "..."):
+            assert any(reads_as(one, line) for one in lines), f"{line!r} is not in:\n{printed}"
+
+
 @PAGES
-def test_examples_run(page, tmp_path, monkeypatch, request):
+def test_examples_run(page, tmp_path, monkeypatch, request, capsys):
     if page.name in ("planning.md", "tutorial-scores.md"):  # tens of thousands of fits
         request.getfixturevalue("optimised")
     for folder in ("jaxfa/datasets", "tests/reference/data", "configs"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     monkeypatch.chdir(tmp_path)
-    names = {}
+    names, printed = {}, ""
     for language, code in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S):
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
+            printed = capsys.readouterr().out
+        elif language == "output":
+            require_shown(printed, code)
         elif language == "toml":
             assert jaxfa.Study(tomllib.loads(code)).config.cells
         elif language == "sh":
+            printed = ""
             for arguments in re.findall(r"(?:^|bin/)jaxfa (.*)", code, re.M):
                 with warnings.catch_warnings(action="ignore", category=jaxfa.FitWarning):
-                    run(*shlex.split(arguments))
+                    printed += run(*shlex.split(arguments)).stdout
 
 
 @PAGES
