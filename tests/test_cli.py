@@ -159,7 +159,7 @@ def test_study_writes_to_a_folder_named_after_the_config(tmp_path):
         (["fit", "absent.csv", "--factors", 2], "absent.csv: cannot read it"),
         ([*HS, "--factors", 7], "Too many factors"),
         ([*HS, "--columns", "x1,x2,school"], "'school' holds 'Pasteur'"),
-        ([*HS, "--cluster", "school"], "--cluster applies only with --bootstrap"),
+        ([*HS, "--strata", "school"], "--strata applies only with --bootstrap"),
         ([*HS, "--n-obs", 50], "only with --matrix"),
         ([*HS, "--save", HOLZINGER_SWINEFORD], "would be lost"),
         (["fit", DATA / "thurstone.csv", "--factors", 3], "--matrix"),

@@ -1,7 +1,7 @@
-"""The bootstrap options that `fit` and `sem` share."""
+"""The options of errors and the bootstrap that `fit` and `sem` share."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -18,13 +18,28 @@ if TYPE_CHECKING:
 _Text = str | None
 
 
+def _with_labels(data: object, name: str, labels: object) -> object:
+    """A copy of a table or a frame, with one more column."""
+    import numpy as np
+    import pandas as pd
+
+    from jaxfa.data.coding import Columns
+    from jaxfa.data.frames import as_pandas
+    from jaxfa.data.table import Table
+
+    if not isinstance(data, Table):
+        return as_pandas(data).assign(**{name: np.asarray(labels)})
+    values = np.column_stack([data.values, Columns(pd.DataFrame({name: labels})).identifiers(name)])
+    return replace(data, values=values, names=(*data.names, name))
+
+
 @dataclass(frozen=True)
 class UncertaintyOptions:
     resamples: Annotated[int | None, Option("--bootstrap", help="The number of resamples.")] = None
     kind: Annotated[_Text, Option(help="rows (the default), parametric or bollen-stine.")] = None
-    cluster: Annotated[_Text, Option(help="Resample whole clusters, labelled by this column.")] = (
-        None
-    )
+    cluster: Annotated[
+        _Text, Option(help="The column of clusters, for errors, tests and resamples.")
+    ] = None
     strata: Annotated[_Text, Option(help="Resample within the groups in this column.")] = None
     interval: Annotated[
         _Text, Option(help="percentile (the default), basic, normal, bc or bca.")
@@ -39,7 +54,7 @@ class UncertaintyOptions:
             interval=self.interval,
             kind=self.kind,
             seed=self.seed,
-            **self.design,
+            strata=self.strata,
         )
         require_interval(self.shown["level"], self.interval or "percentile", self.kind or "rows")
 
@@ -72,6 +87,12 @@ class UncertaintyOptions:
         align: _Text = None,
     ) -> tuple[Any, Any]:
         """The fit, and its bootstrap if one was asked for."""
+        # An EFA of clusters has no Bollen-Stine test, though its rows can be drawn by them.
+        if self.cluster is not None and hasattr(model, "cluster") and self.kind != "bollen-stine":
+            model = model.changed(cluster=self.cluster)
+            data = _with_labels(data, self.cluster, labels[self.cluster])
+        elif self.resamples is None:
+            common.require_only_with("--bootstrap", False, cluster=self.cluster)
         if self.resamples is None:
             return model.fit(data, **execution), None
         from jaxfa.experiments.resampling.bootstrap import bootstrap

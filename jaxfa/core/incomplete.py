@@ -135,7 +135,7 @@ class Conditioned(NamedTuple):
         return self.over_layers(lambda layer, left: left - layer[..., None] * layer[:, None], whole)
 
 
-def _conditioned(
+def conditioned(
     terms: Tensor, shares: Tensor, turns: Tensor, weight: Tensor, shift: Tensor
 ) -> Conditioned:
     xp, lengths, constants = namespace(terms, weight), turns.max(-1), terms[:, -1]
@@ -186,7 +186,7 @@ def sums_under(
     """The sums of `term(a Conditioned block, its group's part of by_group)`."""
 
     def of_block(terms: Tensor, shares: Tensor, turns: Tensor, own: tuple[Tensor, ...]) -> T:
-        return term(_conditioned(terms, shares, turns, *own[:2]), own[2])
+        return term(conditioned(terms, shares, turns, *own[:2]), own[2])
 
     everything = weight, mean - gaps.centre, by_group
     return blocks.sums_by_group(of_block, gaps[:3], gaps.layout, everything)

@@ -33,7 +33,7 @@ class Tables:
     """Makes a dataset's rows inside the stage that reads them, so that no chunk need hold them."""
 
     draw: Callable[..., RawRows]  # a pytree; takes what a chunk has for each dataset
-    shape: tuple[int, int] = field(metadata=STATIC)
+    shape: tuple[int, int] = field(metadata=STATIC)  # without the columns of a design
 
     @classmethod
     def given(cls, n_rows: int, p: int) -> "Tables":
@@ -60,17 +60,24 @@ def reading(p: int, keeps_incomplete: bool, width: int) -> RowReading:
     return RowReading(np.full(p, not keeps_incomplete), n_variables=p, n_groups=1, width=p * width)
 
 
+def design_reading(p: int, keeps_incomplete: bool, weighted: bool, clustered: bool) -> RowReading:
+    needed = np.arange(p + weighted + clustered) < (0 if keeps_incomplete else p)
+    flags = {"weighted": weighted, "clustered": clustered}
+    return RowReading(needed, n_variables=p, n_groups=1, width=p * (p + 4), **flags)
+
+
 def em_reading(p: int) -> RowReading:
     return reading(p, True, 4)
 
 
 @pytree
 class Reducer:
-    kind: str = field(metadata=STATIC)  # "spearman", "polychoric" or "fiml"
+    kind: str = field(metadata=STATIC)  # "spearman", "polychoric", "fiml"; with a design "pearson"
     pairwise: bool = field(metadata=STATIC)  # incomplete rows can occur, and are kept
     levels: Tensor | None = None  # (p, c): the categories of ordinal items, padded with NaN
     codes: Tensor | None = None  # the `order_codes` of a table that all datasets share,
     n_codes: int = field(metadata=STATIC, default=0)  # which are below this
+    design: RowReading | None = None  # of tables whose last columns are weights or clusters
 
     @property
     def holds_rows(self) -> bool:
@@ -82,8 +89,26 @@ class Reducer:
         if self.kind != "spearman" or self.levels is not None:
             return self
         spare = blocks.padded_length(len(values)) - len(values)
+        values = values if self.design is None else values[:, : self.design.n_variables]
         codes = np.pad(ranks.order_codes(values.T), ((0, 0), (0, spare)))
         return replace(self, codes=codes, n_codes=power_of_two(int(codes.max()) + 1, 8))
+
+    def rows(self, tables: Tables, dataset: object) -> RawRows:
+        """Of the variables alone, with any sampling weights in their counts."""
+        raw = tables.rows(dataset)
+        if self.design is None:
+            return raw
+        xp, rows, (n_rows, p) = (
+            namespace(*raw),
+            self.design.in_blocks(raw),
+            (len(raw.weights), tables.shape[1]),
+        )
+        values, weights = rows.values.reshape(-1, p)[:n_rows], rows.weights.ravel()[:n_rows]
+        unused = xp.isnan(values).all(-1)
+        return RawRows(
+            xp.where(unused[:, None], raw.values[:, :p], values),
+            xp.where(unused, raw.weights, weights),
+        )
 
     def __call__(self, run: Runner, tables: Tables, dataset: object) -> Reduced:
         n_rows, p = tables.shape
@@ -93,7 +118,7 @@ class Reducer:
             return run.map_heavy(_correlated, Shared(self), Shared(tables), dataset, cells=cells)
         cells = n_rows * em_reading(p).width
         pairwise, rows, shares, order = run.map_heavy(
-            _before_em, Shared(tables), dataset, cells=cells
+            _before_em, Shared(self), Shared(tables), dataset, cells=cells
         )
         end = saturated.em_moments(run, rows, shares, order, cells)
         return run.map(_after_em, pairwise, end, order)
@@ -108,17 +133,19 @@ def _pearson(raw: RawRows, rows: RowBlocks, centre: Tensor, pairwise: bool) -> R
 
 
 def _correlated(reducer: Reducer, tables: Tables, dataset: object) -> Reduced:
-    raw, levels = tables.rows(dataset), reducer.levels
+    raw, levels = reducer.rows(tables, dataset), reducer.levels
     xp, thresholds = namespace(*raw), None
     width = 3 if levels is None else levels.shape[1]
     rows = reading(tables.shape[1], reducer.pairwise, width).in_blocks(raw)
     found = _pearson(raw, rows, blocks.margins_of(rows, 1).mean, reducer.pairwise)
+    if reducer.kind == "pearson":
+        return found._replace(testable=xp.array(False))
     if levels is None:
         cor = rank_correlations(raw, reducer)
     elif reducer.kind == "spearman":
-        cor = ranks.spearman_of_tables(_contingencies(rows, levels))
+        cor = ranks.spearman_of_tables(_contingencies(rows, levels, reducer.design is not None))
     else:
-        cor, thresholds = _polychoric(_contingencies(rows, levels))
+        cor, thresholds = _polychoric(_contingencies(rows, levels, reducer.design is not None))
     cov = polychoric.scaled_like(found.cov, cor)
     return found._replace(cov=cov, testable=xp.array(False), thresholds=thresholds)
 
@@ -134,11 +161,11 @@ def rank_correlations(raw: RawRows, reducer: Reducer) -> Tensor:
     return ranks.spearman(codes, xp.where(used_rows(observed, False), raw.weights, 0), size)
 
 
-def _contingencies(rows: RowBlocks, levels: Tensor) -> Tensor:
+def _contingencies(rows: RowBlocks, levels: Tensor, weighted: bool) -> Tensor:
     xp, size = namespace(rows.values), levels.shape[1]
     codes = sum((rows.values > level).astype(np.int8) for level in levels.T[:-1])
     coded = rows._replace(values=xp.where(xp.isnan(rows.values), size, codes))
-    return saturated.contingencies(coded, 1, size, False)[0]
+    return saturated.contingencies(coded, 1, size, False, weighted)[0]
 
 
 def _polychoric(products: Tensor) -> tuple[Tensor, Tensor]:
@@ -147,10 +174,13 @@ def _polychoric(products: Tensor) -> tuple[Tensor, Tensor]:
     return found.cor, xp.where(real, found.thresholds, np.nan)
 
 
-def _before_em(tables: Tables, dataset: object) -> tuple[Reduced, Incomplete, Tensor, Order]:
-    raw, p = tables.rows(dataset), tables.shape[1]
+def _before_em(
+    reducer: Reducer, tables: Tables, dataset: object
+) -> tuple[Reduced, Incomplete, Tensor, Order]:
+    raw, p = reducer.rows(tables, dataset), tables.shape[1]
     rows, details, sizes = saturated.incomplete_rows(raw, em_reading(p))
     found = _pearson(raw, rows, details.mean, pairwise=True)._replace(mean=details.mean[0])
+    found = found._replace(testable=found.testable & (reducer.design is None))
     xp, varies = namespace(sizes), (diagonal(found.cov) > 0).all()
     usable = xp.isfinite(found.cov).all() & varies & (found.n_obs > p)
     return found, details, xp.ones(1), Order.of(FIRST, usable)

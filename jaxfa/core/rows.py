@@ -14,7 +14,7 @@ import numpy as np
 from jaxfa.base.arrays import power_of_two
 from jaxfa.core import moments
 from jaxfa.core.moments import SampleMoments
-from jaxfa.core.namespace import Index, T, Tensor, for_loop, item_of, namespace, pick, places_of
+from jaxfa.core.namespace import Index, T, Tensor, for_loop, item_of, namespace, pick
 
 _LEAST_ROWS = 512  # that a table is padded to
 _LEAST_BLOCK, _BLOCK_CELLS = 64, 2**21
@@ -45,7 +45,7 @@ class Clusters(NamedTuple):
 class RowDesign(NamedTuple):
     """How a survey drew the rows: see `survey.py`."""
 
-    reach: Tensor  # (blocks, rows): the sampling weight, times the root of the count
+    squares: Tensor  # (blocks, rows): the count, times the square of the sampling weight
     clusters: Clusters | None
 
 
@@ -84,8 +84,7 @@ def in_blocks(
     """
     xp, counted = namespace(*rows), rows.weights != 0
     values, numbers = xp.where(counted[:, None], rows.values, np.nan), xp.arange(len(counted))
-    unsorted = codes is None and priority is None
-    if unsorted and not packed:
+    if codes is None and priority is None and not packed:
         n_blocks = -(-len(counted) // size)
         spare = n_blocks * size - len(counted)
         return RowBlocks(
@@ -99,8 +98,7 @@ def in_blocks(
     # One sort of whole numbers is several times as quick as an `argsort`.
     keys = (codes << 26 | (0 if priority is None else priority)) << 29 | numbers
     counts = (codes == np.arange(n_groups)[:, None]).sum(1)
-    order = places_of(counted) if unsorted else xp.sort(keys) & (2**29 - 1)
-    sources, filled, layout = dealt(order, counts, size)
+    sources, filled, layout = dealt(xp.sort(keys) & (2**29 - 1), counts, size)
     return RowBlocks(
         xp.where(filled[..., None], pick(values, sources, 0), np.nan),
         xp.where(filled, pick(rows.weights, sources), 0),

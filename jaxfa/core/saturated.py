@@ -90,12 +90,12 @@ def em_moments(run: Runner, rows: Incomplete, shares: Tensor, order: Order, cell
     return run.solve(EMSolver(cells), (rows.gaps, shares, rows.variances), (), order)
 
 
-def contingencies(codes: RowBlocks, n_groups: int, size: int, gaps_count: bool) -> Tensor:
+def contingencies(
+    codes: RowBlocks, n_groups: int, size: int, gaps_count: bool, weighted: bool = False
+) -> Tensor:
     """Each group's `polychoric.category_products`."""
 
-    whole = codes.design is None
-
     def term(codes: Tensor, weights: Tensor, _: Tensor) -> Tensor:
-        return polychoric.category_products(codes, weights, size, gaps_count, whole)
+        return polychoric.category_products(codes, weights, size, gaps_count, not weighted)
 
     return blocks.total(codes, term, np.zeros(n_groups))

@@ -59,7 +59,7 @@ def designed(rows: RowBlocks, n_groups: int, weighted: bool, n_clusters: int | N
         clusters, n_each = _clusters(numbers, counts, groups, n_groups, n_clusters)
         sound &= (xp.isfinite(labels) | ~counted).all() & (n_each != 1).all()
     values = xp.where(sound | ~counted[..., None], rows.values[..., :p], np.inf)
-    design = RowDesign(xp.sqrt(counts) * weights, clusters)
+    design = RowDesign(counts * weights**2, clusters)
     return RowBlocks(values, counts * weights, rows.layout, design)
 
 
@@ -87,7 +87,18 @@ def unclustered(rows: RowBlocks) -> RowBlocks:
 
 def squared_weights(rows: RowBlocks) -> Tensor:
     """What each row's square counts for in the variance of a sum, clusters aside."""
-    return rows.weights if rows.design is None else rows.design.reach**2
+    return rows.weights if rows.design is None else rows.design.squares
+
+
+def sum_of_squares(terms: Tensor, design: RowDesign | None) -> Tensor:
+    """N times `spread`, for one term of each of a single group's rows, block after block."""
+    if design is None:
+        return (terms**2).sum()
+    terms, clusters = terms * design.squares.ravel() ** 0.5, design.clusters
+    if clusters is None:
+        return (terms**2).sum()
+    sums = _added(namespace(terms).zeros_like(clusters.room), clusters.numbers.ravel(), terms)
+    return (sums**2).sum() * clusters.factors.max()
 
 
 def spread(
@@ -104,7 +115,7 @@ def spread(
     each of the `stacks` in place of the values, if there are any.
     """
     stacks, design = stacks or (rows.values,), rows.design
-    reach = rows.weights**0.5 if design is None else design.reach
+    reach = squared_weights(rows) ** 0.5
 
     def reached(reach: Tensor, *arguments: object) -> Tensor:
         return term(*arguments) * reach

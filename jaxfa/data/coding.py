@@ -135,6 +135,15 @@ class Columns:
             return values
         return np.array([None, *given.categories], object)[np.nan_to_num(values).astype(np.intp)]
 
+    def identifiers(self, name: str) -> Array:
+        """Numbers that are equal where the cells are, however many; NaN where one is missing."""
+        import pandas as pd
+
+        if not self.is_text(name):
+            return self.numbers(name)
+        codes = pd.factorize(self._cells(name))[0]
+        return np.where(codes < 0, np.nan, codes).reshape(self.shape)
+
     def labels(self, name: str, known: tuple[Label, ...] | None) -> tuple[Array, tuple[Label, ...]]:
         """Codes, NaN where missing, and the labels that they stand for.
 

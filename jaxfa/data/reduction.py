@@ -1,8 +1,8 @@
 """How rows become covariances: the kind of correlation, and what is done about missing values."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,9 @@ from jaxfa.core.namespace import Tensor
 from jaxfa.core.polychoric import scaled_like
 from jaxfa.core.reduction import Reduced, Reducer, Tables
 from jaxfa.core.rows import RawRows, padded_length
+from jaxfa.core.saturated import RowReading
 from jaxfa.data import categories
+from jaxfa.data.design import SurveyDesign
 from jaxfa.data.pearson import pearson
 from jaxfa.data.rows import Rows
 from jaxfa.engine.runners import ChunkRunner, SingleRunner
@@ -30,6 +32,7 @@ CORRELATIONS = ("pearson", "spearman", "polychoric")
 class Reduction:
     missing: str = "listwise"
     correlation: str = "pearson"
+    design: SurveyDesign = field(default_factory=SurveyDesign)  # whose columns follow the variables
 
     def __post_init__(self) -> None:
         require_choice("missing", self.missing, MISSING_POLICIES)
@@ -43,11 +46,38 @@ class Reduction:
     @property
     def from_sums(self) -> bool:
         """Whether sums of the rows' cross-products are all that it needs."""
-        return self.correlation == "pearson" and self.missing != "fiml"
+        return self.correlation == "pearson" and self.missing != "fiml" and not self.design
 
     @property
     def keeps_incomplete(self) -> bool:
         return self.missing != "listwise"
+
+    def variables(self, columns: tuple[str, ...]) -> tuple[str, ...]:
+        return columns[: len(columns) - len(self.design.names)]
+
+    def reading(self, p: int) -> RowReading | None:
+        """Of a design's tables."""
+        own = core.design_reading(p, self.keeps_incomplete, **self.design.flags)
+        return own if self.design else None
+
+    def weighted_rows(self, parts: Iterable[Rows]) -> Iterator[Rows]:
+        """A design's tables one at a time, with its weights in their counts and not in a column."""
+        for some in parts:
+            p = some.values.shape[-1] - len(self.design.names)
+            for i, (values, counts) in enumerate(
+                zip(*some.spelled_out(), strict=True), some.span.start
+            ):
+                used = used_rows(~np.isnan(values[:, :p]), self.keeps_incomplete)
+                weights = (
+                    counts * used
+                    if self.design.weights is None
+                    else np.where(used, counts * values[:, p], 0)
+                )
+                yield Rows(
+                    slice(i, i + 1),
+                    values[None, :, :p],
+                    weights[None] * (counts @ used / weights.sum()),
+                )
 
     def origin(self, n_rows: int, complete: bool) -> str:
         """What a printed result says of its matrix; nothing for the plain one."""
@@ -60,9 +90,9 @@ class Reduction:
             if self.missing == "fiml"
             else gaps
         )
-        return ", ".join(filter(None, [kind, gaps]))
+        return ", ".join(filter(None, [kind, self.design.describe(), gaps]))
 
-    def reducer(self, has_gaps: bool, levels: Array | None = None) -> Reducer:
+    def reducer(self, p: int, has_gaps: bool, levels: Array | None = None) -> Reducer:
         """For all but `from_sums`. Polychoric correlations need the items' `levels`."""
         kind = "fiml" if self.missing == "fiml" else self.correlation
         pairwise = kind == "fiml" or (self.keeps_incomplete and has_gaps)
@@ -71,10 +101,11 @@ class Reduction:
             categories.require_room(*levels.shape)
         elif levels is None or not (kind == "spearman" and pairwise and categories.are_few(levels)):
             levels = None
-        return Reducer(kind, pairwise, levels)
+        return Reducer(kind, pairwise, levels, design=self.reading(p))
 
     def reducer_of(self, values: Array, names: Sequence[str]) -> Reducer:
         """One that suits these tables `(..., n, p)`, however their rows are weighted."""
+        values = values[..., : len(names)]
         observed, levels = ~np.isnan(values), None
         has_gaps = not observed.all()
         if self.correlation == "polychoric":
@@ -83,17 +114,17 @@ class Reduction:
         elif self.correlation == "spearman" and has_gaps and self.keeps_incomplete:
             with contextlib.suppress(InputError):  # measurements have no levels, and need none
                 levels = categories.all_levels(values, names)
-        return self.reducer(has_gaps, levels)
+        return self.reducer(len(names), has_gaps, levels)
 
     def __call__(self, worker: Worker, rows: Rows, names: Sequence[str]) -> Arrays:
         """As `pearson`. Other correlations are scaled by the variables' standard deviations."""
         if self.from_sums:
             return pearson(rows, self.keeps_incomplete)
-        reducer, (n_rows, p) = self.reducer_of(rows.values, names), rows.values.shape[1:]
+        reducer, n_rows, p = self.reducer_of(rows.values, names), rows.values.shape[1], len(names)
         narrow = replace(worker, postponed=None).for_cells(core.room(n_rows, p))
         # NumPy sorts several times as quickly as XLA does on a CPU.
         in_numpy = worker.single or (worker.on_cpu and self.correlation == "spearman")
-        if in_numpy and reducer.kind == "spearman" and reducer.levels is None:
+        if in_numpy and reducer.kind == "spearman" and reducer.levels is None and not self.design:
             return _with_ranks(pearson(rows, self.keeps_incomplete), rows, reducer)
         parts = []
         for some in rows.parts(1, 1 if in_numpy else narrow.capacity):

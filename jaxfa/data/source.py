@@ -39,6 +39,12 @@ class Chunk(NamedTuple):
         assert self.rows is not None
         return entered_rows(run, self.rows())
 
+    def reduced_by(self, reduction: Reduction | None) -> "Chunk":
+        """Under a design, `rows` are then of the variables alone, as `cov` is."""
+        if reduction is None or not reduction.design or (rows := self.rows) is None:
+            return self
+        return self._replace(rows=lambda: reduction.weighted_rows(rows()), table=self.raw_rows)
+
     def with_host_sizes(self, count: int) -> "Chunk":
         if isinstance(self.n_obs, np.ndarray):
             return self
@@ -57,7 +63,8 @@ def chunk_of_rows(
     if reduction is None:
         return Chunk(None, np.full(count, np.nan), np.ones(count, bool), rows=rows)
     found = joined([reduction(worker, some, names) for some in rows()])
-    return Chunk(found["cov"], found["n_obs"], found["testable"], found["mean"], rows=rows)
+    chunk = Chunk(found["cov"], found["n_obs"], found["testable"], found["mean"], rows=rows)
+    return chunk.reduced_by(reduction)
 
 
 class Source(abc.ABC):
@@ -105,8 +112,9 @@ class Stored(Source):
 
     @property
     def n_rows(self) -> int:  # type: ignore[override]
-        """Only FIML reads the rows behind a matrix on the device, and only in a batch."""
-        read = self.moments.reduction.missing == "fiml" and self.moments.batch_shape
+        """Only FIML and designs read the rows behind a matrix on the device, in a batch."""
+        reduction = self.moments.reduction
+        read = (reduction.missing == "fiml" or reduction.design) and self.moments.batch_shape
         return self.values.shape[1] if read and self.values is not None else 0
 
     def produce(self, worker: Worker, ids: Array) -> Chunk:

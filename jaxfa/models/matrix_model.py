@@ -3,12 +3,15 @@
 import dataclasses
 from collections.abc import Sequence
 
+import numpy as np
+
 from jaxfa.base.errors import InputError
-from jaxfa.data.coding import correlation_for
+from jaxfa.data.coding import Columns, correlation_for
 from jaxfa.data.frame_end import require_only_cases
 from jaxfa.data.moments import Moments
 from jaxfa.data.reduction import Reduction
-from jaxfa.data.table import as_table
+from jaxfa.data.table import Levels, Table, as_table
+from jaxfa.data.weighted import design_columns
 from jaxfa.engine.execution import Execution
 from jaxfa.models.model import Data, Model
 
@@ -16,13 +19,15 @@ from jaxfa.models.model import Data, Model
 class MatrixModel(Model):
     @property
     def reduction(self) -> Reduction:
-        return Reduction(self.missing, self.correlation)
+        return Reduction(self.missing, self.correlation, self.design)
 
     def suited_to(self, data: object) -> "MatrixModel":
         """Ordered categoricals get polychoric correlations, unless the user chose a kind."""
         if isinstance(data, Moments):
             return self
-        correlation = correlation_for(as_table(data), self.correlation, self.missing)
+        correlation = correlation_for(
+            as_table(data, self.design.names), self.correlation, self.missing
+        )
         if correlation == self.correlation:
             return self
         return dataclasses.replace(self, correlation=correlation)  # type: ignore[type-var]
@@ -31,8 +36,21 @@ class MatrixModel(Model):
         self, given: object, execution: Execution, without: Sequence[str] = ()
     ) -> tuple[Model, Data]:
         require_only_cases(given)
-        items = given if isinstance(given, Moments) else as_table(given, without)
+        items = given if isinstance(given, Moments) else self.table(given, without)
         return super().prepared(items, execution)
+
+    def table(
+        self, data: object, without: Sequence[str] = (), levels: Levels | None = None
+    ) -> Table:
+        items = as_table(data, (*without, *self.design.names))
+        if not self.design:
+            return items
+        values = np.stack(design_columns(self.design, Columns(data)), axis=-1)
+        values, names = (
+            np.concatenate([items.values, values], axis=-1),
+            items.names + self.design.names,
+        )
+        return dataclasses.replace(items, values=values, names=names)
 
     def moments(self, given: Moments) -> Moments:
         self.require_made_by(given.reduction)

@@ -14,14 +14,15 @@ from jaxfa.base.keywords import checks_keywords
 from jaxfa.core import moments as sums
 from jaxfa.core.status import Status, is_refused
 from jaxfa.data import diagnose
-from jaxfa.data.codes import admitted
 from jaxfa.data.coding import coding_of
+from jaxfa.data.design import SurveyDesign
 from jaxfa.data.frame_end import require_only_cases
 from jaxfa.data.meaning import Coding
 from jaxfa.data.moments import Moments
 from jaxfa.data.reduction import Reduction
 from jaxfa.data.source import Source, Stored, StoredRows
-from jaxfa.data.table import Levels, Table, as_table
+from jaxfa.data.table import Levels, Table, as_table, positions_of
+from jaxfa.data.weighted import admitted_with, weighted_moments
 from jaxfa.engine.execution import Execution, ExecutionOptions
 from jaxfa.models.estimator import Estimator, Guide, estimates_of, workload
 from jaxfa.results.problems import warn_of_problems
@@ -63,6 +64,11 @@ class Model(abc.ABC):
     correlation: str = "pearson"
 
     @property
+    def design(self) -> SurveyDesign:
+        """Of a model that has the options `weights` and `cluster`."""
+        return SurveyDesign(getattr(self, "weights", None), getattr(self, "cluster", None))
+
+    @property
     def reduction(self) -> Reduction | None:
         """How rows become `Chunk.cov`; `None` if the estimator reads only the rows."""
         return Reduction(self.missing, self.correlation)
@@ -92,6 +98,10 @@ class Model(abc.ABC):
         """
         return self
 
+    def changed(self, **options: object) -> "Model":
+        """The same model with these options."""
+        return dataclasses.replace(self, **options)  # type: ignore[type-var]
+
     def of_items(self, items: Sequence[str]) -> "Model":
         """The model that does the work, for one that cannot be stated until its items are known."""
         return self
@@ -105,7 +115,8 @@ class Model(abc.ABC):
         return given
 
     def used_rows(self, table: Table) -> Array:
-        return sums.used_rows(~np.isnan(table.values), self.missing != "listwise")
+        read = ~np.isin(table.names, self.design.names)
+        return sums.used_rows(~np.isnan(table.values)[..., read], self.missing != "listwise")
 
     def groups(self, table: Table) -> Array | None:
         """Codes of the groups whose sizes are fixed by design, so that resamples keep them."""
@@ -126,15 +137,25 @@ class Model(abc.ABC):
     def data(self, given: object, execution: Execution, without: Sequence[str] = ()) -> Data:
         """Where a user's data enter, and are checked for codes. Simulated ones skip this."""
         if isinstance(given, Moments):
+            self.design.require_rows()
             return Data(None, self.moments(given))
-        table = admitted(self.table(given, without), coding_of(given), by_dataset=True)
+        table = admitted_with(self.design, self.table(given, without), coding_of(given))
+        if self.design and table.values.ndim == 2:
+            self._require_usable_design(table)
         return self.reduced(table, execution)
 
+    def _require_usable_design(self, table: Table) -> None:
+        used, groups = self.used_rows(table), self.groups(table)
+        columns = table.values[:, positions_of(self.design.names, table.names)]
+        self.design.require_usable(columns, used)
+        for code, label in enumerate(() if groups is None else table.levels[table.names[-1]]):
+            self.design.require_usable(columns, used & (groups == code), f" in the group {label!r}")
+
     def reduced(self, table: Table, execution: Execution) -> Data:
-        reduction = self.reduction
-        return Data(
-            table, None if reduction is None else Moments.reduced(table, reduction, execution)
-        )
+        if (reduction := self.reduction) is None:
+            return Data(table, None)
+        reduce = weighted_moments if reduction.design else Moments.reduced
+        return Data(table, reduce(table, reduction, execution))
 
     @checks_keywords()
     def fit(self, data: Any, **options: Unpack[ExecutionOptions]) -> Any:
@@ -155,7 +176,8 @@ class Model(abc.ABC):
             lambda worker, span: estimates_of(estimator, worker, source, ids[span]),
             dataclasses.replace(work, single=not shape),
         )
-        if isinstance(source, Stored):  # a fit need not hold on to the rows behind its matrices
+        # A fit need not hold on to the rows behind its matrices, unless its errors need them.
+        if isinstance(source, Stored) and not self.design:
             source = Stored(source.moments)
         if data.table is not None and data.table.has_codes is not None:
             status = np.where(data.table.has_codes, Status.UNDECLARED_CODE, stored["status"])

@@ -10,6 +10,8 @@ wanted <- paste0("^(npar|chisq|df|pvalue|cfi|tli|rmsea|srmr|logl|aic|bic|chisq.s
 # lavaan stops some 1e-5 short of the optimum. Scoring steps on its own gradient finish the way.
 run <- function(data, model, options) {
   names(options) <- gsub("_", ".", names(options))
+  names(options)[names(options) == "weights"] <- "sampling.weights"
+  if (is.null(options$ordered)) options$ordered <- FALSE
   settings <- list(model = model, data = read(data), bad.marker.crit = 0,
                    em.h1.args = list(tol = 1e-12, max_iter = 1e5), check.gradient = FALSE,
                    optim.force.converged = TRUE, optim.attempts = 1)
@@ -33,6 +35,7 @@ case <- function(id, data, model, ..., indices = FALSE, restricted = NULL, tol =
   if (is.null(rows$group)) rows$group <- ifelse(rows$op == ":=", 0, 1)
   measures <- unclass(suppressWarnings(fitMeasures(fit)))
   measures <- measures[grepl(wanted, names(measures)) & !is.na(measures)]
+  if (!"chisq.scaled" %in% names(measures)) measures <- measures[!grepl("robust", names(measures))]
   # lavaan's SRMR counts the arbitrary number that it holds for a pair never observed together.
   if (any(unlist(lavInspect(fit, "coverage")) == 0)) measures <- measures[names(measures) != "srmr"]
   expected <- list(parameters = with(rows, data.frame(lhs, op, rhs, group, est, se, std_all = std.all)),
@@ -50,7 +53,8 @@ case <- function(id, data, model, ..., indices = FALSE, restricted = NULL, tol =
   for (name in intersect(names(options), c("group_equal", "group_partial", "ordered"))) {
     options[[name]] <- I(options[[name]])
   }
-  list(id = id, data = paste0(data, ".csv"), kind = "raw", columns = c(grep(":", lavNames(fit), value = TRUE, invert = TRUE), options$group),
+  list(id = id, data = paste0(data, ".csv"), kind = "raw", columns = c(grep(":", lavNames(fit), value = TRUE, invert = TRUE),
+                  options[["group"]], options$weights, options$cluster),
        n_obs = nobs(fit), options = c(list(model = model), options), expected = expected, tol = tol)
 }
 

@@ -15,7 +15,8 @@ import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
-from jaxfa.core.efa import analysis, axes
+from jaxfa.core import survey
+from jaxfa.core.efa import analysis, axes, scaled_test
 from jaxfa.core.efa.analysis import EFAEstimate
 from jaxfa.core.efa.discrepancy import Objective
 from jaxfa.core.inference import inverse_information
@@ -26,8 +27,10 @@ from jaxfa.core.rotation import align
 from jaxfa.core.rotation.options import Rotation
 from jaxfa.core.rotation.rotator import rotator_for
 from jaxfa.core.rotation.solver import RotationSettings, RotationSolver, promax, unit_rows
+from jaxfa.core.rows import RawRows, RowDesign
 from jaxfa.core.runner import Runner, Shared
 from jaxfa.core.samplers import Selection
+from jaxfa.core.saturated import RowReading
 from jaxfa.core.screen import correlations
 from jaxfa.core.status import Status
 from jaxfa.core.summaries import Uncertainty, side_by_side
@@ -50,12 +53,16 @@ def standard_errors(
     estimate: EFAEstimate,
     rows: Tensor | None = None,
     selection: Selection | None = None,
+    design: RowReading | None = None,
 ) -> Errors:
     """By normal theory, or given `rows` by the sandwich. NaN unless the fit is sound.
 
     `rows` are padded with NaN. With a `selection`, they are only the number of its replicate.
+    With a `design`, their last columns are weights or clusters.
     """
     p, k = estimate.loadings.shape[-2:]
+    if design is not None:
+        estimate = run.map(_as_testable, estimate)
     rotator, varimax = program.rotate if k > 1 else None, None
     if rotator and rotator.solver.promax:
         # Promax is a function of a varimax solution: find that again.
@@ -67,7 +74,12 @@ def standard_errors(
     objective = program.extract.objective
     sequential = any(part and part.sequential for part in (solver, selection, objective))
     kernel = _StandardErrors(objective, solver, sequential)
-    shared = Shared(selection), Shared(program.extract.floor), Shared(rotator and rotator.settings)
+    shared = (
+        Shared(selection),
+        Shared(program.extract.floor),
+        Shared(rotator and rotator.settings),
+        Shared(design),
+    )
     return run.map_compiled(kernel, estimate, varimax, rows, *shared, cells=cells_for(p, k, length))
 
 
@@ -90,6 +102,11 @@ def wald_uncertainty(
     return Uncertainty(*(row.take(positions, mode="fill") for row in rows))
 
 
+def _as_testable(estimate: EFAEstimate) -> EFAEstimate:
+    """Only the design kept its matrix from being so."""
+    return estimate._replace(testable=namespace(estimate.n_obs).ones_like(estimate.testable))
+
+
 def _is_sound(estimate: EFAEstimate) -> Tensor:
     return (estimate.status == int(Status.CONVERGED)) & estimate.testable
 
@@ -106,6 +123,7 @@ class _Stationary(NamedTuple):
     cor: jax.Array  # where to differentiate
     rows: jax.Array | None  # standardised and padded with zeros; `None` for normal theory
     n_obs: jax.Array
+    design: RowDesign | None
 
 
 @dataclass(frozen=True)
@@ -122,6 +140,7 @@ class _StandardErrors:
         selection: Selection | None,
         floor: float,
         settings: RotationSettings,
+        reading: RowReading | None,
     ) -> Errors:
         loadings, phi, psi = map(jnp.asarray, estimate[:3])
         n_obs, (p, k) = jnp.asarray(estimate.n_obs), loadings.shape
@@ -130,12 +149,17 @@ class _StandardErrors:
         else:
             loadings = varimax @ align.matching(varimax, loadings, align.Freedom.full(k))
             root = jnp.eye(k)
+        rows, design = rows if selection is None or rows is None else selection.rows(rows), None
+        # The sandwich differentiates at the sample's correlations, so it needs no true model.
         if rows is None:
-            cor = jnp.asarray(correlations(analysis.implied(estimate)))
-        else:  # the sandwich differentiates at the sample's correlations, so it needs no true model
-            rows = _standardised(rows if selection is None else selection.rows(rows))
+            cor = correlations(analysis.implied(estimate))
+        elif reading is None:
+            rows = _standardised(rows)
             cor = rows.T @ rows / n_obs
-        at = _Stationary(loadings.T, root, psi, psi <= floor, cor, rows, n_obs)
+        else:
+            own, cor, _ = scaled_test.standardised(RawRows(rows, jnp.ones(len(rows))), reading)
+            rows, design = jnp.nan_to_num(own.values.reshape(-1, p)), own.design
+        at = _Stationary(loadings.T, root, psi, psi <= floor, jnp.asarray(cor), rows, n_obs, design)
         errors = jnp.sqrt(jnp.maximum(self._variances(at, settings), 0))
         errors = jnp.where(_is_sound(estimate), errors, np.nan)
         above = jnp.zeros((k, k)).at[np.triu_indices(k, 1)].set(errors[p * k : -p])
@@ -183,7 +207,7 @@ class _StandardErrors:
                 half = by_cov @ solution.cor
                 return 2 * (half * half.T).sum()
             influence = (solution.rows @ by_cov * solution.rows).sum(1)
-            return (influence**2).sum() / solution.n_obs
+            return jnp.asarray(survey.sum_of_squares(influence, solution.design)) / solution.n_obs
 
         cells = p * (p if solution.rows is None else len(solution.rows))
         variances = lax.map(

@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxfa.core.namespace import Index, Tensor, for_loop, namespace, pick
-from jaxfa.core.sem.margins import Placed, between
-from jaxfa.core.sem.ordinal import density
+from jaxfa.core.numerics.normal_interval import between
+from jaxfa.core.sem.margins import Placed
 
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(8)
-_LONGEST_PANEL = 0.9  # of atanh(r), for those nodes
-_LEAST_CHANCE = 4e-11  # below which the integral has no digits left, and a row is left out
+# By the bytes of a number: the nodes of a panel, and the least chance of a rectangle that they
+# resolve. A row with less is left out.
+_PRECISIONS = {4: (4, 1e-7), 8: (8, 4e-11)}
+_LONGEST_PANEL = 0.9  # of atanh(r)
 
 
 class Couples(NamedTuple):
@@ -52,9 +53,10 @@ def polyserial(placed: Placed, places: Tensor, r: Tensor) -> Couples:
     growth = 1 / xp.sqrt(1 - r**2)
     limits = placed.upper[:, None], placed.lower[:, None]
     ends = [(limit - r * z) * growth for limit in limits]
-    inverse = placed.seen / xp.maximum(between(*ends), 1e-300)
-    pulls = density(ends[0]) * inverse, -density(ends[1]) * inverse
-    score = bend = xp.zeros(())
+    chance, at_upper, at_lower = between(*ends)
+    inverse = placed.seen / chance
+    pulls = at_upper * inverse, -at_lower * inverse
+    score = bend = 0 * r
     for limit, end, pull in zip(limits, ends, pulls, strict=True):
         slope = (limit * r - z) * growth**3
         score = score + pull * slope
@@ -75,28 +77,35 @@ def polychoric(placed: Placed, places: Tensor, r: Tensor) -> Couples:
         growth = 1 / (1 - r**2)
         return [sign * xp.exp((h * k * r - (h**2 + k**2) / 2) * growth) for sign, h, k in corners]
 
-    z = xp.arctanh(r)
-    n_panels = xp.ceil(xp.nan_to_num(xp.abs(z)).max() / _LONGEST_PANEL).astype(int)
+    z, (n_nodes, least) = xp.arctanh(r), _PRECISIONS[r.itemsize]
+    points, weights = np.array(np.polynomial.legendre.leggauss(n_nodes), r.dtype)
+    n_panels = xp.ceil(xp.nan_to_num(xp.abs(z)).max() / _LONGEST_PANEL)
     width = z / xp.maximum(n_panels, 1)
 
-    def add_panel(number: Index, chance: Tensor) -> Tensor:
-        nodes = xp.tanh(width * (number + (1 + _NODES[:, None, None]) / 2))
-        sizes = xp.sqrt(1 - nodes**2) * _WEIGHTS[:, None, None] * width / (4 * np.pi)
-        for node, size in zip(nodes, sizes * (number < n_panels), strict=True):
-            chance = chance + size * sum(at_corners(node))
-        return chance
+    def add_node(number: Index, chance: Tensor) -> Tensor:
+        panel, place = number // n_nodes, number % n_nodes
+        node = xp.tanh(width * (xp.asarray(panel, r.dtype) + (1 + pick(points, place)) / 2))
+        size = xp.sqrt(1 - node**2) * pick(weights, place) * width / (4 * np.pi)
+        return chance + size * (panel < n_panels) * sum(at_corners(node))
 
-    alone = between(placed.upper, placed.lower)
-    chance = for_loop(n_panels, add_panel, pick(alone, first, 0) * pick(alone, second, 0))
-    inverse, growth = xp.where(chance > _LEAST_CHANCE, 1 / chance, 0), 1 / xp.sqrt(1 - r**2)
+    alone, *densities = between(placed.upper, placed.lower)
+    chance = for_loop(
+        n_nodes * n_panels.astype(int), add_node, pick(alone, first, 0) * pick(alone, second, 0)
+    )
+    inverse, growth = xp.where(chance > least, 1 / chance, 0), 1 / xp.sqrt(1 - r**2)
     pulls = [one * inverse * (growth / (2 * np.pi)) for one in at_corners(r)]
     score = pulls[0] + pulls[1] + pulls[2] + pulls[3]
     bend = sum(
         pull * _normal_terms(h, k, r)[2] for pull, (_, h, k) in zip(pulls, corners, strict=True)
     )
 
-    def handles(own: list[Tensor], others: list[Tensor]) -> Tensor:
-        edges = [density(h) * between(*((k - r * h) * growth for k in others)) for h in own]
+    def handles(side: Tensor, own: list[Tensor], others: list[Tensor]) -> Tensor:
+        edges = [
+            pick(density, side, 0) * between(*((k - r * h) * growth for k in others)).chance
+            for density, h in zip(densities, own, strict=True)
+        ]
         return xp.stack([edges[0], -edges[1]]) * inverse
 
-    return Couples(score, score**2 - bend, handles(left, right), handles(right, left))
+    return Couples(
+        score, score**2 - bend, handles(first, left, right), handles(second, right, left)
+    )

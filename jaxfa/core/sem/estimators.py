@@ -76,13 +76,21 @@ def _mlm(fit: Fitted) -> Inference:
 
 
 def _mlr(fit: Fitted) -> Inference:
-    """Huber-White errors, and Yuan and Bentler's test as Mplus has it."""
-    inverse, meat = fit.inverted(fit.observed()), robust.score_products(fit)
-    traces, completed = robust.kurtosis(fit), None
+    return _huber_white(fit, observed=True)
+
+
+def _mlr_by_expectation(fit: Fitted) -> Inference:
+    return _huber_white(fit, observed=False)
+
+
+def _huber_white(fit: Fitted, observed: bool) -> Inference:
+    """With Yuan and Bentler's test as Mplus has it."""
+    inverse = fit.inverted(fit.observed()) if observed else fit.inverse_expected()
+    meat, traces, completed = robust.score_products(fit), robust.kurtosis(fit), None
     if fit.sample.incomplete is not None:
         saturated = robust.Saturated(fit)
         traces, completed = (
-            traces._replace(saturated=saturated.trace()),
+            traces._replace(saturated=saturated.trace(observed)),
             saturated.completed_tests(),
         )
     whole = traces.saturated - traces.covariates
@@ -110,6 +118,15 @@ def _shifted(fit: Fitted) -> Inference:
     return Linearised(fit, linearised.gamma_of(fit)).tested(scaled_and_shifted)
 
 
+def _to_mean(fit: Fitted) -> Inference:
+    linear = Linearised(fit, linearised.gamma_of(fit))
+    return linear.tested(lambda chisq, trace, _, df: scaled(chisq, trace, df))
+
+
+def _by_residuals(fit: Fitted) -> Inference:
+    return Linearised(fit, linearised.gamma_of(fit)).by_residuals()
+
+
 def _unscaled(fit: Fitted) -> Inference:
     return Linearised(fit, linearised.gamma_of(fit)).unscaled()
 
@@ -133,8 +150,13 @@ def _implicit(fit: Fitted) -> Inference:
     return Inference(vcov, fit.residual_test(fit.weight), Test(fit.likelihood_ratio()))
 
 
+def _implicit_to_mean(fit: Fitted) -> Inference:
+    own, of_ml = _implicit(fit), _to_mean(fit)
+    return Inference(own.vcov, of_ml.test._replace(chisq=own.test.chisq), of_ml.baseline)
+
+
 _RESIDUAL, _YUAN, _SHIFTED = "Browne's residual test", "Yuan-Bentler", "scaled and shifted"
-_UNSCALED = "unscaled"
+_UNSCALED, _SATORRA = "unscaled", "Satorra-Bentler"
 
 
 def differentiated(name: str, function: UserDiscrepancy) -> Method:
@@ -168,7 +190,7 @@ ESTIMATORS: dict[str, list[Method] | DiscrepancyFunction] = {
         Method("ml", _ML, _ml, with_sandwich="mlr"),
         Method("ml", _FIML, _fiml, missing="fiml", with_sandwich="mlr"),
     ],
-    "mlm": [Method("mlm", _ML, _mlm, "Satorra-Bentler", is_scaled=True, with_sandwich="mlm")],
+    "mlm": [Method("mlm", _ML, _mlm, _SATORRA, is_scaled=True, with_sandwich="mlm")],
     "mlmv": [_mean_and_variance("mlmv", _ML)],
     "mlr": [
         Method("mlr", own, _mlr, _YUAN, missing, is_scaled=True, with_sandwich="mlr")
@@ -195,6 +217,30 @@ def methods_of(estimator: str | UserDiscrepancy, p: int) -> list[Method]:
         return [differentiated(getattr(estimator.function, "__name__", "function"), estimator)]
     found = ESTIMATORS[estimator]
     return [differentiated(estimator, UserDiscrepancy.of(found, p))] if callable(found) else found
+
+
+def for_survey(method: Method, weighted: bool, clustered: bool) -> Method:
+    """With errors and a test that hold for such rows. They are lavaan's, where it has any."""
+    if not (weighted or clustered):
+        return method
+    method, rules = replace(method, with_sandwich=method.name), method.rules
+    if weighted and rules in (_uls, _normal_dwls):
+        own = _ULS if rules is _uls else _DWLS
+        method = replace(method, discrepancy=own, rules=_by_residuals, uses_rows=True)
+
+    def scaling(rules: Callable[[Fitted], Inference], test: str) -> Method:
+        return replace(method, rules=rules, test=test, is_scaled=True)
+
+    if rules in (_ml, _fiml):
+        return scaling(_mlr_by_expectation if weighted and clustered else _mlr, _YUAN)
+    if rules in (_mlm, _gls) or (clustered and rules is _unscaled):
+        return scaling(_to_mean, _SATORRA)
+    if rules is _implicit:
+        return scaling(_implicit_to_mean, f"{_RESIDUAL}, scaled")
+    if clustered and rules in (_uls, _normal_dwls, _wls):  # Gamma has too low a rank to invert
+        method = replace(method, discrepancy=_ULS) if rules is _uls else method
+        return scaling(_shifted, _SHIFTED)
+    return method
 
 
 def names_with(missing: str, ordinal: bool) -> str:

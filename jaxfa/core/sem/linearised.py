@@ -8,7 +8,7 @@ from jaxfa.core.namespace import Scalar, Tensor, pick
 from jaxfa.core.numerics.small import inverse_and_pivots, inverses_with_logdets
 from jaxfa.core.sem import statistics
 from jaxfa.core.sem.algebra import outer, times
-from jaxfa.core.sem.discrepancy import Generalised, MaximumLikelihood
+from jaxfa.core.sem.discrepancy import Generalised
 from jaxfa.core.sem.fitted import Fitted, Inference, Test, scaled
 from jaxfa.core.sem.least_squares import weighted
 from jaxfa.core.sem.responses import Responses
@@ -18,7 +18,7 @@ Scaling = Callable[[Scalar, Tensor, Tensor, Scalar], Test]  # see `scaled_and_sh
 
 def weight_of(fit: Fitted) -> Tensor:
     """Of the statistics, in the least squares that the fit amounts to."""
-    if isinstance(fit.discrepancy, MaximumLikelihood):
+    if fit.discrepancy.likelihood:
         return statistics.normal_weight(fit.weight, fit.plan.layout)
     assert fit.target.weight is not None
     if isinstance(fit.discrepancy, Generalised):
@@ -74,7 +74,7 @@ class Unrelated:
     def weight(self) -> Tensor:
         """What weight is left to the tested statistics, once the others are fitted."""
         fit, layout = self.fit, self.fit.plan.layout
-        if isinstance(fit.discrepancy, MaximumLikelihood):
+        if fit.discrepancy.likelihood:
             own = statistics.normal_weight(inverse_and_pivots(fit.unrelated.cov)[0], layout)
             return self.among_tested(own) * outer(self.tested)
         if isinstance(fit.discrepancy, Generalised):
@@ -86,7 +86,7 @@ class Unrelated:
 
     def chisq(self, weight: Tensor) -> Tensor:
         fit, target = self.fit, self.fit.target
-        if isinstance(fit.discrepancy, MaximumLikelihood):
+        if fit.discrepancy.likelihood:
             return fit.likelihood_ratio()
         values = target.statistics
         if values is None:

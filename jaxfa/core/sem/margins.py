@@ -6,6 +6,7 @@ likelihood depends on them only through two numbers, its handles: the limits of 
 category, or the mean and the variance. A continuous response is in units of its residual deviation.
 """
 
+import copy
 from dataclasses import field
 from typing import NamedTuple
 
@@ -23,10 +24,9 @@ from jaxfa.core.namespace import (
     special_functions,
     while_loop,
 )
-from jaxfa.core.numerics import normal
+from jaxfa.core.numerics.normal_interval import between
 from jaxfa.core.rows import RowBlocks
 from jaxfa.core.sem.layout import StatisticsLayout
-from jaxfa.core.sem.ordinal import density
 
 FAR = 100.0  # stands for an infinite limit
 _LAST_GAIN, _MAX_STEPS = 1e-7, 40  # a Newton step that gains this little leaves its square to gain
@@ -49,16 +49,6 @@ class Marginals(NamedTuple):
     intercepts: Tensor  # (continuous,)
     sd: Tensor  # (continuous,)
     slopes: Tensor  # (responses, covariates)
-
-
-def between(upper: Tensor, lower: Tensor) -> Tensor:
-    """The normal probability, from the nearer tail so that it keeps its digits."""
-    xp = namespace(upper, lower)
-    side = xp.where(upper + lower > 0, 1.0, -1.0)
-    if xp is np:
-        ndtr = special_functions(upper).ndtr
-        return side * (ndtr(-side * lower) - ndtr(-side * upper))
-    return side * (normal.upper_tail(side * lower) - normal.upper_tail(side * upper))
 
 
 class Placed:
@@ -84,10 +74,17 @@ class Placed:
         centre = margins.intercepts[:, None] + explained[n_ordinal:]
         self.z = blocks.deviations(measured, centre) / margins.sd[:, None]
 
+    def roughly(self) -> "Placed":
+        """In single precision, for what `couples.py` reads."""
+        rough = copy.copy(self)
+        for name in ("upper", "lower", "z", "seen"):
+            setattr(rough, name, getattr(self, name).astype(np.float32))
+        return rough
+
     def ordinal_handles(self) -> Tensor:
         """`(2, ordinal, rows)`: the derivatives of each answer's log-likelihood by its limits."""
-        chance = self.xp.maximum(between(self.upper, self.lower), 1e-300)
-        return self.xp.stack([density(self.upper), -density(self.lower)]) / chance
+        chance, at_upper, at_lower = between(self.upper, self.lower)
+        return self.xp.stack([at_upper, -at_lower]) / chance
 
     def ordinal_bases(self) -> Tensor:
         """`(2, ordinal, width, rows)`: the derivatives of the handles by the parameters."""
@@ -96,16 +93,25 @@ class Placed:
         cuts = xp.pad(cuts, ((0, 0), (0, 0), (0, int(size == 2)), (0, 0)))
         return xp.concatenate([cuts, xp.broadcast_to(-self.x, (*cuts.shape[:2], *self.x.shape))], 2)
 
-    def handles(self) -> Tensor:
-        own = self.xp.stack([self.z, (self.z**2 - self.seen) / 2])
-        return self.xp.concatenate([self.ordinal_handles(), own], axis=1)
+    def measured_bases(self) -> Tensor:
+        """`(2, width, rows)`: likewise, and the same for every continuous response."""
+        xp, n_cuts = self.xp, self.marks.shape[1] - 1
+        head = np.eye(2, max(n_cuts, 2))[..., None] + xp.zeros(self.z.shape[1])
+        return xp.concatenate([head, xp.stack([self.x, 0 * self.x])], axis=1)
 
-    def bases(self) -> Tensor:
-        xp, ordinal = self.xp, self.ordinal_bases()
-        head = np.eye(2, ordinal.shape[2] - len(self.x))[..., None] + xp.zeros(self.z.shape[1])
-        own = xp.concatenate([head, xp.stack([self.x, 0 * self.x])], axis=1)
-        own = xp.broadcast_to(own[:, None], (2, len(self.z), *own.shape[1:]))
-        return xp.concatenate([ordinal, own], axis=1)
+    def scores(self) -> Tensor:
+        """`(responses * width, rows)`."""
+        own = self.xp.stack([self.z, (self.z**2 - self.seen) / 2])
+        parts = (
+            chained(self.ordinal_handles(), self.ordinal_bases()),
+            chained(own, self.measured_bases()),
+        )
+        return self.xp.concatenate(parts).reshape(-1, self.z.shape[1])
+
+
+def chained(handles: Tensor, bases: Tensor) -> Tensor:
+    """`(responses, width, rows)`: the scores of the parameters."""
+    return handles[0][:, None] * bases[0] + handles[1][:, None] * bases[1]
 
 
 def ties_of(counts: Tensor, layout: StatisticsLayout) -> Tensor:
@@ -179,7 +185,7 @@ def _probits(
     def term(values: Tensor, weights: Tensor, margins: Marginals) -> tuple[Tensor, Tensor]:
         placed = Placed(values, margins, layout)
         handles, bases = placed.ordinal_handles(), placed.ordinal_bases()
-        scores = (handles[:, :, None] * bases).sum(0)
+        scores = chained(handles, bases)
         own = xp.stack([placed.upper, placed.lower])[:, :, None] * bases
         bends = (scores + own) * (handles * weights)[:, :, None]
         return scores @ weights, bases[0] @ bends[0].mT + bases[1] @ bends[1].mT

@@ -4,15 +4,17 @@ These are the two stages of Muthen (1984): each response's margin, and then each
 correlation with the margins held. As there, information is estimated by the products of the scores.
 """
 
+import functools
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 import numpy as np
 
 from jaxfa.base.arrays import diagonal
-from jaxfa.core import polychoric, survey
+from jaxfa.core import polychoric
 from jaxfa.core import rows as blocks
-from jaxfa.core.namespace import Tensor, namespace, over_first_axis, pick, while_loop
+from jaxfa.core.namespace import T, Tensor, namespace, over_first_axis, pick, while_loop
 from jaxfa.core.rows import RowBlocks
 from jaxfa.core.screen import screen
 from jaxfa.core.sem import couples, margins, ordinal
@@ -22,7 +24,8 @@ from jaxfa.core.sem.layout import StatisticsLayout
 from jaxfa.core.sem.margins import Marginals, OrdinalItems, Placed
 from jaxfa.core.status import Status
 
-_LAST_STEP, _MAX_STEPS = 5e-4, 60  # a Newton step this short leaves about its square to go
+# Newton's steps on atanh(r). One of `_ROUGH_STEP` leaves about its square to go.
+_ROUGH_STEP, _LAST_STEP, _MAX_STEPS = 1e-3, 1e-5, 60
 
 
 class Mixed(NamedTuple):
@@ -50,36 +53,51 @@ class _Sums(NamedTuple):
     squares: Tensor
 
 
+class _Newton(NamedTuple, Generic[T]):
+    z: Tensor
+    low: Tensor
+    high: Tensor
+    going: Tensor
+    steps: Tensor
+    more: T
+
+
 def _kinds(layout: StatisticsLayout) -> list[Tensor]:
     """`StatisticsLayout.couples`, without those that have tables."""
     both, *others = layout.couples
     return [both if layout.covariates else both[:, :0], *others]
 
 
-def _terms(placed: Placed, cor: Tensor, layout: StatisticsLayout) -> Couples:
+def _by_kind(placed: Placed, cor: Tensor, layout: StatisticsLayout) -> list[Couples]:
+    """As `_kinds`."""
     kinds, parts, first = (couples.polychoric, couples.polyserial, couples.pearson), [], 0
+    nothing = placed.xp.zeros((2, 0, placed.z.shape[1]), cor.dtype)
     for kind, places in zip(kinds, _kinds(layout), strict=True):
-        if count := places.shape[1]:
-            parts.append(kind(placed, places, cor[first : first + count, None]))
-        first += count
-    if not parts:  # a single response
-        nothing = placed.xp.zeros((2, 0, placed.z.shape[1]))
-        return Couples(nothing[0], nothing[0], nothing, nothing)
-    return Couples(*(placed.xp.concatenate(part, axis=-2) for part in zip(*parts, strict=True)))
+        own = cor[first : first + places.shape[1], None]
+        parts.append(
+            kind(placed, places, own)
+            if len(own)
+            else Couples(nothing[0], nothing[0], nothing, nothing)
+        )
+        first += len(own)
+    return parts
 
 
-def _scores(placed: Placed) -> tuple[Tensor, Tensor]:
-    """Of the margins' parameters, `(responses * width, rows)`; and both bases in that shape."""
-    bases = placed.bases()
-    scores = (placed.handles()[:, :, None] * bases).sum(0)
-    return scores.reshape(-1, bases.shape[-1]), bases.reshape(2, -1, bases.shape[-1])
+def _scores(parts: list[Couples]) -> Tensor:
+    return namespace(parts[0].score).concatenate([part.score for part in parts])
+
+
+def _slope(parts: list[Couples], weights: Tensor) -> Tensor:
+    """`(2, couples)`: the sums of the scores and of the curvatures."""
+    xp = namespace(weights)
+    return xp.stack([xp.concatenate([part[i] @ weights for part in parts]) for i in range(2)])
 
 
 def row_influences(found: Mixed, values: Tensor, layout: StatisticsLayout) -> Tensor:
     """`(statistics, rows)` for one group."""
     placed = Placed(values, found.margins, layout)
-    own = _at_couples(_terms(placed, found.cor, layout).score, len(found.by_couple), layout)
-    return found.by_couple[:, None] * own + found.by_margins @ _scores(placed)[0]
+    own = _at_couples(_scores(_by_kind(placed, found.cor, layout)), len(found.by_couple), layout)
+    return found.by_couple[:, None] * own + found.by_margins @ placed.scores()
 
 
 def _at_couples(part: Tensor, n_statistics: int, layout: StatisticsLayout) -> Tensor:
@@ -97,7 +115,7 @@ def described(
     sizes, _, mean = blocks.margins_of(rows, n_groups)
     counts = items.counts[..., : items.n_categories]
     found = margins.fitted(rows, layout, counts, mean)
-    cor = _correlations(rows, layout, found)
+    cor, sums = _correlations(rows, layout, found, sizes)
     status, among = xp.zeros((), np.int8), xp.zeros((n_groups, 0, 0))
     if layout.covariates:
         covariates = rows._replace(values=pick(rows.values, layout.given))
@@ -123,15 +141,12 @@ def described(
             )
         return Described(values, variances, influences, mean, among)
 
-    sums = _sums(rows, layout, found, cor, sizes)
     return over_first_axis(of_group, found, cor, sums, ties, items.counts, mean, among), status
 
 
-def _correlations(rows: RowBlocks, layout: StatisticsLayout, found: Marginals) -> Tensor:
-    """Newton's method on atanh(r), from the correlations of the expected residuals."""
+def _first_guess(rows: RowBlocks, layout: StatisticsLayout, found: Marginals) -> Tensor:
+    """Of atanh(r), from the correlations of the expected residuals."""
     xp, (first, second) = namespace(found.cuts), np.hstack(_kinds(layout))
-    if not len(first):
-        return xp.zeros((len(found.cuts), 0))
 
     def residuals(values: Tensor, weights: Tensor, own: Marginals) -> tuple[Tensor, Tensor]:
         placed = Placed(values, own, layout)
@@ -144,56 +159,100 @@ def _correlations(rows: RowBlocks, layout: StatisticsLayout, found: Marginals) -
     q = len(layout.responses)
     together, spread = products[:, q + first, q + second], squares / diagonal(products)[:, q:]
     guess = products[:, first, second] / together / (spread[:, first] * spread[:, second])
-    start = xp.arctanh(xp.clip(guess, -0.9, 0.9))
+    return xp.arctanh(xp.clip(guess, -0.9, 0.9))
 
-    def term(
-        values: Tensor, weights: Tensor, own: tuple[Marginals, Tensor]
-    ) -> tuple[Tensor, Tensor]:
-        terms = _terms(Placed(values, own[0], layout), own[1], layout)
-        return terms.score @ weights, terms.curvature @ weights
 
-    def step(state: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        z, low, high, _, steps = state
-        r = xp.tanh(z)
-        score, curvature = blocks.total(rows, term, (found, r))
-        curvature = curvature * (1 - r**2) + 2 * r * score
-        target, low, high = polychoric.bracketed_step(z, score, curvature, low, high)
-        target = xp.where(xp.isnan(score), np.nan, target)
-        return target, low, high, (xp.abs(target - z) > _LAST_STEP).any(), steps + 1
+def _newton(
+    evaluate: Callable[[Tensor], tuple[Tensor, T]], start: Tensor, nothing: T, last_step: float
+) -> tuple[Tensor, T]:
+    """`evaluate(r)` gives a `_slope`, and something more: its last is returned with atanh(r)."""
+    xp = namespace(start)
+
+    def step(state: _Newton[T]) -> _Newton[T]:
+        r = xp.tanh(state.z)
+        slope, more = evaluate(r)
+        score, curvature = slope[:, 0], slope[:, 1] * (1 - r**2) + 2 * r * slope[:, 0]
+        z, low, high = polychoric.bracketed_step(state.z, score, curvature, state.low, state.high)
+        z = xp.where(xp.isnan(score), np.nan, z)
+        going = (xp.abs(z - state.z) > last_step).any() & (state.steps < _MAX_STEPS)
+        return _Newton(z, low, high, going, state.steps + 1, more)
 
     edge = xp.full(start.shape, np.arctanh(polychoric.LARGEST))
-    state: tuple[Tensor, ...] = start, -edge, edge, xp.array(True), xp.zeros(())
-    return xp.tanh(while_loop(lambda state: state[3] & (state[4] < _MAX_STEPS), step, state)[0])
+    state = _Newton(start, -edge, edge, xp.array(True), xp.zeros(()), nothing)
+    state = while_loop(lambda state: state.going, step, state)
+    return state.z, state.more
 
 
-def _sums(
-    rows: RowBlocks, layout: StatisticsLayout, found: Marginals, cor: Tensor, sizes: Tensor
-) -> tuple[_Sums, _Sums]:
-    """Means over the rows: the information, and then the covariances of the scores."""
-    places, q = np.hstack(_kinds(layout)), len(layout.responses)
+def _correlations(
+    rows: RowBlocks, layout: StatisticsLayout, found: Marginals, sizes: Tensor
+) -> tuple[Tensor, tuple[_Sums, _Sums]]:
+    """Also means over the rows there: the information, and the covariances of the scores.
 
-    def term(
-        values: Tensor, weights: Tensor, squared: Tensor, own: tuple[Marginals, Tensor, Tensor]
-    ) -> tuple[_Sums, _Sums]:
-        placed, shares = Placed(values, own[0], layout), weights / own[2]
-        terms, (scores, bases) = _terms(placed, own[1], layout), _scores(placed)
-        owners, pull = np.repeat(np.arange(q), len(scores) // q), terms.score * shares
-        through = [
-            ((handles[0] * pull) @ bases[0].T + (handles[1] * pull) @ bases[1].T)
-            * (side[:, None] == owners)
-            for side, handles in zip(places, terms[2:], strict=True)
-        ]
-        squares = terms.score**2
-        information = _Sums(scores * shares @ scores.T, through[0] + through[1], squares @ shares)
-        if rows.design is None:
-            return information, information._replace(crossed=pull @ scores.T)
-        pulled = scores * (squared / own[2])
-        return information, _Sums(
-            pulled @ scores.T, terms.score @ pulled.T, squares @ squared / own[2]
-        )
+    The early steps take none of those, and in compiled code have single precision.
+    """
+    xp, start = namespace(sizes), _first_guess(rows, layout, found)
 
-    stacks = rows.values, rows.weights, survey.squared_weights(rows)
-    return blocks.sums_by_group(term, stacks, rows.layout, (found, cor, sizes))
+    def rough(values: Tensor, weights: Tensor, own: tuple[Marginals, Tensor]) -> Tensor:
+        placed, cor = Placed(values, own[0], layout), own[1]
+        if xp is not np:
+            placed, cor, weights = placed.roughly(), *(x.astype(np.float32) for x in (cor, weights))
+        return _slope(_by_kind(placed, cor, layout), weights).astype(float)
+
+    def exact(cor: Tensor) -> tuple[Tensor, tuple[_Sums, _Sums]]:
+        stacks = rows.values, rows.weights, None if rows.design is None else rows.design.squares
+        term = functools.partial(_block_sums, layout=layout)
+        return blocks.sums_by_group(term, stacks, rows.layout, (found, cor, sizes))
+
+    last = _LAST_STEP if xp is np else _ROUGH_STEP
+    near, _ = _newton(lambda r: (blocks.total(rows, rough, (found, r)), None), start, None, last)
+    size = len(layout.responses) * (max(found.cuts.shape[-1], 2) + len(layout.given))
+    shapes = (len(sizes), size, size), (*start.shape, size), start.shape
+    nothing = _Sums(*map(xp.zeros, shapes))
+    z, sums = _newton(exact, xp.where(xp.isnan(near), start, near), (nothing, nothing), _LAST_STEP)
+    return xp.tanh(z), sums
+
+
+def _block_sums(
+    values: Tensor,
+    weights: Tensor,
+    squared: Tensor | None,
+    own: tuple[Marginals, Tensor, Tensor],
+    layout: StatisticsLayout,
+) -> tuple[Tensor, tuple[_Sums, _Sums]]:
+    found, cor, size = own
+    placed, shares = Placed(values, found, layout), weights / size
+    parts, scores = _by_kind(placed, cor, layout), placed.scores()
+    of_couples, n_own = _scores(parts), len(scores)
+    pulled = scores * (shares if squared is None else squared / size)
+    products = placed.xp.concatenate([scores, of_couples]) @ pulled.T
+    information = _Sums(
+        products[:n_own] if squared is None else scores * shares @ scores.T,
+        _through_margins(placed, parts, shares, layout),
+        of_couples**2 @ shares,
+    )
+    squares = information.squares if squared is None else of_couples**2 @ squared / size
+    return _slope(parts, weights), (information, _Sums(products[:n_own], products[n_own:], squares))
+
+
+def _through_margins(
+    placed: Placed, parts: list[Couples], shares: Tensor, layout: StatisticsLayout
+) -> Tensor:
+    """The mean products of each couple's score with its own scores for the margins' parameters."""
+    xp, n_ordinal, q = placed.xp, len(layout.ordinal), len(layout.responses)
+    ordinal, measured = placed.ordinal_bases(), placed.measured_bases()
+    width, found = measured.shape[1], []
+    for kind, (part, places) in enumerate(zip(parts, _kinds(layout), strict=True)):
+        both = xp.zeros((places.shape[1], q, width))
+        for side, (owners, handles) in enumerate(zip(places, part[2:], strict=True)):
+            bases = ordinal.reshape(2, -1, len(shares)) if kind + side < 2 else measured
+            pulls = handles * (part.score * shares)
+            sums = pulls[0] @ bases[0].T + pulls[1] @ bases[1].T
+            sums = sums.reshape(len(owners), bases.shape[1] // width, width)
+            if kind + side < 2:
+                sums = xp.pad(sums, ((0, 0), (0, q - n_ordinal), (0, 0)))
+            both = both + sums * (owners[:, None] == np.arange(q))[..., None]
+        found.append(both.reshape(len(both), q * width))
+    return xp.concatenate(found)
 
 
 def _linearised(

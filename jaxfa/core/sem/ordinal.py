@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxfa.core.namespace import Tensor, namespace, pick, special_functions
+from jaxfa.core.numerics.normal_interval import density
 from jaxfa.core.polychoric import FAR, Polychorics, margins_and_tables
 
 
@@ -19,10 +20,6 @@ class Ordinal(NamedTuple):
     variances: Tensor  # N times their sampling variances
     of_cuts: Tensor  # (thresholds, categories): a row's influence, by its answer
     of_pairs: Tensor  # (categories, categories, pairs)
-
-
-def density(x: Tensor) -> Tensor:
-    return namespace(x).exp(-(x**2) / 2) / np.sqrt(2 * np.pi)
 
 
 def _cut_slopes(cuts: Tensor, others: Tensor, r: Tensor, scores: Tensor) -> Tensor:

@@ -12,12 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfa.base.arrays import diagonal
-from jaxfa.core import incomplete, inference
+from jaxfa.core import incomplete, inference, survey
+from jaxfa.core import kurtosis as traces
 from jaxfa.core import rows as blocks
 from jaxfa.core.discrepancy import MeanAndCov
-from jaxfa.core.incomplete import Conditioned
 from jaxfa.core.namespace import T, Tensor, pick
 from jaxfa.core.numerics.small import inverse_and_pivots, inverses_with_logdets
+from jaxfa.core.rows import RowBlocks
 from jaxfa.core.sem import algebra
 from jaxfa.core.sem.algebra import Derivatives, Implied, Projection, bordered, outer
 from jaxfa.core.sem.discrepancy import (
@@ -41,6 +42,17 @@ def _means(fit: Fitted, term: Callable[..., T], centre: Tensor, by_group: object
     )
 
 
+def _spread(fit: Fitted, term: Callable[..., Tensor], centre: Tensor, by_group: object) -> Tensor:
+    """`survey.spread` of `term(deviations, by_group)`, which is `(rows, terms)`."""
+    assert fit.rows is not None
+
+    def of_block(values: Tensor, own: tuple[Tensor, object]) -> Tensor:
+        return term(blocks.deviations(values, own[0]), own[1]).T
+
+    own = centre + fit.target.origin, by_group
+    return survey.spread(fit.rows, of_block, own, fit.sample.sizes)
+
+
 def _cross(scores: Tensor, weights: Tensor) -> Tensor:
     return scores.T @ (scores * weights[:, None])
 
@@ -57,12 +69,12 @@ def score_products(fit: Fitted) -> Tensor:
         own = Projection.of(implied, cells), expected
         return fit.summed(_over_gaps(fit, fit.weight, implied.mean, own))
 
-    def term(deviations: Tensor, weights: Tensor, own: tuple[Projection, Tensor]) -> Tensor:
-        return _cross(own[0](deviations, 1) - own[1], weights)
+    def term(deviations: Tensor, own: tuple[Projection, Tensor]) -> Tensor:
+        return own[0](deviations, 1) - own[1]
 
     centre = fit.target.mean if implied.mean is None else implied.mean
     return fit.summed(
-        _means(fit, term, centre, (Projection.of(implied, cells, fit.weight), expected))
+        _spread(fit, term, centre, (Projection.of(implied, cells, fit.weight), expected))
     )
 
 
@@ -71,16 +83,17 @@ def _over_gaps(
 ) -> Tensor:
     """Of incomplete rows: the real ones, since those that stand for many have other kurtoses."""
 
-    def term(block: Conditioned, own: tuple[Projection, Tensor]) -> Tensor:
-        project, expected = own
+    def term(
+        terms: Tensor, shares: Tensor, turns: Tensor, own: tuple[Tensor, Tensor, Projection, Tensor]
+    ) -> Tensor:
+        block, (project, expected) = incomplete.conditioned(terms, shares, turns, *own[:2]), own[2:]
         whole = project(block.pulls, 1) - expected
-        scores = block.over_layers(lambda layer, scores: scores + project(layer, 0), whole)
-        return _cross(scores, block.shares)
+        return block.over_layers(lambda layer, scores: scores + project(layer, 0), whole).T
 
     assert fit.rows is not None and fit.sample.incomplete is not None and mean is not None
     gaps = incomplete.gaps_of(fit.rows, fit.sample.incomplete.mean, fit.sample.sizes)
-    gaps = gaps._replace(centre=gaps.centre - fit.target.origin)
-    return incomplete.sums_under(gaps, weight, mean, term, by_group)
+    own = weight, mean - (gaps.centre - fit.target.origin), *by_group
+    return survey.spread(fit.rows, term, own, fit.sample.sizes, stacks=gaps[:3])
 
 
 def moment_spread(fit: Fitted) -> tuple[Tensor, Tensor, Tensor]:
@@ -131,7 +144,23 @@ class Kurtosis(NamedTuple):
     unrelated: Tensor  # without the covariates
 
 
+def _kurtosis_by_design(fit: Fitted, rows: RowBlocks) -> Kurtosis:
+    xp, target, x = fit.xp, fit.target, fit.baseline.covariates
+    mean = (target.mean if fit.unrelated.mean is None else fit.unrelated.mean) + target.origin
+    rest = fit.sample.sizes, fit.implied.mean is not None
+    saturated = covariates = xp.zeros(1)
+    if fit.sample.incomplete is None:
+        saturated = traces.of_saturated(rows, mean, target.cov, *rest)
+    if len(x):
+        own, cov = rows._replace(values=pick(rows.values, x)), pick(pick(target.cov, x), x, -2)
+        covariates = traces.of_saturated(own, pick(mean, x), cov, *rest)
+    each = traces.of_each(rows, mean, diagonal(fit.unrelated.cov), *rest) / diagonal(fit.coverage)
+    return Kurtosis(saturated.sum(), covariates.sum(), xp.where(fit.is_covariate, 0, each).sum())
+
+
 def kurtosis(fit: Fitted) -> Kurtosis:
+    if fit.rows is not None and fit.rows.design is not None:
+        return _kurtosis_by_design(fit, fit.rows)
     xp, with_means, n_groups = fit.xp, fit.implied.mean is not None, len(fit.target.cov)
     inverses = inverse_and_pivots(fit.target.cov)[0], fit.among_covariates[0]
     sizes = np.array([len(fit.is_covariate), len(fit.baseline.covariates)])
@@ -169,8 +198,12 @@ class Saturated:
         self.unseen = Casewise.unseen(fit.target)
         self.inverse = inference.inverse_information(self.information, self.unseen)
 
-    def trace(self) -> Tensor:
-        return (self.inverse * self.products).sum()
+    def trace(self, observed: bool) -> Tensor:
+        inverse, target = self.inverse, self.fit.target
+        if not observed:
+            expected = Casewise.of_moments(target.cov, target.mean, target, observed=False)
+            inverse = inference.inverse_information(expected, self.unseen)
+        return (inverse * self.products).sum()
 
     def completed_tests(self) -> tuple[Test, Test]:
         """Zhang and Savalei's (2023) estimates of the tests that complete rows would have given.
@@ -277,9 +310,9 @@ def implicit_sandwich(fit: Fitted) -> tuple[Tensor, Tensor]:
         by_pair = by_cov[:, first, second] * np.where(first == second, 1, 2)[:, None]
         constant = gradient - (by_cov * target.cov[..., None]).sum((1, 2))
 
-        def term(rows: Tensor, shares: Tensor, own: tuple[Tensor, ...]) -> Tensor:
+        def term(rows: Tensor, own: tuple[Tensor, ...]) -> Tensor:
             products = pick(rows, first) * pick(rows, second)
-            return _cross(products @ own[0] + rows @ own[1] + own[2], shares)
+            return products @ own[0] + rows @ own[1] + own[2]
 
-        meat = _means(fit, term, target.mean, (by_pair, by_mean, constant))
+        meat = _spread(fit, term, target.mean, (by_pair, by_mean, constant))
     return hessian, (meat * target.shares[:, None, None]).sum(0)

@@ -120,11 +120,11 @@ def _of_items(values: Tensor, layout: StatisticsLayout, cut_items: Tensor) -> tu
 def of_rows(
     run: Runner, raw: RawRows, rules: RowRules, weighting: Weighting
 ) -> tuple[SEMSample, RowBlocks]:
-    return run.map_heavy(_Described(weighting), raw, Shared(rules), cells=rules.cells(raw))
+    return run.map_heavy(DescribedRows(weighting), raw, Shared(rules), cells=rules.cells(raw))
 
 
 @dataclass(frozen=True)
-class _Described:
+class DescribedRows:
     weighting: Weighting
 
     def __call__(self, raw: RawRows, rules: RowRules) -> tuple[SEMSample, RowBlocks]:
@@ -175,6 +175,9 @@ def _with_ordinal_items(rows: RowBlocks, rules: RowRules) -> SEMSample:
             rows, layout, OrdinalItems(counts, items, rules.cut_numbers, size)
         )
         mean = others.mean
+        if rules.weighted:  # lavaan then divides by N
+            shrink = ((sizes - 1) / sizes)[:, None, None]
+            others = others._replace(among_covariates=others.among_covariates * shrink)
     parts = [part[:2] for part in (tabled, others) if part is not None]
     values, variances = (xp.concatenate(both, axis=-1) for both in zip(*parts, strict=True))
     for cause, found in (  # the later ones explain the earlier
@@ -201,7 +204,11 @@ def _counts(codes: RowBlocks, rules: RowRules) -> Tensor:
 def _from_tables(codes: RowBlocks, rules: RowRules, items: Tensor) -> tuple[Tensor, Ordinal]:
     size = rules.n_categories
     tables: Callable[[RowBlocks], Tensor] = functools.partial(
-        saturated.contingencies, n_groups=rules.n_groups, size=size, gaps_count=rules.pairwise
+        saturated.contingencies,
+        n_groups=rules.n_groups,
+        size=size,
+        gaps_count=rules.pairwise,
+        weighted=rules.weighted,
     )
 
     def of_group(products: Tensor, squares: Tensor | None) -> tuple[Tensor, Ordinal]:

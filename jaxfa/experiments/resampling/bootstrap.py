@@ -59,7 +59,8 @@ def bootstrap(
         seed: Resample `i` depends on this and `i` alone. The result records a fresh seed.
         kind: `"rows"`; `"parametric"`, normal draws from the fitted model; or `"bollen-stine"`,
             rows transformed so that the model holds.
-        cluster: A column's name, or a label for each row. Whole clusters are drawn.
+        cluster: A column's name, or a label for each row. Whole clusters are drawn. By default
+            they are the model's own, if it has any. Rows keep their sampling weights.
         strata: Likewise. Each stratum keeps its number of rows or clusters.
         statistic: A JAX function of the aligned fit and the resample's row weights.
         align: `"order"` matches order and signs. `"procrustes"` rotates to the full sample's
@@ -130,21 +131,25 @@ def _resamples(fit: Fit, sample: Data, design: Design, seed: Array, imposed: boo
         for code, (mean, cov) in enumerate(fit.null_moments("bollen-stine")):
             chosen = design.rows if groups is None else design.rows[groups[design.rows] == code]
             rows = table.values[chosen, : len(cov)]
-            centre = rows.mean(axis=0)
+            weights = np.ones(len(rows))
+            if model.design.weights is not None:
+                weights = table.values[chosen, table.names.index(model.design.weights)]
+            centre = np.average(rows, axis=0, weights=weights)
             rows -= centre
-            impose(rows, rows.T @ rows / (len(rows) - 1), cov)
+            impose(rows, rows.T * (weights / weights.mean()) @ rows / (len(rows) - 1), cov)
             table.values[chosen, : len(cov)] = rows + (centre if mean is None else mean)
     reduction, reducer = model.reduction, None
+    names = table.names if reduction is None else reduction.variables(table.names)
     if moments is not None and reduction.from_sums:
         pairwise = reduction.keeps_incomplete and not moments.testable
         terms = standardised_terms(table, design, moments, pairwise)
     if terms is None or model.needs_rows:
         values = table.values[design.rows].astype(np.float64, copy=False)
         if terms is None and reduction is not None:
-            reducer = reduction.reducer_of(values, table.names)
+            reducer = reduction.reducer_of(values, names)
             reducer = reducer.for_one_table(values)
     plan = design.plan(seed)
-    return Resamples(table.names, fit.source.origin, design, plan, moments, terms, reducer, values)
+    return Resamples(names, fit.source.origin, design, plan, moments, terms, reducer, values)
 
 
 def _parametric(fit: Fit, sample: Data, seed: Array) -> Source:
@@ -162,9 +167,21 @@ def _parametric(fit: Fit, sample: Data, seed: Array) -> Source:
 
 def _design(model: Model, sample: Data, data: object, cluster: object, strata: object) -> Design:
     assert sample.table is not None
-    return design_for(
-        data, model.used_rows(sample.table), cluster, strata, model.groups(sample.table)
+    table, own = sample.table, None
+    if model.design.cluster is not None:
+        own = table.values[:, table.names.index(model.design.cluster)]
+    used = model.used_rows(table)
+    design = design_for(
+        data, used, own if cluster is None else cluster, strata, model.groups(table)
     )
+    if own is not None:
+        pairs = np.unique(np.column_stack([own[used], design.unit_of_row]), axis=0)
+        if len(pairs) > len(np.unique(own[used])):
+            raise InputError(
+                f"The clusters to draw split those of the model, in {model.design.cluster!r}. "
+                "Leave cluster= out, and the model's are drawn."
+            )
+    return design
 
 
 def _one_dataset(
@@ -173,6 +190,10 @@ def _one_dataset(
     if kind == "parametric" and (cluster is not None or strata is not None):
         raise InputError(
             "cluster and strata do not apply to a parametric bootstrap, which draws no rows."
+        )
+    if kind == "parametric" and model.design:
+        raise InputError(
+            "A parametric bootstrap cannot draw the weights or clusters. Use kind='rows'."
         )
     if isinstance(data, Moments) and kind != "parametric":
         raise InputError(

@@ -122,7 +122,8 @@ class Resamples(Source):
             draw = Partial(weights.resampled_rows, plan=plan, values=values)
             tables = Tables(draw, (len(values), len(self.names)))
             made = reduced_draws(worker, reducer, tables, ids.astype(np.int32))
-            return Chunk(made.cov, made.n_obs, made.testable, made.mean, rows=rows, table=table)
+            chunk = Chunk(made.cov, made.n_obs, made.testable, made.mean, rows=rows, table=table)
+            return chunk.reduced_by(None if self.moments is None else self.moments.reduction)
         run = ChunkRunner(worker, len(ids))
         lanes = worker.lanes_for(len(self.terms))
         if worker.on_cpu:  # wide groups spread the cost of forming the cross-products

@@ -11,6 +11,7 @@ from jaxfa.base.limits import MAX_DATASETS, require_sample_size
 from jaxfa.base.result import picklable
 from jaxfa.experiments.simulation.generator import Generator
 from jaxfa.experiments.simulation.population import Population
+from jaxfa.experiments.simulation.source import template_of
 from jaxfa.experiments.simulation.truth.choice import TruthOption, require_truth
 from jaxfa.models.analysis import Analysis
 from jaxfa.models.estimator import Guide
@@ -37,6 +38,7 @@ class Condition:
     generator: RowGenerator | Generator | None = None
     bollen_stine: int | None = None
     truth: TruthOption = "generating"
+    beside: tuple[Model, ...] = ()  # all the models that are fitted to these draws, if several
 
     def __post_init__(self) -> None:
         require_model(self.model)
@@ -49,8 +51,13 @@ class Condition:
         vars(self).update(
             population=population, n_obs=total, model=self.model.of_items(population.names)
         )
-        template = self.model.table(self.population.template(), self.population.covariates)
-        names = template.names
+        if self.design_columns and self.generator is None:
+            raise InputError(
+                f"The population has no column {self.design_columns[0]!r}. Give a generator that "
+                "draws the population's columns, then any weights, and then any clusters."
+            )
+        template, reduction = template_of(self.model, self.population), self.model.reduction
+        names = template.names if reduction is None else reduction.variables(template.names)
         self.model.estimator(names, Guide(levels=template.levels))
         if require_count("n_obs", self.n_obs, most=10**12) <= len(names):
             raise InputError(
@@ -70,6 +77,8 @@ class Condition:
             object.__setattr__(self, "se", "information")
         if self.se is not None:
             require_choice("se", self.se, ["information", "sandwich"])
+            if self.model.design:  # no other errors hold
+                object.__setattr__(self, "se", "sandwich")
             if self.bootstrap is not None and WALD not in self.methods:
                 raise InputError(
                     "Give se= or bootstrap=, not both; or list 'wald' beside other kinds in "
@@ -84,7 +93,7 @@ class Condition:
                     f"{self.se} errors do not hold with missing={self.model.missing!r}. Use "
                     "bootstrap=."
                 )
-            object.__setattr__(self, "model", self.model.with_errors(self.se, len(names)))
+            object.__setattr__(self, "model", self.model.with_errors(str(self.se), len(names)))
         if not (self.generator is None or callable(self.generator)):
             raise InputError(f"generator must be a function, not {self.generator!r}.")
         if (
@@ -104,6 +113,14 @@ class Condition:
             )
         if len(set(self.methods)) < len(self.methods):
             raise InputError("interval lists a kind twice.")
+
+    @property
+    def design_columns(self) -> tuple[str, ...]:
+        """Those that the models name and the population lacks: weights, and then clusters."""
+        designs = [model.design for model in self.beside or [self.model]]
+        named = [own.weights for own in designs] + [own.cluster for own in designs]
+        lacking = (name for name in named if name and name not in self.population.columns)
+        return tuple(dict.fromkeys(lacking))
 
     @property
     def methods(self) -> tuple[str, ...]:

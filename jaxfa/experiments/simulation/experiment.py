@@ -88,7 +88,13 @@ class Experiment:
         model, population, moments = condition.model, condition.population, None
         seed = seed_words(condition.seed, _DRAWS, *condition.stream)
         self.source = samples_of(
-            model, population, condition.n_obs, seed, condition.generator, execution
+            model,
+            population,
+            condition.n_obs,
+            seed,
+            condition.generator,
+            execution,
+            condition.design_columns,
         )
         levels = self.source.levels
         if isinstance(model, Analysis):
@@ -251,7 +257,7 @@ class Experiment:
         condition, estimator, source = self.condition, self.pipeline.estimator, self.source
         z, sandwich = normal_quantile(condition.level), condition.se == "sandwich"
         if isinstance(estimator, InferringEstimator) and not (
-            sandwich and source.from_sums and isinstance(source, PlainSamples)
+            sandwich and condition.model.reduction and isinstance(source, PlainSamples)
         ):
             samples = replace(source.selection, length=condition.n_obs), ids.astype(np.uint32)
             wanted = samples if sandwich else None
@@ -262,7 +268,7 @@ class Experiment:
         else:
             assert hasattr(fits, "standard_errors")
             for span, rows, _ in source.rows(run.worker, ids):
-                errors = fits.subset(span).standard_errors("sandwich", Table(rows, source.names))
+                errors = fits.subset(span).standard_errors("sandwich", Table(rows, source.inputs))
                 se[span] = self._flat(errors.fields, len(rows))
         estimates = np.asarray(run.fetch(found.outcome.estimates))
         return Uncertainty(se, estimates - z * se, estimates + z * se)
@@ -285,7 +291,7 @@ class Experiment:
             for i, values in enumerate(rows, span.start):
                 if not converged[i]:
                     continue
-                table = Table(values, self.source.names, self.source.levels)
+                table = Table(values, self.source.inputs, self.source.levels)
                 yield (
                     i,
                     resample(

@@ -13,13 +13,14 @@ from jaxfa.base.keywords import checks_keywords
 from jaxfa.base.own_code import Raised, attempted
 from jaxfa.base.result import picklable
 from jaxfa.core.samplers import CompiledGenerator
+from jaxfa.data.coding import Columns
 from jaxfa.data.rows import Rows, spans
 from jaxfa.data.source import Chunk, chunk_of_rows
 from jaxfa.data.table import as_table, is_frame
 from jaxfa.engine.execution import Execution
 from jaxfa.engine.worker import Worker
 from jaxfa.experiments.simulation.population import Population
-from jaxfa.experiments.simulation.source import Samples
+from jaxfa.experiments.simulation.source import Samples, template_of
 from jaxfa.models.model import Model
 
 _MOST_TRIED, _MOST_CELLS = 128, 2**20
@@ -39,7 +40,8 @@ class Generator:
     """A function that draws the rows of each replication, as an array or a frame.
 
     Args:
-        f: A JAX function of `(key, n_obs)`.
+        f: A JAX function of `(key, n_obs)`. After the population's columns come the weights, and
+            then the clusters, that a model names.
         jit: If false, `f` is ordinary Python, of `(rng, n_obs)` with a `numpy.random.Generator`. A
             replication in which it raises an exception gets the status `RAISED`.
     """
@@ -77,13 +79,17 @@ class PlainSamples(Samples):
     def draw(self, replicate: int) -> Array:
         """With any exception left as it is."""
         rng = np.random.default_rng([*self.seed.tolist(), int(replicate)])
-        drawn, columns = self.plain(rng, self.n_obs), self.population.columns
+        drawn, columns = self.plain(rng, self.n_obs), self.columns
         if is_frame(drawn):
-            table = as_table(drawn)
-            named = set(table.names) >= set(columns)
-            if not named and set(table.names) & set(columns):
-                raise ValueError(f"the columns are {quoted(table.names)}, not {quoted(columns)}")
-            drawn = (table.select(columns) if named else table).values
+            given = Columns(drawn)
+            if set(given.names) >= set(columns):
+                n_own = len(self.population.columns)
+                design = map(given.identifiers, columns[n_own:])
+                drawn = np.column_stack([as_table(drawn, only=columns[:n_own]).values, *design])
+            elif set(given.names) & set(columns):
+                raise ValueError(f"the columns are {quoted(given.names)}, not {quoted(columns)}")
+            else:
+                drawn = as_table(drawn).values
         if (rows := np.asarray(drawn, float)).shape != (self.n_obs, len(columns)):
             raise ValueError(f"the shape is {rows.shape}, not {self.n_obs, len(columns)}")
         return rows
@@ -115,7 +121,7 @@ class PlainSamples(Samples):
         return chunk_of_rows(worker, rows, len(ids), self.model.reduction, self.names)
 
     def raw_rows(self, worker: Worker, ids: Array) -> Iterator[Rows]:
-        shape = self.n_obs, len(self.population.columns)
+        shape = self.n_obs, len(self.columns)
         for span in spans(len(ids), shape[0] * shape[1]):
             values = np.full((len(ids[span]), *shape), np.nan)
             for place, i in enumerate(ids[span].tolist()):
@@ -133,17 +139,21 @@ def samples_of(
     seed: Array,
     own: Callable[..., object] | None,
     execution: Execution,
+    design: tuple[str, ...] = (),
 ) -> Samples:
-    """Drawn by the population, or by the user's `own` generator once that is checked."""
-    template = model.table(population.template(), population.covariates)
-    read = model, template.names, template.levels
+    """Drawn by the population, or by the user's `own` generator once that is checked.
+
+    `design` names the columns of weights and clusters that it draws after the population's.
+    """
+    template, columns = template_of(model, population), population.columns + design
+    read = model, template.names, template.levels, columns
     if own is None:
         return Samples(population, n_obs, seed, None, *read)
     if isinstance(own, Generator) and not own.jit:
         plain = PlainSamples(population, n_obs, seed, None, *read, plain=own)
         plain.require_fresh_draws()
         return plain
-    generator = CompiledGenerator(own, n_obs, len(population.columns))  # type: ignore[arg-type]
+    generator = CompiledGenerator(own, n_obs, len(columns))  # type: ignore[arg-type]
     execution.once(lambda worker: require_fresh_draws(worker, generator, seed), 1)
     return Samples(population, n_obs, seed, generator, *read)
 

@@ -16,6 +16,7 @@ from jaxfa.experiments.simulation import ordinal_rows
 from jaxfa.experiments.simulation.margins import is_rising
 from jaxfa.experiments.simulation.population import Population
 from jaxfa.experiments.simulation.recipe import QUASI_ROWS, quasi_random_rows
+from jaxfa.experiments.simulation.source import template_of, with_design
 from jaxfa.models.model import Data, Model
 
 ENDLESS = 10**12  # rows, so that N and N - 1 are the same
@@ -24,10 +25,13 @@ _MOST_CELLS = 2**24
 
 def ideal_data(population: Population, model: Model, n_obs: int, execution: Execution) -> Data:
     """The population's complete data, in the form that `model` takes."""
-    template, reduction = model.table(population.template(), population.covariates), model.reduction
+    template, reduction = template_of(model, population), model.reduction
+    if reduction is not None:  # the population is what a design's weights restore
+        template = template.select(reduction.variables(template.names))
+        reduction = Reduction(reduction.missing, reduction.correlation)
     if reduction is not None and (exact := _exact_moments(population, reduction, n_obs)):
         return Data(None, exact.select(template.names))
-    items = [name for name in template.names if name in population.names]
+    items = [x for x in template.names if x in population.names and x not in model.design.names]
     coded = [name for name in items if name in template.levels]
     found = None
     if _weighs_by_kurtosis(model):
@@ -40,9 +44,11 @@ def ideal_data(population: Population, model: Model, n_obs: int, execution: Exec
         grouped_by_item = getattr(model, "group", None) in items
         found = _ordinal_rows(population, items, pairs_suffice and not grouped_by_item)
     rows, weights = found or _quasi_random_rows(population)
-    table = model.table(Table(rows, population.columns), population.covariates, template.levels)
+    table = with_design(Table(rows, population.columns), model)
+    table = model.table(table, population.covariates, template.levels)
     if reduction is None:
         return Data(table, None, weights)
+    table = table.select(template.names)
     weighted = Rows(slice(0, 1), table.values[None], weights)
     reduced = execution.once(lambda worker: reduction(worker, weighted, table.names), len(items))
     (cov,), (mean,) = reduced["cov"], reduced["mean"]

@@ -88,7 +88,7 @@ class MonteCarlo(Result):
 
         first = self._simulation.first
         rows = first.dataset(require_position(i, len(self._found.ids)), self._execution)
-        return pd.DataFrame(rows, columns=list(first.source.population.columns))
+        return pd.DataFrame(rows, columns=list(first.source.columns))
 
     def failures(self) -> "pd.DataFrame":
         """A row for each exception that your ordinary Python raised, with its message."""

@@ -45,6 +45,13 @@ class Trial:
     def __post_init__(self) -> None:
         if not (self.statistic is None or callable(self.statistic)):
             raise InputError(f"statistic must be a function, not {self.statistic!r}.")
+        models = tuple(one.model for one in self.conditions.values())
+        if len(models) > 1 and any(model.design for model in models):
+            each = {
+                name: dataclasses.replace(one, beside=models)
+                for name, one in self.conditions.items()
+            }
+            object.__setattr__(self, "conditions", each)
         if self.compare is None:
             return
         if ALONE in self.conditions:
@@ -240,7 +247,9 @@ class Simulation:
             source.draw(i)
         for one in self.experiments.values():
             if isinstance(model := one.condition.model, Analysis):
-                model.called(one.dataset(i, execution), one.source.names)
+                model.called(
+                    one.dataset(i, execution)[:, : len(one.source.names)], one.source.names
+                )
         fits = self.fitted(np.array([i]), execution)
         if self.statistic is not None:
             self.statistic.replay(fits)

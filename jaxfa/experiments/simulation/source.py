@@ -34,6 +34,25 @@ from jaxfa.models.model import Model
 _CELLS_A_FIT = 1500  # drawing this many costs about as much as a plain fit
 
 
+def with_design(table: Table, model: Model) -> Table:
+    """A population's rows as a simple random sample, for a model of weights or clusters."""
+    design = model.design
+    if not design:
+        return table
+    kept, n_rows = (
+        table.select([x for x in table.names if x not in design.names]),
+        len(table.values),
+    )
+    parts = {design.weights: np.ones(n_rows), design.cluster: np.arange(n_rows)}
+    values = np.column_stack([kept.values, *(parts[name] for name in design.names)])
+    return Table(values, kept.names + design.names)
+
+
+def template_of(model: Model, population: Population) -> Table:
+    """A few rows of the population, as the model reads them."""
+    return model.table(with_design(population.template(), model), population.covariates)
+
+
 @dataclass(frozen=True, eq=False)
 class Samples(Source):
     """Replicate `i` is the same dataset whether its matrix or its rows are asked for."""
@@ -43,8 +62,14 @@ class Samples(Source):
     seed: Array
     generator: CompiledGenerator | None
     model: Model
-    names: tuple[str, ...]  # the columns that the model uses
+    inputs: tuple[str, ...]  # the columns that the model uses
     levels: Levels
+    columns: tuple[str, ...]  # of a sample: the population's, and then a generator's design
+
+    @property
+    def names(self) -> tuple[str, ...]:  # type: ignore[override]
+        reduction = self.model.reduction
+        return self.inputs if reduction is None else reduction.variables(self.inputs)
 
     @property
     def origin(self) -> str:  # type: ignore[override]
@@ -72,8 +97,8 @@ class Samples(Source):
     def selection(self) -> Selection:
         """The samples as the core draws them, for a model that takes their covariances."""
         population, columns = self.population, None
-        if self.from_sums and self.names != population.columns:
-            columns = np.array(positions_of(self.names, population.columns))
+        if (self.from_sums or self.model.design) and self.inputs != self.columns:
+            columns = np.array(positions_of(self.inputs, self.columns))
         pairwise = self._may_have_gaps and self.model.missing != "listwise"
         if self.generator is not None:
             return Selection(UserSampler(self.seed, self.generator), columns, pairwise)
@@ -98,7 +123,7 @@ class Samples(Source):
             Selection.moments,
             Shared(selection),
             run.enter(ids.astype(np.uint32)),
-            cells=4 * held * len(self.population.columns),
+            cells=4 * held * len(self.columns),
         )
         if not self._may_have_gaps:  # known without a fetch
             return Chunk(
@@ -119,7 +144,7 @@ class Samples(Source):
             levels = np.tile(1.0 + np.arange(len(cuts) + 1), (len(self.names), 1))
         if reduction is None or (levels is None and reduction.correlation == "polychoric"):
             return None
-        return reduction.reducer(self._may_have_gaps, levels)
+        return reduction.reducer(len(self.names), self._may_have_gaps, levels)
 
     def _of_rows(self, worker: Worker, ids: Array) -> Chunk:
         rows, coded = functools.partial(self.rows, worker, ids), self._coded
@@ -128,33 +153,34 @@ class Samples(Source):
         tables = Tables(Partial(CodedRows.draw, coded), (coded.selection.length, len(self.names)))
         suited = worker.suiting(coded.selection)
         found = reduced_draws(suited, self._reducer, tables, ids.astype(np.uint32))
-        return Chunk(found.cov, found.n_obs, found.testable, found.mean, rows=rows)
+        chunk = Chunk(found.cov, found.n_obs, found.testable, found.mean, rows=rows)
+        return chunk.reduced_by(self.model.reduction)
 
     @functools.cached_property
     def _coded(self) -> CodedRows:
         longest = max(map(len, self.levels.values()), default=0)
-        levels = np.full((len(self.names), longest), np.nan)
+        levels = np.full((len(self.inputs), longest), np.nan)
         for name, own in self.levels.items():
-            levels[self.names.index(name), : len(own)] = own
-        columns = np.array(positions_of(self.names, self.population.columns))
+            levels[self.inputs.index(name), : len(own)] = own
+        columns = np.array(positions_of(self.inputs, self.columns))
         selection = Selection(self.selection.sampler, columns, length=padded_length(self.n_obs))
         return CodedRows(selection, levels, self.n_obs)
 
     def _table(self, ids: Array, run: AnyRunner) -> RawRows:
         coded, replicates = self._coded, run.enter(ids.astype(np.uint32))
         stage = WithUserCode(CodedRows.draw) if coded.selection.sequential else CodedRows.draw
-        cells = 4 * coded.selection.length * len(self.population.columns)
+        cells = 4 * coded.selection.length * len(self.columns)
         return run.map_compiled(stage, Shared(coded), replicates, cells=cells)
 
     def rows(self, worker: Worker, ids: Array) -> Iterator[Rows]:
         """On the host, as the model reads them."""
-        population = self.population
+        without = *self.population.covariates, *self.columns[len(self.population.columns) :]
         for span, values, _ in self.raw_rows(worker, ids):
-            table = Table(values, population.columns)
-            yield Rows(span, self.model.table(table, population.covariates, self.levels).values)
+            table = Table(values, self.columns)
+            yield Rows(span, self.model.table(table, without, self.levels).values)
 
     def raw_rows(self, worker: Worker, ids: Array) -> Iterator[Rows]:
-        p, sampler = len(self.population.columns), self.selection.sampler
+        p, sampler = len(self.columns), self.selection.sampler
         if isinstance(sampler, NormalSampler):
             chunk = normal_chunk(worker, sampler, None, ids)
             cov, mean = fetch((chunk.cov, chunk.mean), len(ids))

@@ -81,7 +81,7 @@ class _Columns:
     def _of_samples(self, kind: str) -> object:
         source = self.fits.source
         assert isinstance(source, Samples)
-        columns = source.population.columns
+        columns = source.columns
         return (
             columns if kind == "columns" else self.drawn[..., positions_of(source.names, columns)]
         )
@@ -292,7 +292,7 @@ class WholeFitStatistic:
         first = next(iter(fits.values()))
         work = Workload("Statistic", len(first), len(first.source.names) ** 2)
         if isinstance(first.source, Samples) and ("rows" in self._kinds or not self.is_compiled):
-            cells = first.source.n_obs * len(first.source.population.columns)
+            cells = first.source.n_obs * len(first.source.columns)
             work = replace(work, most_at_once=lambda _: max(_ROW_CELLS // cells, 1))
         found = execution.collect(job, work)
         return Evaluated({name: found[name] for name in self.shapes}, found.get("message"))

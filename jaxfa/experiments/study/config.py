@@ -117,6 +117,8 @@ class _Model(_Table):
     group_partial: list[str] = []
     ordered: list[str] | bool = False
     parameterization: str = "delta"
+    weights: str | None = None
+    cluster: str | None = None
     moderators: list[str] | None = None
     dif: list[str] | str = []
     impact: bool = True

@@ -21,6 +21,7 @@ from jaxfa.core.precision import float64
 from jaxfa.engine.execution import Execution
 from jaxfa.experiments.simulation.condition import Condition
 from jaxfa.experiments.simulation.simulation import Simulation
+from jaxfa.experiments.simulation.source import template_of
 from jaxfa.experiments.statistic import statistic_fields
 from jaxfa.experiments.study.cell import Cell, Terms
 from jaxfa.experiments.study.functions import SOURCE
@@ -108,8 +109,8 @@ def agree(one: Fingerprint, other: Fingerprint) -> bool:
 
 def of_discrepancy(function: DiscrepancyFunction, condition: Condition) -> tuple[str, Fingerprint]:
     model, population = condition.model, condition.population
-    names = model.table(population.template(), population.covariates).names
-    p = sum(name != getattr(model, "group", None) for name in names)
+    others = getattr(model, "group", None), *model.design.names
+    p = sum(name not in others for name in template_of(model, population).names)
     return f"discrepancy of {p} variables", _values_of(UserDiscrepancy.of(function, p), p)
 
 

@@ -9,15 +9,18 @@ from jaxfa.base.arrays import Array, power_of_two, with_batch_shape
 from jaxfa.base.errors import InputError, require_choice
 from jaxfa.core.efa import closed_form, errors
 from jaxfa.core.namespace import Tensor
+from jaxfa.data.coding import Columns
 from jaxfa.data.frames import is_frame, is_frame_list
 from jaxfa.data.moments import Moments
 from jaxfa.data.reduction import Reduction
+from jaxfa.data.source import Stored
 from jaxfa.data.table import as_table
+from jaxfa.data.weighted import design_columns, weighted_moments
 from jaxfa.engine.devices import Workload
 from jaxfa.engine.execution import Execution, Span
 from jaxfa.engine.runners import runner_for
 from jaxfa.engine.worker import Worker
-from jaxfa.models.efa.estimator import program_for
+from jaxfa.models.efa.estimator import design_of, program_for
 from jaxfa.models.estimator import EFFORT_OF_ERRORS, Guide
 from jaxfa.results.efa.fit import EFADescription, EFAFit
 from jaxfa.results.efa.standard_errors import StandardErrors
@@ -27,8 +30,11 @@ MAX_PARAMETERS = 4000
 
 
 def standard_errors(fit: EFAFit, kind: str, data: object, execution: Execution) -> StandardErrors:
-    rows = _checked_rows(fit, kind, data, execution)
     *batch, p, k = fit.loadings.shape
+    require_choice("kind", kind, KINDS)
+    if (design := design_of(fit.model, p)) is not None:  # no other errors hold
+        kind = "sandwich"
+    rows = _checked_rows(fit, kind, data, execution, design is not None)
     program = program_for(fit.model, p, Guide())
     estimates = fit.flattened().estimate._replace(n_obs=np.ravel(fit.n_obs).astype(float))
     length = 0 if rows is None else power_of_two(rows.shape[1], errors.LEAST_ROWS)
@@ -43,7 +49,9 @@ def standard_errors(fit: EFAFit, kind: str, data: object, execution: Execution) 
             padding = (0, 0), (0, length - own_rows.shape[1]), (0, 0)
             own_rows = np.pad(own_rows.astype(float), padding, constant_values=np.nan)
         run = runner_for(narrowed(worker), len(some.status))
-        return run.leave(errors.standard_errors(run, program, *run.enter((some, own_rows))))
+        return run.leave(
+            errors.standard_errors(run, program, *run.enter((some, own_rows)), design=design)
+        )
 
     work = Workload(
         "Standard errors",
@@ -73,34 +81,44 @@ def require_errors_of(model: EFADescription, p: int) -> None:
         )
 
 
-def _checked_rows(fit: EFAFit, kind: str, data: object, execution: Execution) -> Array | None:
+def _checked_rows(
+    fit: EFAFit, kind: str, data: object, execution: Execution, designed: bool
+) -> Array | None:
     """Check a user's request, and return the rows that it needs."""
-    require_choice("kind", kind, KINDS)
     require_errors_of(fit.model, len(fit.names))
+    if designed and data is None and isinstance(source := fit.source, Stored):
+        assert source.values is not None
+        return source.values[fit.ids.ravel()]
     if kind == "sandwich" and (data is None or isinstance(data, Moments)):
         raise InputError("Sandwich errors need the raw data: standard_errors('sandwich', data).")
     if kind == "information" and data is not None:
         raise InputError("Information errors do not use the data. Did you mean kind='sandwich'?")
     if np.isnan(fit.n_obs).any():
         raise InputError("Standard errors need the sample size: give n_obs.")
-    if not fit.stored["testable"].any():
+    if not (designed or fit.stored["testable"].any()):
         raise InputError(f"These errors do not hold after {fit.source.origin}. Use bootstrap.")
     return None if data is None else _matching_rows(fit, data, execution)
 
 
 def _matching_rows(fit: EFAFit, data: object, execution: Execution) -> Array:
     """The raw data `(datasets, n, p)`, once they prove to be those that were fitted."""
-    values = as_table(
-        data, only=fit.names if is_frame(data) or is_frame_list(data) else None
-    ).values
+    design, named = fit.model.reduction.design, is_frame(data) or is_frame_list(data)
+    values = as_table(data, only=fit.names if named or design else None).values
     if (*values.shape[:-2], values.shape[-1]) != fit.uniquenesses.shape:
         raise InputError(
             f"data has the shape {values.shape}, which is not that of the data fitted."
         )
-    moments = Moments.reduced(as_table(values), Reduction(), execution.quiet())
+    if design and isinstance(fit.source, Stored) and (own := fit.source.values) is not None:
+        if own.shape[1] != values.shape[-2]:
+            raise InputError("These are not the data that were fitted: their rows differ.")
+        values = np.concatenate([values, own[fit.ids][..., len(fit.names) :]], axis=-1)
+    elif design:
+        values = np.concatenate([values, np.stack(design_columns(design, Columns(data)), -1)], -1)
+    reduce = weighted_moments if design else Moments.reduced
+    moments = reduce(as_table(values), Reduction(design=design), execution.quiet())
     with np.errstate(invalid="ignore"):
         same = np.abs(moments.cor - fit.implied - fit.residuals).max(axis=(-2, -1)) < 1e-6
-    checked = fit.stored["testable"] & fit.converged
+    checked = (fit.stored["testable"] | bool(design)) & fit.converged
     if (checked & ~(same & (moments.n_obs == fit.n_obs))).any():
         raise InputError(
             "These are not the data that were fitted: their rows or correlations differ."

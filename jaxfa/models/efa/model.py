@@ -58,6 +58,8 @@ class EFA(MatrixModel):
             `1` also holds for the rotation, unless that is a `Rotation`.
         min_uniqueness: The lower bound of uniquenesses. A variable at it is a Heywood case.
         smooth: Repair a matrix that is not positive definite, as `Moments.smoothed` does.
+        weights: The column of sampling weights. With it or `cluster`, errors and tests are robust.
+        cluster: The column that labels the clusters that rows were sampled in.
         group: The column that labels the groups. With it or WLSMV, the fit is that of an `SEM`.
         group_equal: As for `SEM`, such as `["loadings", "intercepts"]`. So is `group_partial`.
     """
@@ -71,6 +73,8 @@ class EFA(MatrixModel):
     n_starts: Starts = "auto"
     min_uniqueness: float = 0.005
     smooth: bool = False
+    weights: str | None = None
+    cluster: str | None = None
     group: str | None = None
     group_equal: Sequence[str] | str = ()
     group_partial: Sequence[str] | str = ()
@@ -83,6 +87,7 @@ class EFA(MatrixModel):
             require_choice("method", self.method, [*METHODS, "wlsmv"])
         require_flag("smooth", self.smooth)
         require_starts(self.n_starts)
+        self.design.require_apart_from([self.group])
         floor = require_number("min_uniqueness", self.min_uniqueness, 1e-6, 0.9)
         object.__setattr__(self, "min_uniqueness", floor)
         if is_closed_form(self.method) and self.n_starts not in ("auto", 1):
@@ -107,9 +112,9 @@ class EFA(MatrixModel):
     def of_items(self, items: Sequence[str]) -> Model:
         if not self.is_structural:
             return self
-        items = [name for name in items if name != self.group]
+        items = [name for name in items if name not in (self.group, *self.design.names)]
         self.require_identified(len(items))
-        return as_sem(self, items)
+        return as_sem(self, items).changed(weights=self.weights, cluster=self.cluster)
 
     def prepared(
         self, given: object, execution: Execution, without: Sequence[str] = ()
@@ -122,7 +127,7 @@ class EFA(MatrixModel):
 
     @property
     def needs_rows(self) -> bool:
-        return self.missing == "fiml"  # for the test of fit
+        return self.missing == "fiml" or bool(self.design)  # for the test of fit
 
     @property
     def resolved_rotation(self) -> Rotation | None:
@@ -154,6 +159,7 @@ class EFA(MatrixModel):
             raise InputError("Groups and WLSMV need the rows of data, not a matrix.")
         p = len(names_of(variables))
         self.require_made_by(Reduction())
+        self.design.require_rows()
         self.require_identified(p)
         solve = jax.jit(functools.partial(efa_function.solve, program_for(self, p, Guide())))
 
@@ -192,6 +198,8 @@ class EFA(MatrixModel):
             raise InputError(
                 f"{kind} errors do not hold for {self.correlation} correlations. Use bootstrap=."
             )
+        if self.design and self.missing != "listwise":
+            raise InputError("These errors need missing='listwise'. Use bootstrap=.")
         return self
 
     def __getstate__(self) -> dict[str, object]:

@@ -28,6 +28,8 @@ def compare(fit_a: Fit, fit_b: Fit) -> Comparison:
     is_sem = isinstance(fit_a, SEMFit)
     if len({fit.model.method if is_sem else fit.model.ordered for fit in fits}) > 1:
         raise InputError("The two models must use the same estimator.")
+    if fit_a.model.design != fit_b.model.design:
+        raise InputError("The two models must use the same weights and clusters.")
     method = fits[0].model.method if is_sem else None
     if method is not None and not method.discrepancy.closed_form:
         raise InputError(

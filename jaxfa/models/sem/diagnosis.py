@@ -37,7 +37,8 @@ def require_every_category(table: Table, ordered: Sequence[str]) -> None:
 
 
 def why_refused(status: Status, table: Table, roles: Roles, method: Method) -> str:
-    names, grouped = roles.observed, table.names[-1] not in roles.observed
+    names = roles.observed
+    grouped = table.names[-1] not in names and table.names[-1] in table.levels
     ordinal = [name for name in names if name in table.levels]
     measured = [name for name in names if name not in ordinal]
     for label, rows in _groups(table) if grouped else [(None, table.values)]:

@@ -82,7 +82,9 @@ class SEMEstimator(InferringEstimator[SEMEstimate]):
 
     @functools.cached_property
     def _rules(self) -> RowRules:
-        return row_rules(self.structure, self.model.method, self.model.group is not None)
+        return row_rules(
+            self.structure, self.model.method, self.model.group is not None, self.model.design
+        )
 
     def sample(self, run: AnyRunner, chunk: Chunk) -> tuple[SEMSample, RowBlocks | None]:
         if chunk.cov is not None:

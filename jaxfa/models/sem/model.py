@@ -32,6 +32,7 @@ from jaxfa.data.syntax.products import columns_behind, multiplied
 from jaxfa.data.syntax.structure import Structure
 from jaxfa.data.syntax.table import GROUP_EQUAL, Options, Roles, build_table, key_of
 from jaxfa.data.table import Levels, Table, positions_of
+from jaxfa.data.weighted import design_columns
 from jaxfa.engine.execution import Execution, ExecutionOptions
 from jaxfa.models.estimator import Guide
 from jaxfa.models.function import names_of, one_dataset
@@ -75,6 +76,8 @@ class SEM(Model):
         growth: As lavaan's `growth()`: the factors have means, and the items no intercepts.
         fixed_x: Take the moments of observed predictors as they are, and do not estimate them.
         rotation: Of the `efa()` blocks: anything that `EFA` takes, or a dict with one for each.
+        weights: The column of sampling weights. With it or `cluster`, errors and tests are robust.
+        cluster: The column that labels the clusters that rows were sampled in.
         n_starts: A number, or `"auto"` to search wherever the first solution is in doubt.
     """
 
@@ -88,6 +91,8 @@ class SEM(Model):
     group_partial: tuple[str, ...]
     ordered: tuple[str, ...]
     parameterization: str
+    weights: str | None
+    cluster: str | None
     orthogonal: bool
     growth: bool
     fixed_x: bool | None
@@ -107,6 +112,8 @@ class SEM(Model):
         group_partial: Sequence[str] | str = (),
         ordered: Sequence[str] | str | bool = (),
         parameterization: str = "delta",
+        weights: str | None = None,
+        cluster: str | None = None,
         orthogonal: bool = False,
         growth: bool = False,
         fixed_x: bool | None = None,
@@ -139,6 +146,8 @@ class SEM(Model):
             group_partial=name_list("group_partial", group_partial),
             ordered=tuple(name for name in named if name not in roles.covariates),
             parameterization=parameterization,
+            weights=weights,
+            cluster=cluster,
             orthogonal=require_flag("orthogonal", orthogonal),
             growth=require_flag("growth", growth),
             fixed_x=None if fixed_x is None else require_flag("fixed_x", fixed_x),
@@ -146,6 +155,7 @@ class SEM(Model):
             n_starts=n_starts,
         )
         self._require_groups()
+        self.design.require_apart_from([*observed, group])
         # The data may yet turn out to hold ordered categoricals, which would make sense of these.
         ordinal = missing == "pairwise" or "thresholds" in equal
         takes_them = chosen is None or any(
@@ -178,7 +188,7 @@ class SEM(Model):
         needed = bool(self.ordered) or self.missing == "fiml" or self.growth
         if self.chosen_meanstructure is None:
             stated = any(term.op == "~1" for term in parse(self.syntax).terms)
-            return needed or stated or self.group is not None
+            return needed or stated or self.group is not None or self.cluster is not None
         if needed and not self.chosen_meanstructure:
             raise InputError(
                 "FIML, growth and ordered items need the means, so meanstructure cannot be False."
@@ -195,7 +205,7 @@ class SEM(Model):
         self._require_items_for(methods)
         for method in methods:
             if (method.missing, method.is_ordinal) == (self.missing, bool(self.ordered)):
-                return method
+                return estimators.for_survey(method, **self.design.flags)
         pairwise = self.missing == "pairwise"
         kind = "ordered items, and " * pairwise + estimators.names_with(self.missing, pairwise)
         items = " and ordered items" if self.ordered else " and continuous items" * pairwise
@@ -227,7 +237,8 @@ class SEM(Model):
     @property
     def reduction(self) -> Reduction | None:
         method = self.method
-        return None if method.needs_rows or method.uses_rows or self.group else Reduction()
+        reads_rows = method.needs_rows or method.uses_rows or self.group or self.design
+        return None if reads_rows else Reduction()
 
     def suited_to(self, data: object) -> "SEM":
         coding = {} if isinstance(data, Moments) else coding_of(data)
@@ -264,9 +275,8 @@ class SEM(Model):
         return SEM(self.syntax, **{**self._plain_options(), **given, **options})  # type: ignore[arg-type]
 
     def origin(self, n_rows: int, complete: bool) -> str:
-        if complete:
-            return ""
-        return "casewise likelihood" if self.missing == "fiml" else super().origin(n_rows, complete)
+        gaps = "casewise likelihood" if self.missing == "fiml" else super().origin(n_rows, complete)
+        return ", ".join(filter(None, [self.design.describe(), "" if complete else gaps]))
 
     def structure(self, levels: Levels) -> Structure:
         n_groups = 1 if self.group is None else len(levels[self.group])
@@ -291,6 +301,7 @@ class SEM(Model):
             return columns.select(names)
         ranked = (*self.ordered, *self.roles.covariates) if self.ordered else ()
         parts = [columns.numbers(name, name in ranked) for name in names]
+        parts, names = parts + design_columns(self.design, columns), names + self.design.names
         found = {}
         if self.group is not None:
             codes, found[self.group] = columns.labels(self.group, known.get(self.group))
@@ -302,6 +313,7 @@ class SEM(Model):
             if self.missing == "listwise"
             else (*self.roles.covariates, *names[len(self.roles.observed) :])
         )
+        needed = tuple(name for name in needed if name not in self.design.names)
         unused = np.isnan(values[..., positions_of(needed, names)]).any(axis=-1)
         values[unused | np.isnan(values[..., : len(self.roles.observed)]).all(axis=-1)] = np.nan
         if self.group is not None and not known and len(found[self.group]) < 2:
@@ -315,6 +327,7 @@ class SEM(Model):
         return data
 
     def moments(self, given: Moments) -> Moments:
+        self.design.require_rows()
         if self.method.needs_rows or self.group:
             raise InputError(
                 "Groups, FIML and the robust estimators need the rows of data, not a matrix."
@@ -344,6 +357,7 @@ class SEM(Model):
 
     def _plain_options(self) -> dict[str, object]:
         names = "missing std_lv group group_equal group_partial ordered n_starts".split()
+        names += ["weights", "cluster"]
         names += ["parameterization", "orthogonal", "growth", "fixed_x"]
         return {name: getattr(self, name) for name in names}
 

@@ -18,6 +18,7 @@ from jaxfa.core.sem.sample import RowRules
 from jaxfa.core.sem.solution import Reflections, Twin
 from jaxfa.core.sem.solver import FisherScoring
 from jaxfa.data.categories import require_room
+from jaxfa.data.design import SurveyDesign
 from jaxfa.data.syntax.structure import Structure
 from jaxfa.models.sem.start_plan import start_plan
 
@@ -56,7 +57,9 @@ def solver_for(structure: Structure, method: Method) -> FisherScoring | Constrai
     return kind(method.discrepancy, 9 if n_free <= 48 else 15, cells, branchless)
 
 
-def row_rules(structure: Structure, method: Method, grouped: bool) -> RowRules:
+def row_rules(
+    structure: Structure, method: Method, grouped: bool, design: SurveyDesign
+) -> RowRules:
     """Like lavaan, a model conditions on its covariates, so a row without them is of no use."""
     p, items = len(structure.names), np.asarray(structure.plan.cut_items)
     layout = structure.plan.layout
@@ -64,10 +67,10 @@ def row_rules(structure: Structure, method: Method, grouped: bool) -> RowRules:
     numbers = np.arange(len(items)) - np.searchsorted(items, items)
     require_room(p, n_categories := int(numbers.max(initial=0)) + 2)
     width = p + len(structure.plan.moving)
-    if not method.discrepancy.from_moments or method.is_shifted or method.uses_rows:
+    if not method.discrepancy.from_moments or method.is_shifted or method.uses_rows or design:
         width += p * p * (4 if structure.thresholds and not layout.is_tabled else 1)
     return RowRules(
-        np.append(needed, True) if grouped else needed,
+        np.array([*needed, *[False] * len(design.names), *[True] * grouped]),
         items,
         numbers,
         n_variables=p,
@@ -76,6 +79,7 @@ def row_rules(structure: Structure, method: Method, grouped: bool) -> RowRules:
         pairwise=method.missing == "pairwise",
         layout=layout,
         width=width,
+        **design.flags,
     )
 
 

@@ -12,12 +12,13 @@ from jaxfa.base.arrays import Array, Arrays, with_batch_shape
 from jaxfa.base.result import factor_names
 from jaxfa.core.discrepancy import DiscrepancyFunction
 from jaxfa.core.efa import analysis, axes, indices
-from jaxfa.core.indices import p_value
+from jaxfa.core.indices import comparative, p_value, rmsea
 from jaxfa.core.namespace import Tensor
 from jaxfa.core.rotation import align
 from jaxfa.core.rotation.options import Rotation
 from jaxfa.core.screen import smooth
 from jaxfa.core.search import Starts
+from jaxfa.data.reduction import Reduction
 from jaxfa.data.source import Chunk
 from jaxfa.engine.devices import Workload
 from jaxfa.engine.execution import Span
@@ -45,6 +46,8 @@ class EFAOptions(Protocol):
     def min_uniqueness(self) -> float: ...
     @property
     def smooth(self) -> bool: ...
+    @property
+    def reduction(self) -> Reduction: ...
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -141,7 +144,10 @@ class EFANumbers(CovarianceFit):
 
     @property
     def chi_square(self) -> Array:
-        """With Bartlett's correction. NaN without N, for PCA, and where it would not be valid."""
+        """With Bartlett's correction, and scaled for any weights or clusters.
+
+        It is NaN without N, for PCA, and where it would not be valid.
+        """
         return np.asarray(analysis.chi_square(self.estimate, self.model.method != "pca"))[()]
 
     @property
@@ -161,9 +167,27 @@ class EFANumbers(CovarianceFit):
         found = indices.from_chi_square(
             self.chi_square, -baseline, self.n_obs, p, k, self.rmsea_limits
         )
+        if self.model.reduction.design and "casewise" in self.stored:
+            found |= self._robust_indices()
         kept: Arrays = {name: self.stored[name] for name in ("srmr", "rmsr") if name in self.stored}
         found |= kept or self._from_residuals(indices.from_residuals)
         return {name: np.asarray(value)[()] for name, value in found.items()}
+
+    def _robust_indices(self) -> Arrays:
+        """The scaled statistic as lavaan has it, and the indices that estimate the population's."""
+        (p, k), scaled = self.loadings.shape[-2:], np.moveaxis(self.stored["casewise"], -1, 0)
+        plain = np.array([self.stored["discrepancy"], -self.stored["logdet"]])
+        df, baseline_df = (indices.degrees_of_freedom(p, count) for count in (k, 0))
+        with np.errstate(all="ignore"):
+            scaling, its_scaling = plain / scaled
+            own, baseline = (indices.bartlett(self.n_obs, p, count) for count in (k, 0))
+            excesses = (
+                own * plain[0] - scaling * df,
+                baseline * plain[1] - its_scaling * baseline_df,
+            )
+            found = rmsea(self.chi_square, df, (self.n_obs - 1) / scaling, self.rmsea_limits)
+        found |= comparative(*excesses, df, baseline_df)
+        return found | {"chisq_scaling_factor": scaling, "chisq_scaled": self.n_obs * scaled[0]}
 
     @property
     def implied(self) -> Array:

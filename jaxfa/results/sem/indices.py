@@ -5,6 +5,7 @@ import numpy as np
 from jaxfa.base.arrays import Array, Arrays
 from jaxfa.core.indices import comparative, p_value, rmsea
 from jaxfa.core.sem.estimators import Method
+from jaxfa.core.sem.least_squares import LeastSquares
 from jaxfa.core.sem.problem import statistic_of
 from jaxfa.data.syntax.structure import Structure
 
@@ -37,8 +38,9 @@ def fit_indices(
         scaling = scaling * df / (left or np.nan)
         to_mean = scaling * (1 - shift / df)  # the scaling that there would be without a shift
         found = family(chisq, its_chisq, to_mean, its_scaling * (1 - its_shift / baseline_df))
-        if df and (left != df or method.is_shifted):
-            found |= rmsea(chisq / scaling + shift, left, multiplier / scaling, limits)
+        if df and (method.is_ordinal or method.is_shifted):
+            size = multiplier + method.is_ordinal  # ML's is N
+            found |= rmsea(chisq / scaling + shift, left, size / scaling, limits)
         return found
 
     def tested(chisq: Array, of_baseline: Array) -> Arrays:
@@ -64,7 +66,7 @@ def fit_indices(
             result["chisq_scaling_factor"] = scaling[0]
             result |= {f"{name}_scaled": part for name, part in scaled.items()}
             result |= {f"{name}_robust": part for name, part in robust().items()}
-    if method.is_untested or (method.is_scaled and not method.has_likelihood):
+    if method.is_untested or (method.is_scaled and isinstance(method.discrepancy, LeastSquares)):
         result["pvalue"] = result["pvalue"] * np.nan  # the unscaled statistic is not chi-square
     return {name: np.broadcast_to(part, n_obs.shape)[()] for name, part in result.items()}
 

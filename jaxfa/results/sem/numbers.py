@@ -173,7 +173,7 @@ class SEMNumbers(CovarianceFit):
             if self.structure.plan.layout.is_tabled
             else self._by_group(self._observed["mean"], 1),
             self.names,
-            testable=complete,
+            testable=complete and not self.model.design,
             origin="polychoric correlations" if method.is_ordinal else self.source.origin,
             coding=self.coding,
         )

@@ -6,6 +6,7 @@ from jaxfa.base.arrays import Array, Arrays
 from jaxfa.core.rotation.options import Rotation
 from jaxfa.core.search import Starts
 from jaxfa.core.sem.estimators import Method
+from jaxfa.data.design import SurveyDesign
 from jaxfa.data.reduction import Reduction
 from jaxfa.data.syntax.structure import Structure
 from jaxfa.data.syntax.table import Roles
@@ -44,6 +45,8 @@ class SEMDescription(Protocol):
     def method(self) -> Method: ...
     @property
     def reduction(self) -> Reduction | None: ...
+    @property
+    def design(self) -> SurveyDesign: ...
     @property
     def n_starts(self) -> Starts: ...
     @property
