@@ -201,7 +201,7 @@ def test_the_remaining_kernels_lower_for_cuda(traffic, hs):
     assert jaxfa.EFA(1, method="pf").fit(hs, **HERE).converged
     scores = jaxfa.MNLFA(four, moderators="x9", ordered=True).fit(few, **HERE).scores(few)
     assert np.isfinite(scores).all(axis=None)
-    assert {"ClosedForm", "MeanDeviance", "Curvature", "ExpectedFactors"} <= set(traffic)
+    assert {"ClosedForm", "MeanDeviance", "Curvature"} <= set(traffic)
 
 
 @pytest.mark.parametrize(

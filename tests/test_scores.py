@@ -307,3 +307,15 @@ def test_a_bad_cell_a_full_disk_or_a_kill_leaves_earlier_output_untouched(hs, tm
         process.send_signal(signal.SIGKILL)
     assert process.returncode == -9
     assert out.read_text() == "earlier"
+
+
+def test_an_sem_scores_the_array_that_it_was_fitted_to(hs, tmp_path):
+    model, values = jaxfa.SEM("f =~ x5 + x4 + x6; g =~ x3 + x1 + x2"), hs.to_numpy()
+    wanted = model.fit(hs).scores(hs)
+    model.fit(values).scorer().save(tmp_path / "model.json")
+    scorer = jaxfa.Scorer.load(tmp_path / "model.json")
+    close(scorer(values), wanted, 1e-10)
+    close(scorer(values[:, :6]), wanted, 1e-10)
+    close(jax.jit(scorer)(values[:, :6]), wanted, 1e-5)  # in float32
+    by_name = model.fit(hs).scorer()
+    close(by_name(hs[list(by_name.names)].to_numpy()), wanted, 1e-10)

@@ -109,18 +109,6 @@ class Worker:
         groups = min(max(2**24 // (cells * lanes), 1), 16) if self.on_cpu else 1
         return self.resized(lanes * groups, lanes)
 
-    def for_steps(self, cells: int, batch_last: bool) -> "Worker":
-        """A worker for a solver whose step holds `cells` numbers a dataset."""
-        capacity = lanes = self.lanes_for(4 * cells)
-        if self.on_cpu:
-            lanes = 16 if batch_last else min(lanes, 16)
-            capacity = lanes * min(max(2**22 // (cells * lanes), 1), 64)
-        return self.resized(capacity, lanes, batch_last=batch_last, fused=True)
-
-    def one_lane(self, capacity: int) -> "Worker":
-        """On a CPU, for kernels whose own arrays are long enough to fill the vector units."""
-        return self.resized(capacity, 1) if self.on_cpu else self
-
     def for_user_code(self) -> "Worker":
         """One dataset at a time on a CPU, where batched LAPACK calls could deadlock."""
         return self.resized(self.capacity, 1, batch_last=False) if self.on_cpu else self

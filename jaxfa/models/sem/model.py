@@ -1,5 +1,6 @@
 """`SEM`: a checked, frozen description of a structural equation model."""
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -31,7 +32,7 @@ from jaxfa.data.syntax.parser import parse, require_variables
 from jaxfa.data.syntax.products import columns_behind, multiplied
 from jaxfa.data.syntax.structure import Structure
 from jaxfa.data.syntax.table import GROUP_EQUAL, Options, Roles, build_table, key_of
-from jaxfa.data.table import Levels, Table, positions_of
+from jaxfa.data.table import Levels, Table, default_names, positions_of
 from jaxfa.data.weighted import design_columns
 from jaxfa.engine.execution import Execution, ExecutionOptions
 from jaxfa.models.estimator import Guide
@@ -98,6 +99,7 @@ class SEM(Model):
     fixed_x: bool | None
     rotations: BlockRotations
     n_starts: Starts
+    by_number = False  # whether it was fitted to an array, whose columns are x1, x2, ...
 
     def __init__(
         self,
@@ -253,9 +255,16 @@ class SEM(Model):
     ) -> tuple[Model, Data]:
         """Takes a frame apart once, which is a large part of a single fit."""
         if isinstance(given, Moments):
-            return super().prepared(given, execution)
-        require_only_cases(given)
-        return super().prepared(self._vouching_for_products(Columns(given)), execution)
+            names, is_labelled = given.names, False
+        else:
+            require_only_cases(given)
+            given = self._vouching_for_products(Columns(given))
+            names, is_labelled = given.names, given.table is None
+        model, data = super().prepared(given, execution)
+        if not is_labelled and names == default_names(len(names)):
+            model = copy.copy(model)
+            vars(model)["by_number"] = True
+        return model, data
 
     def _vouching_for_products(self, columns: Columns) -> Columns:
         """A product has far-out values by nature, so only its parts are searched for codes."""

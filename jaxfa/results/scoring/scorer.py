@@ -178,11 +178,13 @@ class Scorer(DescribedScorer):
                     "or min_answered."
                 )
             return device.through_host(partial(self._score_array, run=run), data)
-        rows = data.reshape(-1, self._require_width(data.shape))
+        columns = self._names_in_array(data.shape)
+        if not is_traced and next(iter(data.devices())).platform == "cpu":
+            return device.through_host(partial(self._score_array, run=run), data)
+        rows = data.reshape(-1, len(columns))
+        rows = rows if columns == self.names else rows[:, positions_of(self.names, columns)]
         if is_traced:
             scores = device.traced(rule, self._admission.cleaner, rows)
-        elif next(iter(data.devices())).platform == "cpu":
-            scores = device.through_host(partial(self._score_array, run=run), rows)
         else:
             scores = device.on_accelerator(rule, self._admission, run.strays, rows)
         return scores.reshape(*data.shape[:-1], len(self.factor_names))

@@ -80,7 +80,8 @@ class SEMScores(SEMNumbers):
             column = str(self.model.group)
             names, covariates = (*names, column), (*covariates, column)
             coding = with_labels(coding, {column: self.group_labels})
-        scorer = Scorer(method, names, self.factor_names, rule, {}, covariates, not is_plain)
+        by_number = self.model.by_number or not is_plain
+        scorer = Scorer(method, names, self.factor_names, rule, {}, covariates, by_number)
         return scorer.with_coding(coding).with_options(**options)
 
     def scores(
