@@ -32,6 +32,13 @@ Correlation = Annotated[
 Matrix = Annotated[
     bool, typer.Option("--matrix", help="The file holds correlations or covariances.")
 ]
+Group = Annotated[str | None, typer.Option(help="The column that labels the groups.")]
+GroupEqual = Annotated[Names, typer.Option(help="Such as loadings,intercepts.")]
+GroupPartial = Annotated[Names, typer.Option(help="Exceptions to that, such as 'x3~1,f=~x2'.")]
+Weights = Annotated[str | None, typer.Option(help="The column of sampling weights.")]
+Cluster = Annotated[
+    str | None, typer.Option(help="The column of clusters, for errors, tests and resamples.")
+]
 NObs = Annotated[int | None, typer.Option(help="The sample size behind the matrix.")]
 Report = Annotated[Path | None, typer.Option(help="Write tables and plots to this HTML file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

@@ -1,19 +1,19 @@
 """`jaxfa fit`."""
 
-from typing import TYPE_CHECKING, Annotated
+import functools
+from dataclasses import replace
+from typing import Annotated
 
 from typer import Option
 
-from jaxfa.base.errors import InputError, require_choice
+from jaxfa.base.errors import InputError
 from jaxfa.cli import common
 from jaxfa.cli.groups import Reading, Running
 from jaxfa.cli.outputs import require_outputs
+from jaxfa.cli.rotation import Target, rotation_of
 from jaxfa.cli.scoring import ScoreOutputs
 from jaxfa.cli.uncertainty import UncertaintyOptions
 from jaxfa.core.scores import require_method
-
-if TYPE_CHECKING:
-    from jaxfa.core.rotation.options import Rotation
 
 
 def fit(
@@ -21,10 +21,11 @@ def fit(
     *,
     factors: Annotated[int, Option(help="The number of factors.")],
     columns: common.Columns = None,
-    method: Annotated[str, Option(help="ml, minres, ipf, pf, pca or triads.")] = "ml",
+    method: Annotated[str, Option(help="ml, minres, ipf, pf, pca, triads or wlsmv.")] = "ml",
     rotation: Annotated[
-        str, Option(help="none, oblimin, varimax, promax, promax-psych, geomin, ...")
-    ] = "oblimin",
+        str | None, Option(help="oblimin (the default), none, varimax, promax, geomin, ...")
+    ] = None,
+    target: Target = None,
     oblique: Annotated[
         bool | None, Option("--oblique/--orthogonal", help="Default: the rotation's usual choice.")
     ] = None,
@@ -33,6 +34,10 @@ def fit(
     ] = None,
     missing: common.Missing = None,
     correlation: common.Correlation = None,
+    group: common.Group = None,
+    group_equal: common.GroupEqual = None,
+    group_partial: common.GroupPartial = None,
+    weights: common.Weights = None,
     smooth: Annotated[
         bool, Option("--smooth", help="Repair a matrix that is not positive definite.")
     ] = False,
@@ -50,64 +55,69 @@ def fit(
     as_json: common.Json = False,
 ) -> None:
     """Fit an exploratory factor analysis to one file."""
+    from jaxfa.data.coding import Columns
+    from jaxfa.data.files.read import read_variables
+    from jaxfa.data.moments import Moments
     from jaxfa.models.efa.model import EFA
 
     common.require_only_with("--bootstrap", wanted.resampled, align=align)
     with_errors = wanted.resampled or se is not None
     common.require_only_with("--bootstrap or --se", with_errors, level=wanted.level)
     reduction = common.given(missing=missing, correlation=correlation)
-    common.require_only_with("rows of data", not matrix, **reduction, **wanted.design)
+    design = common.given(group=group, weights=weights)
+    common.require_only_with("rows of data", not matrix, **reduction, **design, **wanted.design)
     common.require_only_with("rows of data", not matrix, scores_out=scoring.scores_out)
     loadings.require_use(not as_json or report is not None)
     if se is not None and wanted.resampled:
         raise InputError("Give --se or --bootstrap, not both.")
-    scores = require_method(scoring.scores or "regression")
+    scores = [] if scoring.scores is None else [require_method(scoring.scores)]
     require_outputs(file, save=scoring.save, scores_out=scoring.scores_out, report=report)
     model = EFA(
         factors,
         method=method.lower(),
-        rotation=_rotation(rotation.lower(), oblique, normalize, starts),
         smooth=smooth,
+        group_equal=common.split_names(group_equal) or (),
+        group_partial=common.split_names(group_partial) or (),
         **reduction,
+        **design,
         **common.given(n_starts=starts),
     )
-
-    data, labels = common.read_data(
-        file, matrix, n_obs, common.split_names(columns), wanted.labels, reading.options
+    common.require_only_with("one group, and no WLSMV", not model.is_structural, se=se)
+    turning = functools.partial(
+        rotation_of,
+        rotation or ("target" if target else "oblimin"),
+        target,
+        oblique=oblique,
+        normalize=normalize,
+        n_starts=1 if starts == 1 else "auto",
     )
+    if target is None:  # so that a mistake shows before the file is read
+        model = replace(model, rotation=turning(()))
+
+    chosen, others = common.split_names(columns), [*wanted.labels, *design.values()]
+    data, labels = common.read_data(file, matrix, n_obs, chosen, others, reading.options)
+    items = (data if isinstance(data, Moments) else Columns(data)).names
+    if target is not None:
+        model = replace(model, rotation=turning(items))
+    if design:  # only now is it known which columns are the items
+        numbers, groups = [*items, *filter(None, [weights])], list(filter(None, [group]))
+        rows = read_variables(file, numbers, [], groups, wanted.labels, reading.options)
+        data, labels = rows.table, rows.labels
     result, errors = wanted.fit(model, data, labels, running.options, align)
     if se is not None:
         errors = result.standard_errors(se, data if se == "sandwich" else None, **running.options)
     common.notice_data(result)
     if scoring.wanted:
-        scorer = result.scorer(scores, **scoring.options)
+        scorer = result.scorer(*scores, **scoring.options)
         kept = scoring.kept(file, result.names, result.factor_names, reading.options)
         scoring.write(scorer, file, kept, reading.options, running.progress)
 
     wanted.show(loadings.arranged(result), errors, as_json)
-    rows = None if matrix else data
     common.write_report(
         errors or result,
         report,
         file,
-        data=rows,
+        data=None if matrix else data,
         loadings=loadings,
         **(wanted.shown if errors else {}),
-    )
-
-
-def _rotation(
-    name: str, oblique: bool | None, normalize: bool | None, starts: int | None
-) -> "Rotation | None":
-    from jaxfa.core.rotation.criteria import CRITERIA
-    from jaxfa.core.rotation.options import Rotation
-
-    require_choice(
-        "--rotation", name, ["none", *(known for known in CRITERIA if known != "target")]
-    )
-    common.require_only_with("a rotation", name != "none", oblique=oblique, normalize=normalize)
-    if name == "none":
-        return None
-    return Rotation(
-        name, oblique=oblique, normalize=normalize, n_starts=1 if starts == 1 else "auto"
     )

@@ -1,48 +1,17 @@
 """`jaxfa sample-size` and `jaxfa fit-cutoffs`."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
 from jaxfa.base.errors import InputError
 from jaxfa.cli import common
 from jaxfa.cli.groups import Reading, Running
-from jaxfa.cli.model_input import names_or_all, read_model_matrix, read_syntax, spelt_as_in_model
+from jaxfa.cli.model_input import ModelOptions, read_syntax
 from jaxfa.cli.outputs import require_outputs
 
-if TYPE_CHECKING:
-    from jaxfa.models.sem.model import SEM
-
 _Seed = Annotated[int | None, Option(help="Default: a new one, which is printed.")]
-
-
-@dataclass(frozen=True)
-class ModelOptions:
-    model: Annotated[Path, Option(help="A text file in lavaan's syntax.")]
-    estimator: Annotated[str | None, Option(help="As for `jaxfa sem`. Default: ml.")] = None
-    missing: common.Missing = None
-    std_lv: Annotated[
-        bool | None, Option("--std-lv", help="Fix factor variances, and not first loadings.")
-    ] = None
-    group: Annotated[str | None, Option(help="The column that labels the groups.")] = None
-    group_equal: Annotated[common.Names, Option(help="Such as loadings,intercepts.")] = None
-    group_partial: Annotated[common.Names, Option(help="Exceptions to that.")] = None
-    ordered: Annotated[common.Names, Option(help="The ordinal items: a,b,c or all.")] = None
-
-    def sem(self, usual_group: str | None = None) -> "SEM":
-        from jaxfa.models.sem.model import SEM
-
-        options = common.given(
-            estimator=self.estimator,
-            missing=self.missing,
-            std_lv=self.std_lv,
-            group=self.group or usual_group,
-            group_equal=common.split_names(self.group_equal),
-            group_partial=common.split_names(self.group_partial),
-        )
-        return SEM(read_syntax(self.model), ordered=names_or_all(self.ordered), **options)
 
 
 def sample_size(
@@ -83,7 +52,9 @@ def sample_size(
     options = common.given(
         power=power, level=level, n_replications=replications, max_n_obs=max_n_obs, seed=seed
     )
-    result = find(analysis.sem(truth.group_name), truth, parameter, **options, **running.options)
+    result = find(
+        analysis.sem(group=truth.group_name), truth, parameter, **options, **running.options
+    )
     common.show(result, as_json)
     common.write_report(result, report, population)
 
@@ -109,20 +80,16 @@ def fit_cutoffs(
     as_json: common.Json = False,
 ) -> None:
     """Simulate cutoffs for one model's CFI, RMSEA and SRMR."""
-    from jaxfa.data.files.read import column_names, read_variables
     from jaxfa.experiments.planning.cutoffs import fit_cutoffs as simulate
 
-    common.require_only_with("rows of data", not matrix, missing=analysis.missing)
     common.require_only_with("--matrix", matrix, n_obs=n_obs)
     require_outputs(file, analysis.model, report=report)
     model = analysis.sem()
     data: object
     if matrix:
-        data = read_model_matrix(file, model.syntax, n_obs, reading.options)
+        data = analysis.read_matrix(file, n_obs, reading.options)
     else:
-        spelt_as_in_model(model.syntax, column_names(file, reading.options))
-        groups = [] if model.group is None else [model.group]
-        data = read_variables(file, model.roles.observed, [], groups, [], reading.options).table
+        data = analysis.read_rows(file, reading.options).table
     fit = model.fit(data, **running.options)
     common.notice_data(fit)
     options = common.given(seed=seed, n_replications=replications)

@@ -1,7 +1,6 @@
 """`jaxfa sem`."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
@@ -10,13 +9,7 @@ from jaxfa.base.display import Grid
 from jaxfa.base.errors import InputError
 from jaxfa.cli import common
 from jaxfa.cli.groups import Reading, Running
-from jaxfa.cli.model_input import (
-    names_or_all,
-    read_model_matrix,
-    read_syntax,
-    roles_in,
-    spelt_as_in_model,
-)
+from jaxfa.cli.model_input import ModelOptions, names_or_all
 from jaxfa.cli.outputs import require_outputs
 from jaxfa.cli.scoring import ScoreOutputs
 from jaxfa.cli.uncertainty import UncertaintyOptions
@@ -28,25 +21,7 @@ _Names = common.Names
 def sem(
     file: common.DataFile,
     *,
-    model: Annotated[Path, Option(help="A text file in lavaan's syntax.")],
-    estimator: Annotated[
-        str | None, Option(help="ml (the default), mlm, mlr, gls, uls or wlsmv.")
-    ] = None,
-    missing: Annotated[
-        str | None, Option(help="listwise (the default), fiml, or pairwise.")
-    ] = None,
-    std_lv: Annotated[
-        bool | None, Option("--std-lv", help="Fix factor variances, and not first loadings.")
-    ] = None,
-    meanstructure: Annotated[
-        bool | None, Option("--meanstructure", help="Model the means.")
-    ] = None,
-    group: Annotated[str | None, Option(help="The column that labels the groups.")] = None,
-    group_equal: Annotated[_Names, Option(help="Such as loadings,intercepts.")] = None,
-    group_partial: Annotated[
-        _Names, Option(help="Exceptions to that, such as 'x3~1,f=~x2'.")
-    ] = None,
-    ordered: Annotated[_Names, Option(help="The ordinal items: a,b,c or all.")] = None,
+    options: ModelOptions,
     moderators: Annotated[
         _Names, Option(help="Fit an MNLFA, moderated by these: age,age^2,sex.")
     ] = None,
@@ -76,19 +51,9 @@ def sem(
     as_json: common.Json = False,
 ) -> None:
     """Fit a confirmatory factor model, an SEM or an MNLFA to one file."""
-    from jaxfa.data.files.read import column_names, read_variables
-
     scoring = replace(scoring, scores_se=True) if se else scoring
     save, scores_out = scoring.save, scoring.scores_out
-    of_sem = common.given(
-        estimator=estimator,
-        missing=missing,
-        std_lv=std_lv,
-        meanstructure=meanstructure,
-        group=group,
-        group_equal=common.split_names(group_equal),
-        group_partial=common.split_names(group_partial),
-    )
+    of_sem = options.given | common.given(rotation=options.rotation, target=options.target)
     common.require_only_with("--bootstrap", errors.resampled, level=errors.level)
     common.require_only_with("an SEM, not with --moderators", moderators is None, **of_sem)
     common.require_only_with(
@@ -108,53 +73,42 @@ def sem(
         scores_out=scores_out,
         bootstrap=errors.resamples,
     )
-    common.require_only_with("--group-equal", group_equal is not None, group_partial=group_partial)
-    common.require_only_with(
-        "rows of data", not matrix, missing=missing, scores_out=scores_out, **errors.design
-    )
+    tied = options.group_equal is not None
+    common.require_only_with("--group-equal", tied, group_partial=options.group_partial)
+    common.require_only_with("rows of data", not matrix, scores_out=scores_out, **errors.design)
     common.require_only_with("--matrix", matrix, n_obs=n_obs)
     common.require_only_with("the printed fit", not as_json, modifications=modifications)
     loadings.require_use(moderators is None and (not as_json or report is not None))
-    require_outputs(file, model, save=save, scores_out=scores_out, report=report)
+    require_outputs(file, options.model, save=save, scores_out=scores_out, report=report)
 
     method = [] if scoring.scores is None else [require_method(scoring.scores)]
-    syntax = read_syntax(model)
-    items = names_or_all(ordered)
     if moderators is None:
-        from jaxfa.models.sem.model import SEM
-
-        analysis: Any = SEM(syntax, ordered=items, **of_sem)
+        analysis: Any = options.sem()
         covariates = []
     else:
         from jaxfa.models.mnlfa.model import MNLFA
         from jaxfa.models.mnlfa.screen import DIFScreen
 
         analysis = MNLFA(
-            syntax,
+            options.syntax,
             moderators=common.split_names(moderators) or (),
             dif=names_or_all(dif),
             impact=impact is not False,
             centres=None if centres is None else _centres(centres),
-            ordered=items,
+            ordered=names_or_all(options.ordered),
         )
         covariates = list(analysis.covariates)
         analysis = (
             DIFScreen(analysis, anchors=common.split_names(anchors) or ()) if screen else analysis
         )
-    groups = [] if group is None else [group]
-    roles = roles_in(syntax)
     data: object
     if matrix:
-        data, labels = read_model_matrix(file, syntax, n_obs, reading.options), {}
+        data, labels = options.read_matrix(file, n_obs, reading.options), {}
     else:
-        spelt_as_in_model(syntax, column_names(file, reading.options))
-        rows = read_variables(
-            file, roles.observed, covariates, groups, errors.labels, reading.options
-        )
+        rows = options.read_rows(file, reading.options, covariates, labels=errors.labels)
         data, labels = rows.table, rows.labels
-    kept = scoring.kept(
-        file, [*roles.observed, *covariates, *groups], roles.latent, reading.options
-    )
+    used = [*options.roles.observed, *covariates, *filter(None, [options.group])]
+    kept = scoring.kept(file, used, options.roles.latent, reading.options)
     fit, boot = errors.fit(analysis, data, labels, running.options)
     common.notice_data(fit)
     errors.show(loadings.arranged(fit), boot, as_json)

@@ -37,9 +37,7 @@ def _with_labels(data: object, name: str, labels: object) -> object:
 class UncertaintyOptions:
     resamples: Annotated[int | None, Option("--bootstrap", help="The number of resamples.")] = None
     kind: Annotated[_Text, Option(help="rows (the default), parametric or bollen-stine.")] = None
-    cluster: Annotated[
-        _Text, Option(help="The column of clusters, for errors, tests and resamples.")
-    ] = None
+    cluster: common.Cluster = None
     strata: Annotated[_Text, Option(help="Resample within the groups in this column.")] = None
     interval: Annotated[
         _Text, Option(help="percentile (the default), basic, normal, bc or bca.")
