@@ -318,3 +318,23 @@ def test_ordered_levels_reach_the_fit_and_the_scores(hs):
     words.astype(object).replace("often", "oft").to_csv("odd.csv", index=False)
     with refuses("'oft' in row .* none of its fitted categories"):
         run("score", "m.json", "odd.csv", "--out", "s.csv")
+
+
+def test_the_options_of_an_sem_and_of_a_grouped_efa(tmp_path, school):
+    def printed(command, *options):
+        return json.loads(run(command, HOLZINGER_SWINEFORD, *options, "--json").stdout)["estimates"]
+
+    model, items = tmp_path / "model.lav", [f"x{i}" for i in range(1, 7)]
+    model.write_text(syntax := "X1 ~ X2 + X3 + X2:X3")
+    wanted = jaxfa.SEM(syntax.lower(), fixed_x=False, weights="ageyr").fit(school)
+    options = "--model", model, "--no-fixed-x", "--weights", "ageyr"
+    close(printed("sem", *options), wanted.estimates, 1e-8)
+
+    model.write_text(syntax := f"efa('a')*f + efa('a')*g =~ {' + '.join(items)}")
+    target = jaxfa.Rotation("target", target=np.repeat([[0, np.nan], [np.nan, 0]], 3, axis=0))
+    wanted = jaxfa.SEM(syntax, rotation=target, group="school").fit(school)
+    options = "--target", "x4,x5,x6", "--target", "x1,x2,x3", "--group", "school"
+    close(printed("sem", "--model", model, *options), wanted.estimates, 1e-8)
+    close(printed("fit", "--factors", 2, "--columns", "x1:x6", *options), wanted.estimates, 1e-8)
+    with refuses("once for each of the 2 factors"):
+        printed("sem", "--model", model, *options[2:])

@@ -15,7 +15,7 @@ run <- function(data, model, options) {
   settings <- list(model = model, data = read(data), bad.marker.crit = 0,
                    em.h1.args = list(tol = 1e-12, max_iter = 1e5), check.gradient = FALSE,
                    optim.force.converged = TRUE, optim.attempts = 1)
-  fitted <- function(...) suppressWarnings(do.call(sem, c(settings, options, list(...))))
+  fitted <- function(...) suppressWarnings(do.call(sem, modifyList(c(settings, options), list(...))))
   fit <- fitted(control = list(rel.tol = 1e-13))
   if (grepl(">", model)) return(fit)  # those steps would cross a bound
   for (round in 1:40) {
@@ -60,4 +60,9 @@ case <- function(id, data, model, ..., indices = FALSE, restricted = NULL, tol =
 
 write_cases <- function(cases, file) {
   writeLines(jsonlite::toJSON(cases, auto_unbox = TRUE, digits = 9, na = "null"), file)
+}
+
+without_robust <- function(found) {
+  found$expected$fit[grep("robust", names(found$expected$fit))] <- NULL
+  found
 }

@@ -45,19 +45,15 @@ two <- block("a", c("f1", "f2"), paste0("x", 1:6))
 traits <- c("N1", "N2", "N3", "C1", "C2", "C3")
 geomin <- list(criterion = "geomin", delta = 0.01)
 target <- cbind(c(NA, NA, NA, 0, 0, 0), c(0, 0, 0, NA, NA, NA))[, 2:1]
-esem <- function(...) {
-  found <- case(..., tol = 3e-4)
-  # With FIML, lavaan's robust indices of an ESEM differ from its own for the same model unrotated.
-  if (!is.null(found$options$missing)) found$expected$fit[grep("robust", names(found$expected$fit))] <- NULL
-  found
-}
+esem <- function(...) case(..., tol = 3e-4)
 cases <- list(
   esem("esem-structural", "hs1939", paste(two, "; g =~ x7 + x8 + x9; f1 + f2 ~ ageyr; g ~ a*f1 + b*f2; gap := a - b")),
   esem("esem-covariance", "hs1939", paste(two, "; g =~ x7 + x8 + x9; x2 ~~ x7"), rotation = geomin, estimator = "MLR"),
   esem("esem-target", "hs1939", two, rotation = list(criterion = "target", target = target), estimator = "MLM"),
   esem("esem-varimax", "hs1939", two, rotation = list(criterion = "varimax", oblique = FALSE), estimator = "GLS"),
   esem("esem-unrotated", "hs1939", block("a", c("f1", "f2"), paste0("x", c(4, 1:3, 5:6))), rotation = "none"),
-  esem("esem-fiml", "hs1939_missing", two, rotation = geomin, missing = "fiml"),
+  # lavaan's robust indices here differ from its own for the same model unrotated.
+  without_robust(esem("esem-fiml", "hs1939_missing", two, rotation = geomin, missing = "fiml")),
   esem("esem-groups", "hs1939", two, rotation = geomin, group = "school"),
   esem("esem-scalar", "hs1939", two, rotation = geomin, group = "school", group_equal = c("loadings", "intercepts")),
   esem("esem-ordinal", "bfi", block("a", c("f1", "f2"), traits), rotation = geomin, ordered = traits),

@@ -14,6 +14,7 @@ run <- function(data, model, options) {
 }
 
 two <- "visual =~ x1 + x2 + x3; textual =~ x4 + x5 + x6"
+mimic <- "f =~ x1 + x2 + x3; f ~ x4 + x5"
 curve <- "i =~ 1*t1 + 1*t2 + 1*t3 + 1*t4; s =~ 0*t1 + 1*t2 + 2*t3 + 3*t4"
 slopes <- "x1 ~ b1*x2 + b2*x3 + b3*x4"
 cases <- list(
@@ -25,6 +26,15 @@ cases <- list(
   case("phantom", "hs1939", "change =~ 0; x5 ~ 1*x4 + 1*change; x5 ~~ 0*x5; change ~ x4 + x6"),
   case("product", "hs1939", "x1 ~ x2 + x3 + x2:x3"),
   case("product-of-a-mediator", "hs1939", "x2 ~ x3; x1 ~ x2 + x3 + x2:x3; x2:x3 ~~ x2; x2:x3 ~~ x3; x4 ~ x1"),
+  case("wishart", "hs1939", mimic, likelihood = "wishart"),
+  case("wishart-groups", "hs1939", two, likelihood = "wishart", group = "school", group_equal = "loadings", tol = 1e-3),
+  case("random-x", "hs1939", mimic, fixed_x = FALSE),
+  case("random-x-mlm", "hs1939", mimic, fixed_x = FALSE, estimator = "MLM"),
+  # lavaan's robust indices here differ from its own for the same model with x4 ~~ x5 written out.
+  without_robust(case("random-x-fiml", "hs1939_missing", mimic, fixed_x = FALSE, missing = "fiml",
+                      estimator = "MLR", tol = 1e-4)),
+  case("random-x-groups", "hs1939", mimic, fixed_x = FALSE, group = "school", group_equal = "intercepts"),
+  case("fixed-x-gls", "hs1939", mimic, fixed_x = TRUE, estimator = "GLS"),
   case("nonlinear", "hs1939", paste(slopes, "; b1 == (b2 + b3)^2"), tol = 1e-4),
   case("nonlinear-binding", "hs1939", paste(slopes, "; b1 == (b2 + b3)^2; b1 > exp(b2) - 1"), tol = 1e-4),
   case("order-of-loadings", "hs1939", "f =~ x4 + a*x5 + b*x6 + c*x1; b > a; c < a", estimator = "MLR", tol = 1e-4),

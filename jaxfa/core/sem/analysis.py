@@ -85,6 +85,7 @@ class SEMProgram:
     solver: FisherScoring | ConstrainedScoring
     policy: SEMPolicy
     rotators: tuple[rotation.BlockRotator, ...]  # for each of the plan's turns
+    baseline: "SEMProgram | None"  # where that has no closed form
 
     def stage(self, run: Runner, stage: Callable[..., T], *arguments: object) -> T:
         """Of one that calls the discrepancy. It gets the problem as its last argument."""
@@ -171,6 +172,9 @@ class SEMProgram:
         inputs = estimate, sample, rows, turning
         # A rotation adds products of large matrices, which are best left to the library.
         found = self.heavy_stage(run, _infer, *inputs, in_lanes=rows is None and not turning)
+        if self.baseline is not None:
+            own = self.baseline.inferred(run, self.baseline(run, sample, None), sample, rows)
+            found["tests"] = run.map(_with_baseline, found["tests"], own.tests, own.status)
         return estimate._replace(**found)
 
 
@@ -340,6 +344,13 @@ def _infer(
         "vcov": vcov,
         "status": xp.where(singular, np.int8(Status.NOT_IDENTIFIED), estimate.status),
     }
+
+
+def _with_baseline(tests: Tensor, of_baseline: Tensor, status: Tensor) -> Tensor:
+    """Every second of `tests` is the baseline's."""
+    xp = namespace(tests)
+    own = xp.where(status == int(Status.CONVERGED), of_baseline[::2], np.nan)
+    return xp.stack([tests[::2], own], axis=1).reshape(tests.shape)
 
 
 def _defined_errors(problem: SEMProblem, values: Tensor, vcov: Tensor) -> Tensor:

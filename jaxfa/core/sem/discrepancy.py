@@ -69,17 +69,22 @@ class Pull(NamedTuple):
 @dataclass(frozen=True)
 class Discrepancy:
     from_moments: ClassVar[bool] = True  # covariances and means are all that it needs
-    likelihood: ClassVar[bool] = False  # it divides by N, and conditions on the covariates
+    likelihood: ClassVar[bool] = False  # it conditions on the covariates
     closed_form: ClassVar[bool] = True
+
+    @property
+    def divides_by_n(self) -> bool:
+        """And not by N - 1."""
+        return self.likelihood
 
     def sample(self, run: Runner, raw: RawRows, rules: RowRules) -> tuple[SEMSample, RowBlocks]:
         return samples.of_complete_rows(run, raw, rules)
 
     def target(self, sample: SEMSample, origin: Tensor, plan: SEMPlan) -> Target:
-        xp, counts = namespace(sample.cov), sample.sizes - (not self.likelihood)
+        xp, counts = namespace(sample.cov), sample.sizes - (not self.divides_by_n)
         shares = counts / counts.sum()
         cov = sample.cov
-        if self.likelihood and self.from_moments:
+        if self.divides_by_n and self.from_moments:
             cov = cov * ((counts - 1) / counts)[:, None, None]
         misfit = -(sample.logdet * shares).sum()
         zero = xp.zeros(())
@@ -144,6 +149,11 @@ class MaximumLikelihood(Discrepancy):
         partner = bordered(implied, weight / 2 - by_cov, None if by_mean is None else -by_mean, 1)
         own = algebra.inner_products(implied, bordered(implied, weight))
         return algebra.paired(own, algebra.inner_products(implied, partner), plan.cells)
+
+
+@dataclass(frozen=True)
+class Wishart(MaximumLikelihood):
+    divides_by_n = False
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ To add one, give it a row in `ESTIMATORS`. A plain function of `(implied, sample
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from jaxfa.base.errors import InputError
 from jaxfa.core.discrepancy import DiscrepancyFunction, UserDiscrepancy
 from jaxfa.core.numerics.small import inverse_and_pivots
 from jaxfa.core.sem import discrepancy, linearised, robust, statistics
@@ -217,6 +218,12 @@ def methods_of(estimator: str | UserDiscrepancy, p: int) -> list[Method]:
         return [differentiated(getattr(estimator.function, "__name__", "function"), estimator)]
     found = ESTIMATORS[estimator]
     return [differentiated(estimator, UserDiscrepancy.of(found, p))] if callable(found) else found
+
+
+def by_wishart(method: Method) -> Method:
+    if method.rules is not _ml:
+        raise InputError("likelihood='wishart' applies only to plain ML of complete rows.")
+    return replace(method, discrepancy=discrepancy.Wishart(), with_sandwich=None)
 
 
 def for_survey(method: Method, weighted: bool, clustered: bool) -> Method:

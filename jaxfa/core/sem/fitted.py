@@ -146,7 +146,7 @@ class Fitted:
         if self.sample.incomplete is not None:
             return own @ self.sample.sizes - self.total * self.target.least
         saturated = (self.xp.log(diagonal(self.target.cov)) + 1).sum(-1) + self.sample.logdet
-        return (own - saturated) @ self.sample.sizes
+        return (own - saturated) @ self.target.counts
 
     def _residuals(
         self, implied: Implied, weight: Tensor, cells: Derivatives
@@ -198,4 +198,7 @@ class Fitted:
             self.is_covariate, -1, diagonal(self.coverage) * np.log(2 * np.pi)
         )
         rest = (constants.sum(-1) - self.among_covariates[1]) @ self.sample.sizes
+        if not self.discrepancy.divides_by_n:  # every row counts here
+            by_group = self.discrepancy.pull(self.implied, self.target, self.plan).value
+            return -(by_group @ self.sample.sizes + rest) / 2
         return -(self.total * self.target.least + rest + self.chisq) / 2

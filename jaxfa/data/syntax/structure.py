@@ -288,11 +288,22 @@ class Structure:
     @property
     def baseline_df(self) -> int:
         """Of unrelated variables. With ordinal items, they keep their slopes on the covariates."""
-        p, x = len(self.names), len(self.roles.covariates)
+        p, x = len(self.names), len(self.roles.exogenous)
         couples = (
             self.plan.layout.n_couples if self.thresholds else (p * (p - 1) - x * (x - 1)) // 2
         )
         return self.n_groups * couples
+
+    @cached_property
+    def baseline(self) -> "Structure":
+        """The model of unrelated variables, in which the exogenous ones are as they are here."""
+        exogenous = self.roles.exogenous
+        rows = [row for row in self.rows if row.lhs in exogenous and row.op in ("~~", "~1")]
+        rows = [Row(row.lhs, row.op, row.rhs, given=row.given) for row in rows]
+        for name in (name for name in self.names if name not in exogenous):
+            rows += [Row(name, "~~", name), *[Row(name, "~1", "")] * self.has_means]
+        roles = Roles((), self.names, self.roles.covariates, (), (), ())
+        return Structure(roles, [rows] * self.n_groups, Syntax([], [], []))
 
     @property
     def n_parameters(self) -> int:

@@ -69,6 +69,12 @@ class Roles(NamedTuple):
     indicators: tuple[str, ...]
     outcomes: tuple[str, ...]
     predictors: tuple[str, ...]
+    random: tuple[str, ...] = ()  # would-be covariates, which are modelled like any other variable
+
+    @property
+    def exogenous(self) -> tuple[str, ...]:
+        """The observed causes that covary freely, in the model and in its baseline."""
+        return self.covariates + self.random
 
     @classmethod
     def of(cls, terms: list[Term]) -> "Roles":
@@ -134,7 +140,7 @@ def stated_rows(terms: list[Term], group: int, n_groups: int) -> dict[Key, Row]:
 
 def _default_rows(roles: Roles, terms: list[Term], options: Options) -> Iterator[Row]:
     """In lavaan's order."""
-    ordinal, covariates = options.categories, roles.covariates
+    ordinal, covariates = options.categories, roles.exogenous
     modelled = _unique(roles.observed, covariates)
     for name in (name for name in modelled if name in ordinal):
         yield from (Row(name, "|", f"t{c}") for c in range(1, ordinal[name]))
@@ -222,7 +228,7 @@ def build_table(terms: list[Term], roles: Roles, options: Options) -> list[list[
             equal = _kind(row, roles) in options.group_equal
             if equal and key in options.group_partial:
                 equal, fixed = False, None if group and by_default else fixed
-            equal &= row.op == "=~" or row.lhs not in roles.covariates
+            equal &= row.op == "=~" or row.lhs not in roles.exogenous
             fixed = None if fixed is not None and math.isnan(fixed) else fixed
             rows.append(dataclasses.replace(row, fixed=fixed, equal=equal and not row.given))
         table.append(rows)

@@ -112,6 +112,7 @@ class _Model(_Table):
     orthogonal: bool = False
     growth: bool = False
     fixed_x: bool | None = None
+    likelihood: str = "normal"
     group: str | None = None
     group_equal: list[str] = []
     group_partial: list[str] = []

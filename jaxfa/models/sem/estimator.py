@@ -44,7 +44,12 @@ def program_for(model: SEMDescription, structure: Structure, guide: Guide) -> SE
     )
     method = model.method
     problem, solver = problem_for(structure, method, length), solver_for(structure, method)
-    return SEMProgram(problem, solver, policy, rotators_for(structure, model.rotations))
+    # The estimators' own rules hold the covariates only under a likelihood, or with ordinal items.
+    is_held = structure.conditioned and not (method.discrepancy.likelihood or method.is_ordinal)
+    baseline = None
+    if structure.roles.predictors and (is_held or len(structure.roles.random) > 1):
+        baseline = program_for(model, structure.baseline, Guide())
+    return SEMProgram(problem, solver, policy, rotators_for(structure, model.rotations), baseline)
 
 
 class SEMEstimator(InferringEstimator[SEMEstimate]):

@@ -76,6 +76,8 @@ class SEM(Model):
         orthogonal: Factors do not covary, unless the syntax says that they do.
         growth: As lavaan's `growth()`: the factors have means, and the items no intercepts.
         fixed_x: Take the moments of observed predictors as they are, and do not estimate them.
+            That is the default for ML. With FIML, `False` keeps the rows that lack a predictor.
+        likelihood: `"wishart"` gives ML the multiplier N - 1, as in LISREL, EQS and Amos.
         rotation: Of the `efa()` blocks: anything that `EFA` takes, or a dict with one for each.
         weights: The column of sampling weights. With it or `cluster`, errors and tests are robust.
         cluster: The column that labels the clusters that rows were sampled in.
@@ -97,6 +99,7 @@ class SEM(Model):
     orthogonal: bool
     growth: bool
     fixed_x: bool | None
+    likelihood: str
     rotations: BlockRotations
     n_starts: Starts
     by_number = False  # whether it was fitted to an array, whose columns are x1, x2, ...
@@ -119,6 +122,7 @@ class SEM(Model):
         orthogonal: bool = False,
         growth: bool = False,
         fixed_x: bool | None = None,
+        likelihood: str = "normal",
         rotation: RotationOption = LAVAANS,
         n_starts: Starts = "auto",
     ) -> None:
@@ -132,6 +136,7 @@ class SEM(Model):
             require_choice("estimator", chosen, list(estimators.ESTIMATORS))
         require_choice("missing", missing, MISSING_POLICIES)
         require_choice("parameterization", parameterization, ["delta", "theta"])
+        require_choice("likelihood", likelihood, ["normal", "wishart"])
         require_starts(n_starts)
         if meanstructure is not None:
             meanstructure = require_flag("meanstructure", meanstructure)
@@ -153,6 +158,7 @@ class SEM(Model):
             orthogonal=require_flag("orthogonal", orthogonal),
             growth=require_flag("growth", growth),
             fixed_x=None if fixed_x is None else require_flag("fixed_x", fixed_x),
+            likelihood=likelihood,
             rotations=by_block(rotation, parse(syntax).blocks),
             n_starts=n_starts,
         )
@@ -183,7 +189,10 @@ class SEM(Model):
 
     @functools.cached_property
     def roles(self) -> Roles:
-        return Roles.of(parse(self.syntax).terms)
+        roles = Roles.of(parse(self.syntax).terms)
+        if self.fixed_x is False:
+            return roles._replace(covariates=(), random=roles.covariates)
+        return roles
 
     @functools.cached_property
     def meanstructure(self) -> bool:
@@ -207,7 +216,13 @@ class SEM(Model):
         self._require_items_for(methods)
         for method in methods:
             if (method.missing, method.is_ordinal) == (self.missing, bool(self.ordered)):
-                return estimators.for_survey(method, **self.design.flags)
+                is_held = method.discrepancy.likelihood or method.is_ordinal or method.name == "gls"
+                if self.fixed_x and self.roles.covariates and not is_held:
+                    raise InputError(
+                        f"fixed_x=True works with ML and GLS, not with {method.title}."
+                    )
+                method = estimators.for_survey(method, **self.design.flags)
+                return method if self.likelihood == "normal" else estimators.by_wishart(method)
         pairwise = self.missing == "pairwise"
         kind = "ordered items, and " * pairwise + estimators.names_with(self.missing, pairwise)
         items = " and ordered items" if self.ordered else " and continuous items" * pairwise
@@ -222,6 +237,10 @@ class SEM(Model):
                 f"Ordered items such as {items[0]!r} need the estimator WLSMV, or another kind of "
                 f"least squares, not {methods[0].title}. To treat them as continuous, give them as "
                 "plain numbers, without ordered=."
+            )
+        if items and self.roles.random:
+            raise InputError(
+                "With ordered items a model is given its covariates, so fixed_x holds."
             )
         if not items and "thresholds" in self.group_equal:
             raise InputError("Equal thresholds need ordered=, the ordinal items.")
@@ -367,7 +386,7 @@ class SEM(Model):
     def _plain_options(self) -> dict[str, object]:
         names = "missing std_lv group group_equal group_partial ordered n_starts".split()
         names += ["weights", "cluster"]
-        names += ["parameterization", "orthogonal", "growth", "fixed_x"]
+        names += ["parameterization", "orthogonal", "growth", "fixed_x", "likelihood"]
         return {name: getattr(self, name) for name in names}
 
     def options(self) -> dict[str, object]:

@@ -17,7 +17,7 @@ class SEMDraws(SEMNumbers):
                 f"A {kind} bootstrap needs complete, continuous data. Try kind='parametric'."
             )
         cov, mean = self._implied.cov, self._implied.mean
-        if kind == "bollen-stine" and self.model.method.discrepancy.likelihood:  # it divides by N
+        if kind == "bollen-stine" and self.model.method.discrepancy.divides_by_n:
             sizes = self.stored["sizes"][:, None, None]
             cov = cov * (sizes / (sizes - 1))
         return [(None if mean is None else mean[g], own) for g, own in enumerate(cov)]

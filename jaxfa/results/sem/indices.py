@@ -16,7 +16,7 @@ def fit_indices(
     found: Arrays, structure: Structure, n_obs: Array, method: Method, limits: bool = True
 ) -> Arrays:
     df, n_free, baseline_df = structure.df, structure.n_parameters, structure.baseline_df
-    multiplier = n_obs / structure.n_groups - (not method.discrepancy.likelihood)  # of RMSEA
+    multiplier = n_obs / structure.n_groups - (not method.discrepancy.divides_by_n)  # of RMSEA
     tests = np.moveaxis(found["tests"], -2, 0)
 
     def family(

@@ -163,7 +163,7 @@ class SEMNumbers(CovarianceFit):
             return super().moments
         sizes, complete = np.rint(self.stored["sizes"]), method.takes_moments
         divisor = (
-            sizes / (sizes - 1) if complete and method.discrepancy.likelihood else 1 + 0 * sizes
+            sizes / (sizes - 1) if complete and method.discrepancy.divides_by_n else 1 + 0 * sizes
         )
         cov = self._observed["cov"] * divisor[..., None, None]
         return Moments(
