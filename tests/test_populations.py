@@ -211,3 +211,18 @@ def test_impossible_sizes_matrices_and_fits_are_refused():
     ):
         with refuses(message):
             call()
+
+
+def test_a_product_is_drawn_as_one_and_has_its_exact_moments():
+    syntax = "m ~ .4*x; y ~ .3*m + .2*w + .1*m:w + .1*x:x; x ~~ .3*w; x ~ 1*1; w ~ -.5*1"
+    population = jaxfa.Population.from_syntax(syntax, missing_rate={"w": 0.1})
+    rows = population.sample(200_000, seed=1)
+    close(rows["m:w"], rows.m * rows.w, 1e-12)
+    close(rows.cov() / rows.std().max() ** 2, population.cov / rows.std().max() ** 2, 0.02)
+    close(rows.mean(), population.means, 0.02)
+    slopes = jaxfa.SEM("y ~ m + w + m:w + x:x").fit(rows.drop(columns=["m:w", "x:x"])).estimates
+    close(slopes[:4], [0.3, 0.2, 0.1, 0.1], 0.01)
+    with refuses("cannot have skewness"):
+        jaxfa.Population.from_syntax(syntax, skewness=1, kurtosis=3)
+    with refuses("add 0\\*x:w"):
+        jaxfa.monte_carlo(jaxfa.SEM("y ~ x + w + x:w"), population, 100, 10)

@@ -57,6 +57,24 @@ class Curves(NamedTuple):
         return cast(SomeTensor, (curved - self.mean) / self.sd)
 
 
+class Products(NamedTuple):
+    """Columns that are the product of two others. They are first drawn like any other variable."""
+
+    columns: Array  # (3, products): each one's own, and those of its parts
+    effects: Array  # (products, p): the total effects of each, with 1 on itself
+
+    def errors(self, values: Tensor) -> Tensor:
+        own, left, right = (values[:, columns] for columns in self.columns)
+        return left * right - own
+
+    def with_gaps(self, values: SomeTensor, missing: Tensor) -> SomeTensor:
+        """A product is missing where one of its parts is."""
+        xp = namespace(values)
+        own = 1.0 * (self.columns[0][:, None] == np.arange(values.shape[1]))
+        of_parts = (missing[:, self.columns[1]] | missing[:, self.columns[2]]) @ own > 0
+        return xp.where(xp.where(own.any(0), of_parts, missing), np.nan, values)
+
+
 class Recipe(NamedTuple):
     """How standard normal rows become a population's. `None` skips a step."""
 
@@ -72,6 +90,7 @@ class Recipe(NamedTuple):
     causes: Array | None = None  # (p,), of gaps; by default the first variable
     sources: Curves | None = None  # of the independent draws, before `root` mixes them
     binary: Array | None = None  # (2, p): the shares of ones, and the cuts of their normal draws
+    products: Products | None = None
 
     @property
     def n_cuts(self) -> Array:
@@ -88,7 +107,7 @@ class Recipe(NamedTuple):
     @property
     def has_normal_responses(self) -> bool:
         """Whether what `cuts` and `scale` act on is normal."""
-        steps = self.polynomials, self.t_df, self.sources, self.binary
+        steps = self.polynomials, self.t_df, self.sources, self.binary, self.products
         return all(step is None for step in steps)
 
     @property
@@ -123,10 +142,16 @@ class Recipe(NamedTuple):
         values = self.margins(values)
         if self.binary is not None:
             values = xp.where(shares > 0, ones, values)
+        if self.products is not None:
+            whole = values if self.mean is None else values + self.mean
+            values = values + self.products.errors(whole) @ self.products.effects
         if self.missing is not None:
             causes = values[:, :1] if self.causes is None else values[:, self.causes]
             chance = xp.where(causes > self.split, self.missing[1], self.missing[0])
-            values = xp.where(uniform < chance, xp.nan, values)
+            if self.products is None:
+                values = xp.where(uniform < chance, xp.nan, values)
+            else:
+                values = self.products.with_gaps(values, uniform < chance)
         return xp.concatenate(
             [values if self.mean is None else values + self.mean, covariates], axis=1
         )

@@ -209,6 +209,13 @@ class Population(Distribution):
             self.latent_cov, names, moments, self.nonnormal, self.t_df, cuts, shares
         )
         is_normal = not (self.t_df or np.any(moments) or shares.any())
+        if self._stated and self._stated.products:
+            if self.t_df or np.any(moments) or cuts is not None or self.rmsea or self.moderators:
+                raise InputError(
+                    "A population with a product cannot have skewness, kurtosis, t_df, thresholds, "
+                    "model error or moderators too. Draw such rows with a generator of your own."
+                )
+            recipe, is_normal = recipe._replace(products=self._stated.products), False
         moderation = build_moderation(
             self.moderators,
             self.moderation,

@@ -1,5 +1,6 @@
 """A population from syntax whose parameters all have values."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from jaxfa.base.arrays import Array
 from jaxfa.base.errors import InputError, quoted, require_choice, require_number
+from jaxfa.core.draws import Products
 from jaxfa.core.sem.algebra import matrices_from
 from jaxfa.data.coding import name_list
 from jaxfa.data.moments import to_correlations
@@ -16,6 +18,7 @@ from jaxfa.data.syntax.structure import Structure
 from jaxfa.data.syntax.table import Roles, Row, stated_rows
 
 Arguments = dict[str, object]  # of `Population`
+_NO_SYNTAX = Syntax([], [], [])
 
 
 class StatedPaths(NamedTuple):
@@ -25,6 +28,7 @@ class StatedPaths(NamedTuple):
     factor_sd: Array
     factor_mean: Array
     model: str  # its syntax without the values
+    products: Products | None
 
 
 def syntax_with_values(rows: Sequence[Row], values: Array) -> str:
@@ -132,16 +136,59 @@ def describe(text: str, binary: object = None) -> list[Arguments]:
     for group in range(n_groups):
         rows = _rows(syntax.terms, group, n_groups)
         try:
-            form = _reduced_form(roles, _with_defaults(rows, roles, shares))
+            products = _products(rows, roles)
+            whole = _with_defaults(
+                rows + _of_products(rows, roles, shares, products), roles, shares
+            )
+            outcomes = (*roles.outcomes, *products, *(x for own in products.values() for x in own))
+            form = _reduced_form(roles._replace(outcomes=outcomes), whole, products)
         except InputError as error:
             raise InputError(f"In group {group + 1}: " * (n_groups > 1) + str(error)) from None
         described.append(form | _thresholds(rows, roles))
     return described
 
 
-def _reduced_form(roles: Roles, rows: list[Row]) -> Arguments:
+def _products(rows: list[Row], roles: Roles) -> dict[str, list[str]]:
+    """The parts of each. One whose variance or causes are stated is a variable like any other."""
+    described = {row.key[0] for row in rows if row.op in ("~", "=~") or row.lhs == row.rhs}
+    products = {x: x.split(":") for x in roles.observed if ":" in x and x not in described}
+    for name, parts in products.items():
+        if len(parts) != 2 or not set(parts) <= set(roles.observed):
+            raise InputError(f"{name} must be the product of two of the population's variables.")
+        for row in (row for row in rows if row.op != "~" and name in (row.lhs, row.rhs)):
+            raise InputError(f"{row.name} follows from the parts of the product, so leave it out.")
+    return products
+
+
+def _of_products(
+    rows: list[Row], roles: Roles, binary: Mapping[str, float], products: Mapping[str, list[str]]
+) -> list[Row]:
+    """Rows that give each product its true mean and covariances (Isserlis, 1918)."""
+    if not products:
+        return []
+    constant = [Row(name, "~~", name, fixed=0.0) for name in products]
+    structure = Structure(roles, [_with_defaults(rows + constant, roles, binary)], _NO_SYNTAX)
+    implied = structure.implied(_with_unit_variances(structure))
+    cov, mean, number = np.asarray(implied.cov), np.asarray(implied.mean), structure.number
+    added = []
+    for name, parts in products.items():
+        x, z = (number[part] for part in parts)
+        if implied.effects[np.ix_([x, z], [*map(structure.nodes.index, products)])].any():
+            raise InputError(f"The parts of {name} cannot themselves depend on a product.")
+        if shared := [b for b in binary if abs(cov[x, number[b]] * cov[z, number[b]]) > 1e-12]:
+            raise InputError(f"Only one part of {name} may depend on the binary {shared[0]!r}.")
+        slopes = {parts[0]: mean[z], parts[1]: mean[x] * (1 + (x == z))}
+        added += [Row(name, "~", part, fixed=slope) for part, slope in slopes.items()]
+        added.append(Row(name, "~1", "", fixed=cov[x, z] - mean[x] * mean[z]))
+    for one, other in itertools.combinations_with_replacement(products, 2):
+        between = cov[np.ix_(*([number[x] for x in products[name]] for name in (one, other)))]
+        added.append(Row(one, "~~", other, fixed=(between * between[::-1, ::-1]).sum() / 2))
+    return added
+
+
+def _reduced_form(roles: Roles, rows: list[Row], products: Mapping[str, list[str]]) -> Arguments:
     """On standardised factors."""
-    structure = Structure(roles, [rows], Syntax([], [], []))
+    structure = Structure(roles, [rows], _NO_SYNTAX)
     values = _with_unit_variances(structure)
     matrices = matrices_from(values, structure.places)
     for part in (matrices.psi, matrices.theta):
@@ -165,6 +212,12 @@ def _reduced_form(roles: Roles, rows: list[Row]) -> Arguments:
         if row.op in ("=~", "~"):
             effects[number(row.key[0]), number(row.key[2])] = value
     paths = [row.name for row in rows if row.fixed and row.rhs not in ("", row.lhs)]
+    drawn = None
+    if products:
+        columns = np.array([[*map(number, (name, *parts))] for name, parts in products.items()]).T
+        drawn = Products(
+            columns, np.asarray(implied.effects).T[[*map(structure.nodes.index, products)]]
+        )
     return {
         "loadings": loadings,
         "factor_correlation": phi,
@@ -172,5 +225,7 @@ def _reduced_form(roles: Roles, rows: list[Row]) -> Arguments:
         "means": implied.mean,
         "names": roles.observed,
         "factor_names": roles.latent,
-        "_stated": StatedPaths(effects, sd, np.asarray(implied.latent_mean)[:k], "\n".join(paths)),
+        "_stated": StatedPaths(
+            effects, sd, np.asarray(implied.latent_mean)[:k], "\n".join(paths), drawn
+        ),
     }
