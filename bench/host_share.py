@@ -1,6 +1,7 @@
 """How much of a warm batch runs outside compiled code, where no GPU or extra core speeds it up.
 
-Each job of `bench.gpu` runs on one CPU thread, with a timer round every compiled call.
+Each job of `bench.gpu` and `bench.survey` runs on one CPU thread, with a timer round every
+compiled call.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import warnings
 import jax
 
 import jaxfa
+from bench import survey
 from bench.common import print_machine, print_table
 from bench.gpu import jobs
 from jaxfa.engine import compiler
@@ -34,7 +36,7 @@ def main() -> None:
     warnings.simplefilter("ignore", jaxfa.FitWarning)
     meter = compiler.run_compiled = Meter()
     rows = []
-    for name, job in jobs().items():
+    for name, job in (jobs() | survey.jobs()).items():
         if only and not any(part in name for part in only):
             continue
         count = min(3 * job.one_core, job.count)

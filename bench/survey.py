@@ -8,13 +8,17 @@ undo a sample in which the first factor is too high and too spread. Clusters hav
 import argparse
 import time
 from collections.abc import Callable
+from typing import Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 
 import jaxfa
 from bench.common import print_table
+from bench.gpu import Job
+from jaxfa.engine.execution import ExecutionOptions
 
 LOADINGS, PHI = np.kron(np.eye(2), np.full((4, 1), 0.7)), np.array([[1, 0.3], [0.3, 1]])
 CUTS = [-0.8, 0.0, 0.8]
@@ -41,6 +45,41 @@ def generator(design: dict[str, str], n_ordinal: int) -> Callable[[jax.Array, in
         return jnp.column_stack([jnp.where(np.arange(8) < n_ordinal, answers, items), *columns])
 
     return draw
+
+
+def jobs() -> dict[str, Job]:
+    """For `bench.host_share`."""
+    design, ordered = DESIGNS["both"], [f"x{j}" for j in range(1, 7)]
+    population = jaxfa.Population(LOADINGS, factor_correlation=PHI)
+    with jax.enable_x64(True):
+        rows = np.asarray(generator(design, len(ordered))(jax.random.key(0), 1000))
+    table = pd.DataFrame(rows, columns=[*population.names, *design.values()])
+
+    def resample(model: jaxfa.SEM | jaxfa.EFA) -> Callable[..., np.ndarray]:
+        return lambda count, **options: jaxfa.bootstrap(
+            model, table, count, seed=1, **options
+        ).se.rows()
+
+    def simulate(count: int, **options: Unpack[ExecutionOptions]) -> np.ndarray:
+        model, draw = jaxfa.SEM(SYNTAX, **design), generator(design, 0)
+        return (
+            jaxfa.monte_carlo(
+                model, population, 1000, count, seed=1, se="sandwich", generator=draw, **options
+            )
+            .summary()
+            .coverage.to_numpy()
+        )
+
+    runs = {
+        "survey bootstrap of a CFA": (4000, resample(jaxfa.SEM(SYNTAX, **design))),
+        "survey bootstrap of an EFA": (4000, resample(jaxfa.EFA(2, **design))),
+        "survey bootstrap, mixed items": (
+            1500,
+            resample(jaxfa.SEM(SYNTAX, ordered=ordered, **design)),
+        ),
+        "survey simulation of a CFA": (2000, simulate),
+    }
+    return {name: Job(10 * few, few, run) for name, (few, run) in runs.items()}
 
 
 def main() -> None:

@@ -66,38 +66,37 @@ def polyserial(placed: Placed, places: Tensor, r: Tensor) -> Couples:
     return Couples(*(part.reshape(*part.shape[:-3], -1, z.shape[1]) for part in found))
 
 
+def _of_rectangle(corners: Tensor) -> Tensor:
+    return corners[0] - corners[1] - corners[2] + corners[3]
+
+
 def polychoric(placed: Placed, places: Tensor, r: Tensor) -> Couples:
     """A rectangle's chance is that at r = 0, and the integral of the density at its corners."""
     xp, (first, second) = placed.xp, places
     left, right = ([pick(x, own, 0) for x in (placed.upper, placed.lower)] for own in places)
-    corners = [(1 - 2 * (i != j), h, k) for i, h in enumerate(left) for j, k in enumerate(right)]
-
-    def at_corners(r: Tensor) -> list[Tensor]:
-        """The signed densities, times 2 pi sqrt(1 - r^2)."""
-        growth = 1 / (1 - r**2)
-        return [sign * xp.exp((h * k * r - (h**2 + k**2) / 2) * growth) for sign, h, k in corners]
-
+    h, k = xp.repeat(xp.stack(left), 2, axis=0), xp.stack(right * 2)
+    products, squares = h * k, (h**2 + k**2) / 2
     z, (n_nodes, least) = xp.arctanh(r), _PRECISIONS[r.itemsize]
-    points, weights = np.array(np.polynomial.legendre.leggauss(n_nodes), r.dtype)
-    n_panels = xp.ceil(xp.nan_to_num(xp.abs(z)).max() / _LONGEST_PANEL)
-    width = z / xp.maximum(n_panels, 1)
+    points, weights = np.array(np.polynomial.legendre.leggauss(n_nodes), r.dtype)[..., None, None]
+    n_panels = xp.maximum(xp.ceil(xp.nan_to_num(xp.abs(z)).max() / _LONGEST_PANEL), 1)
 
-    def add_node(number: Index, chance: Tensor) -> Tensor:
-        panel, place = number // n_nodes, number % n_nodes
-        node = xp.tanh(width * (xp.asarray(panel, r.dtype) + (1 + pick(points, place)) / 2))
-        size = xp.sqrt(1 - node**2) * pick(weights, place) * width / (4 * np.pi)
-        return chance + size * (panel < n_panels) * sum(at_corners(node))
+    def at_corners(r: Tensor) -> Tensor:
+        """`(4, any, couples, rows)`: 2 pi sqrt(1 - r^2) times the densities."""
+        growth = 1 / (1 - r**2)
+        return xp.exp(products[:, None] * (r * growth) - squares[:, None] * growth)
+
+    def add_panel(number: Index, chance: Tensor) -> Tensor:
+        nodes = xp.tanh(z / n_panels * (xp.asarray(number, r.dtype) + (1 + points) / 2))
+        sizes = xp.sqrt(1 - nodes**2) * weights * (z / n_panels / (4 * np.pi)) * (number < n_panels)
+        # XLA does not vectorise a loop that adds in place, so the exponentials stay out of that.
+        return chance + sum(_of_rectangle(at_corners(nodes)) * sizes)
 
     alone, *densities = between(placed.upper, placed.lower)
-    chance = for_loop(
-        n_nodes * n_panels.astype(int), add_node, pick(alone, first, 0) * pick(alone, second, 0)
-    )
+    apart = pick(alone, first, 0) * pick(alone, second, 0)
+    chance = for_loop(n_panels.astype(int), add_panel, apart)
     inverse, growth = xp.where(chance > least, 1 / chance, 0), 1 / xp.sqrt(1 - r**2)
-    pulls = [one * inverse * (growth / (2 * np.pi)) for one in at_corners(r)]
-    score = pulls[0] + pulls[1] + pulls[2] + pulls[3]
-    bend = sum(
-        pull * _normal_terms(h, k, r)[2] for pull, (_, h, k) in zip(pulls, corners, strict=True)
-    )
+    at_r, unit = at_corners(r)[:, 0], inverse * (growth / (2 * np.pi))
+    score, bend = _of_rectangle(at_r) * unit, _of_rectangle(at_r * _normal_terms(h, k, r)[2]) * unit
 
     def handles(side: Tensor, own: list[Tensor], others: list[Tensor]) -> Tensor:
         edges = [

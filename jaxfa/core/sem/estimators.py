@@ -68,6 +68,8 @@ def _fiml(fit: Fitted) -> Inference:
 
 
 def _mlm(fit: Fitted) -> Inference:
+    if len(fit.baseline.covariates) and not fit.is_conditional:
+        return _to_mean(fit)
     inverse, (meat, whole, of_baseline) = fit.inverse_expected(), robust.moment_spread(fit)
     return Inference(
         fit.vcov(inverse, meat),
@@ -94,11 +96,12 @@ def _huber_white(fit: Fitted, observed: bool) -> Inference:
             traces._replace(saturated=saturated.trace(observed)),
             saturated.completed_tests(),
         )
-    whole = traces.saturated - traces.covariates
+    whole = traces.saturated - traces.covariates * fit.is_conditional
+    of_baseline = traces.saturated - traces.covariates - traces.unrelated
     return Inference(
         fit.vcov(inverse, meat),
         scaled(fit.chisq, whole - (inverse * meat).sum(), fit.baseline.model_df),
-        scaled(fit.likelihood_ratio(), whole - traces.unrelated, fit.baseline.df),
+        scaled(fit.likelihood_ratio(), of_baseline, fit.baseline.df),
         completed,
     )
 
@@ -133,7 +136,7 @@ def _unscaled(fit: Fitted) -> Inference:
 
 
 def _normal_dwls(fit: Fitted) -> Inference:
-    gamma = statistics.normal_gamma(fit.target.cov, fit.plan.layout)
+    gamma = statistics.normal_gamma(fit.target.cov, fit.plan.layout, fit.plan.fixed)
     weight = inverse_and_pivots(fit.target.cov)[0]
     tests = fit.residual_test(weight), fit.baseline_residual_test(weight)
     return Inference(Linearised(fit, gamma).vcov, *tests)

@@ -76,6 +76,7 @@ class Fitted:
         self.total = target.counts.sum()
         self.shares = sample.sizes / sample.sizes.sum()  # as lavaan weights the groups' information
         self.chisq = self.total * misfit
+        self.is_conditional = plan.given is not None  # on the covariates
         self.is_covariate = (baseline.covariates[:, None] == np.arange(target.cov.shape[-1])).any(0)
 
     def summed(self, by_cells: Tensor) -> Tensor:
@@ -188,16 +189,17 @@ class Fitted:
             len(self.plan.cut_items) + layout.places[np.ix_(layout.responses, layout.responses)]
         )
         gaps = pick(or_zero(observed - Responses(self.implied, self.plan).statistics), places)
-        variances = pick(or_zero(observed - 1), places.diagonal()) + 1
+        variances = pick(or_zero(observed), places.diagonal()) + layout.is_ordinal[layout.responses]
         gaps = gaps * outer(variances**-0.5) * (1 - np.eye(len(places)))
         return root_mean_square(gaps, np.tri(len(places), dtype=bool)) @ self.shares
 
     def log_likelihood(self) -> Tensor:
-        """Given the covariates."""
-        constants = self.xp.where(
-            self.is_covariate, -1, diagonal(self.coverage) * np.log(2 * np.pi)
-        )
-        rest = (constants.sum(-1) - self.among_covariates[1]) @ self.sample.sizes
+        """Given the covariates, unless the model fits their moments too."""
+        constants, of_given = diagonal(self.coverage) * np.log(2 * np.pi), self.xp.zeros(())
+        if self.is_conditional:
+            constants = self.xp.where(self.is_covariate, -1, constants)
+            of_given = self.among_covariates[1]
+        rest = (constants.sum(-1) - of_given) @ self.sample.sizes
         if not self.discrepancy.divides_by_n:  # every row counts here
             by_group = self.discrepancy.pull(self.implied, self.target, self.plan).value
             return -(by_group @ self.sample.sizes + rest) / 2

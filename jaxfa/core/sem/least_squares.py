@@ -82,8 +82,9 @@ class NormallyWeighted(LeastSquares):
 
     def adapted(self, target: Target, sample: SEMSample, plan: SEMPlan) -> Target:
         values = statistics.listed(sample.cov, sample.mean, plan.layout)
-        variances = statistics.normal_variances(sample.cov, plan.layout)
-        return self._with_statistics(target, values, 1 / variances, plan)
+        variances = statistics.normal_variances(sample.cov, plan.layout, plan.fixed)
+        random = statistics.is_random(plan.layout, plan.fixed)
+        return self._with_statistics(target, values, random / (variances + ~random), plan)
 
 
 @dataclass(frozen=True)

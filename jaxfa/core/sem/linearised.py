@@ -35,10 +35,7 @@ def slopes_of(fit: Fitted) -> Tensor:
 def gamma_of(fit: Fitted) -> Tensor:
     assert fit.rows is not None
     plan = fit.plan
-    if plan.given is None or plan.layout.ordinal:
-        return statistics.gamma_of(fit.rows, fit.sample, plan.layout, plan.cut_items)
-    regression = fit.among_covariates[0] @ fit.target.cov
-    return statistics.moment_gamma(fit.rows, fit.sample, plan.layout, regression)
+    return statistics.gamma_of(fit.rows, fit.sample, plan.layout, plan.cut_items, plan.fixed)
 
 
 def _products(left: Tensor, right: Tensor) -> Tensor:
@@ -82,7 +79,7 @@ class Unrelated:
         assert fit.target.weight is not None
         if fit.target.weight.ndim == 2:
             return fit.target.weight[:, self.places] * self.tested
-        return self.weight_from(inference.inverse_information(fit.target.weight))
+        return self.weight_from(statistics.inverse_of(fit.target.weight))
 
     def chisq(self, weight: Tensor) -> Tensor:
         fit, target = self.fit, self.fit.target
@@ -128,7 +125,7 @@ class Linearised:
 
     def by_residuals(self) -> Inference:
         """Browne's test, with no assumption about the distribution."""
-        fit, weight = self.fit, inference.inverse_information(self.gamma)
+        fit, weight = self.fit, statistics.inverse_of(self.gamma)
         assert fit.target.statistics is not None
         gaps = Responses(fit.implied, fit.plan).statistics - fit.target.statistics
         gaps = gaps * fit.xp.sqrt(fit.target.shares)[:, None]

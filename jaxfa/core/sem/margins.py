@@ -6,8 +6,9 @@ likelihood depends on them only through two numbers, its handles: the limits of 
 category, or the mean and the variance. A continuous response is in units of its residual deviation.
 """
 
-import copy
+import functools
 from dataclasses import field
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from jaxfa.core.namespace import (
     STATIC,
     Tensor,
     namespace,
+    over_first_axis,
     pick,
     pytree,
     special_functions,
@@ -40,6 +42,7 @@ class OrdinalItems:
     cut_items: Tensor  # places among the ordinal items
     cut_numbers: Tensor
     n_categories: int = field(metadata=STATIC)  # the most that an item has
+    pairwise: bool = field(metadata=STATIC)
 
 
 class Marginals(NamedTuple):
@@ -51,17 +54,24 @@ class Marginals(NamedTuple):
     slopes: Tensor  # (responses, covariates)
 
 
-class Placed:
+class Placed(NamedTuple):
     """A block of rows under some margins. A missing answer spans the whole line."""
 
-    def __init__(self, values: Tensor, margins: Marginals, layout: StatisticsLayout) -> None:
-        self.xp = xp = namespace(values, margins.cuts)
+    upper: Tensor  # (ordinal, rows): the limits of each answer, less what covariates explain
+    lower: Tensor
+    z: Tensor  # (continuous, rows): residuals; zero where missing
+    seen: Tensor  # likewise: 1 or 0
+    marks: Tensor  # (ordinal, categories, rows): whether each is the answer
+    x: Tensor  # (covariates, rows)
+
+    @classmethod
+    def of(cls, values: Tensor, margins: Marginals, layout: StatisticsLayout) -> "Placed":
+        xp = namespace(values, margins.cuts)
         n_ordinal, size = margins.cuts.shape[0], margins.cuts.shape[1] + 1
         columns = pick(values.T, layout.responses, 0)
         codes, measured = columns[:n_ordinal], columns[n_ordinal:]
-        self.x = blocks.deviations(pick(values.T, layout.given, 0), np.zeros(()))
-        explained = margins.slopes @ self.x
-        self.marks = 1.0 * (codes[:, None] == np.arange(size)[:, None])
+        x = blocks.deviations(pick(values.T, layout.given, 0), np.zeros(()))
+        explained = margins.slopes @ x
         limits = xp.pad(margins.cuts, ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf))
         starts = np.arange(n_ordinal, dtype=np.int32)[:, None] * (size + 1)
 
@@ -69,17 +79,24 @@ class Placed:
             places = starts + xp.where(xp.isfinite(codes), number, otherwise).astype(np.int32)
             return xp.clip(pick(limits.ravel(), places) - explained[:n_ordinal], -FAR, FAR)
 
-        self.upper, self.lower = limit(codes + 1, size), limit(codes, 0)
-        self.seen = 1.0 * ~xp.isnan(measured)
         centre = margins.intercepts[:, None] + explained[n_ordinal:]
-        self.z = blocks.deviations(measured, centre) / margins.sd[:, None]
+        z = blocks.deviations(measured, centre) / margins.sd[:, None]
+        marks = codes[:, None] == np.arange(size)[:, None]
+        return cls(limit(codes + 1, size), limit(codes, 0), z, 1.0 * ~xp.isnan(measured), marks, x)
+
+    @classmethod
+    def of_all(cls, rows: RowBlocks, margins: Marginals, layout: StatisticsLayout) -> "Placed":
+        """With an axis for the blocks. XLA would otherwise repeat the work for every couple."""
+        by_block = Marginals(*(pick(part, rows.layout.groups, 0) for part in margins))
+        return over_first_axis(functools.partial(cls.of, layout=layout), rows.values, by_block)
+
+    @property
+    def xp(self) -> ModuleType:
+        return namespace(self.z)
 
     def roughly(self) -> "Placed":
         """In single precision, for what `couples.py` reads."""
-        rough = copy.copy(self)
-        for name in ("upper", "lower", "z", "seen"):
-            setattr(rough, name, getattr(self, name).astype(np.float32))
-        return rough
+        return Placed._make([part.astype(np.float32) for part in self[:4]] + [self.marks, self.x])
 
     def ordinal_handles(self) -> Tensor:
         """`(2, ordinal, rows)`: the derivatives of each answer's log-likelihood by its limits."""
@@ -89,24 +106,23 @@ class Placed:
     def ordinal_bases(self) -> Tensor:
         """`(2, ordinal, width, rows)`: the derivatives of the handles by the parameters."""
         xp, size = self.xp, self.marks.shape[1]
-        cuts = xp.stack([self.marks[:, :-1], self.marks[:, 1:]])
+        cuts = 1.0 * xp.stack([self.marks[:, :-1], self.marks[:, 1:]])
         cuts = xp.pad(cuts, ((0, 0), (0, 0), (0, int(size == 2)), (0, 0)))
         return xp.concatenate([cuts, xp.broadcast_to(-self.x, (*cuts.shape[:2], *self.x.shape))], 2)
 
-    def measured_bases(self) -> Tensor:
-        """`(2, width, rows)`: likewise, and the same for every continuous response."""
-        xp, n_cuts = self.xp, self.marks.shape[1] - 1
-        head = np.eye(2, max(n_cuts, 2))[..., None] + xp.zeros(self.z.shape[1])
-        return xp.concatenate([head, xp.stack([self.x, 0 * self.x])], axis=1)
-
     def scores(self) -> Tensor:
-        """`(responses * width, rows)`."""
-        own = self.xp.stack([self.z, (self.z**2 - self.seen) / 2])
-        parts = (
-            chained(self.ordinal_handles(), self.ordinal_bases()),
-            chained(own, self.measured_bases()),
-        )
-        return self.xp.concatenate(parts).reshape(-1, self.z.shape[1])
+        """`(parameters, rows)`, of the `real_parameters`."""
+        xp, z = self.xp, self.z[:, None]
+        measured = xp.concatenate([z, (z**2 - self.seen[:, None]) / 2, z * self.x], axis=1)
+        parts = chained(self.ordinal_handles(), self.ordinal_bases()), measured
+        return xp.concatenate([part.reshape(-1, z.shape[-1]) for part in parts])
+
+
+def real_parameters(layout: StatisticsLayout, width: int) -> Tensor:
+    """Their places among all `responses * width`: a continuous response has no use for some."""
+    owners, places = np.divmod(np.arange(len(layout.responses) * width), width)
+    is_spare = (places >= 2) & (places < width - len(layout.given))
+    return np.flatnonzero((owners < len(layout.ordinal)) | ~is_spare)
 
 
 def chained(handles: Tensor, bases: Tensor) -> Tensor:
@@ -183,7 +199,7 @@ def _probits(
     xp, n_cuts, k = namespace(ties), start.cuts.shape[-1], len(layout.given)
 
     def term(values: Tensor, weights: Tensor, margins: Marginals) -> tuple[Tensor, Tensor]:
-        placed = Placed(values, margins, layout)
+        placed = Placed.of(values, margins, layout)
         handles, bases = placed.ordinal_handles(), placed.ordinal_bases()
         scores = chained(handles, bases)
         own = xp.stack([placed.upper, placed.lower])[:, :, None] * bases

@@ -34,7 +34,7 @@ class Mixed(NamedTuple):
     margins: Marginals
     cor: Tensor  # (couples,)
     by_couple: Tensor  # (statistics,): what multiplies the score of its own couple, if it has one
-    by_margins: Tensor  # (statistics, responses * width)
+    by_margins: Tensor  # (statistics, real parameters)
 
 
 class Described(NamedTuple):
@@ -95,7 +95,7 @@ def _slope(parts: list[Couples], weights: Tensor) -> Tensor:
 
 def row_influences(found: Mixed, values: Tensor, layout: StatisticsLayout) -> Tensor:
     """`(statistics, rows)` for one group."""
-    placed = Placed(values, found.margins, layout)
+    placed = Placed.of(values, found.margins, layout)
     own = _at_couples(_scores(_by_kind(placed, found.cor, layout)), len(found.by_couple), layout)
     return found.by_couple[:, None] * own + found.by_margins @ placed.scores()
 
@@ -115,7 +115,7 @@ def described(
     sizes, _, mean = blocks.margins_of(rows, n_groups)
     counts = items.counts[..., : items.n_categories]
     found = margins.fitted(rows, layout, counts, mean)
-    cor, sums = _correlations(rows, layout, found, sizes)
+    cor, sums = _correlations(rows, layout, found, sizes, items.pairwise)
     status, among = xp.zeros((), np.int8), xp.zeros((n_groups, 0, 0))
     if layout.covariates:
         covariates = rows._replace(values=pick(rows.values, layout.given))
@@ -144,22 +144,23 @@ def described(
     return over_first_axis(of_group, found, cor, sums, ties, items.counts, mean, among), status
 
 
-def _first_guess(rows: RowBlocks, layout: StatisticsLayout, found: Marginals) -> Tensor:
+def _first_guess(rows: RowBlocks, every: Placed, layout: StatisticsLayout, sizes: Tensor) -> Tensor:
     """Of atanh(r), from the correlations of the expected residuals."""
-    xp, (first, second) = namespace(found.cuts), np.hstack(_kinds(layout))
+    xp, (first, second) = namespace(sizes), np.hstack(_kinds(layout))
 
-    def residuals(values: Tensor, weights: Tensor, own: Marginals) -> tuple[Tensor, Tensor]:
-        placed = Placed(values, own, layout)
-        expected = xp.concatenate([-placed.ordinal_handles().sum(0), placed.z])
-        seen = 1.0 * ~xp.isnan(pick(values.T, layout.responses, 0))
+    def residuals(placed: Placed, weights: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
+        handles = placed.ordinal_handles()
+        expected = xp.concatenate([-handles[0] - handles[1], placed.z])
+        seen = xp.concatenate([placed.upper - placed.lower < 2 * margins.FAR, placed.seen])
         both = xp.concatenate([expected, seen])
         return both * weights @ both.T, expected**2 @ weights
 
-    products, squares = blocks.total(rows, residuals, found)
+    products, squares = blocks.sums_by_group(residuals, (every, rows.weights), rows.layout, sizes)
     q = len(layout.responses)
     together, spread = products[:, q + first, q + second], squares / diagonal(products)[:, q:]
     guess = products[:, first, second] / together / (spread[:, first] * spread[:, second])
-    return xp.arctanh(xp.clip(guess, -0.9, 0.9))
+    most = np.where(first < len(layout.ordinal), 0.9, polychoric.LARGEST)
+    return xp.arctanh(xp.clip(guess, -most, most))
 
 
 def _newton(
@@ -184,43 +185,49 @@ def _newton(
 
 
 def _correlations(
-    rows: RowBlocks, layout: StatisticsLayout, found: Marginals, sizes: Tensor
+    rows: RowBlocks, layout: StatisticsLayout, found: Marginals, sizes: Tensor, pairwise: bool
 ) -> tuple[Tensor, tuple[_Sums, _Sums]]:
     """Also means over the rows there: the information, and the covariances of the scores.
 
     The early steps take none of those, and in compiled code have single precision.
     """
-    xp, start = namespace(sizes), _first_guess(rows, layout, found)
+    xp, every = namespace(sizes), Placed.of_all(rows, found, layout)
+    start = _first_guess(rows, every, layout, sizes)
+    coarse = (
+        (every, rows.weights) if xp is np else (every.roughly(), rows.weights.astype(np.float32))
+    )
 
-    def rough(values: Tensor, weights: Tensor, own: tuple[Marginals, Tensor]) -> Tensor:
-        placed, cor = Placed(values, own[0], layout), own[1]
-        if xp is not np:
-            placed, cor, weights = placed.roughly(), *(x.astype(np.float32) for x in (cor, weights))
-        return _slope(_by_kind(placed, cor, layout), weights).astype(float)
+    def rough(placed: Placed, weights: Tensor, cor: Tensor) -> Tensor:
+        cor = cor.astype(weights.dtype)
+        # Of complete rows, the first guess of Pearson's correlations is exact.
+        slope = _slope(_by_kind(placed, cor, layout)[: 2 + pairwise], weights).astype(float)
+        still = np.tile([[0.0], [1.0]], len(cor) - slope.shape[1])
+        return xp.concatenate([slope, still], axis=1)
 
     def exact(cor: Tensor) -> tuple[Tensor, tuple[_Sums, _Sums]]:
-        stacks = rows.values, rows.weights, None if rows.design is None else rows.design.squares
+        stacks = every, rows.weights, None if rows.design is None else rows.design.squares
         term = functools.partial(_block_sums, layout=layout)
-        return blocks.sums_by_group(term, stacks, rows.layout, (found, cor, sizes))
+        return blocks.sums_by_group(term, stacks, rows.layout, (cor, sizes))
 
     last = _LAST_STEP if xp is np else _ROUGH_STEP
-    near, _ = _newton(lambda r: (blocks.total(rows, rough, (found, r)), None), start, None, last)
-    size = len(layout.responses) * (max(found.cuts.shape[-1], 2) + len(layout.given))
-    shapes = (len(sizes), size, size), (*start.shape, size), start.shape
-    nothing = _Sums(*map(xp.zeros, shapes))
+    near, _ = _newton(
+        lambda r: (blocks.sums_by_group(rough, coarse, rows.layout, r), None), start, None, last
+    )
+    width = max(found.cuts.shape[-1], 2) + len(layout.given)
+    size = len(margins.real_parameters(layout, width))
+    nothing = _Sums(*map(xp.zeros, [(len(sizes), size, size), (*start.shape, size), start.shape]))
     z, sums = _newton(exact, xp.where(xp.isnan(near), start, near), (nothing, nothing), _LAST_STEP)
     return xp.tanh(z), sums
 
 
 def _block_sums(
-    values: Tensor,
+    placed: Placed,
     weights: Tensor,
     squared: Tensor | None,
-    own: tuple[Marginals, Tensor, Tensor],
+    own: tuple[Tensor, Tensor],
     layout: StatisticsLayout,
 ) -> tuple[Tensor, tuple[_Sums, _Sums]]:
-    found, cor, size = own
-    placed, shares = Placed(values, found, layout), weights / size
+    (cor, size), shares = own, weights / own[1]
     parts, scores = _by_kind(placed, cor, layout), placed.scores()
     of_couples, n_own = _scores(parts), len(scores)
     pulled = scores * (shares if squared is None else squared / size)
@@ -238,20 +245,32 @@ def _through_margins(
     placed: Placed, parts: list[Couples], shares: Tensor, layout: StatisticsLayout
 ) -> Tensor:
     """The mean products of each couple's score with its own scores for the margins' parameters."""
-    xp, n_ordinal, q = placed.xp, len(layout.ordinal), len(layout.responses)
-    ordinal, measured = placed.ordinal_bases(), placed.measured_bases()
-    width, found = measured.shape[1], []
-    for kind, (part, places) in enumerate(zip(parts, _kinds(layout), strict=True)):
-        both = xp.zeros((places.shape[1], q, width))
-        for side, (owners, handles) in enumerate(zip(places, part[2:], strict=True)):
-            bases = ordinal.reshape(2, -1, len(shares)) if kind + side < 2 else measured
-            pulls = handles * (part.score * shares)
-            sums = pulls[0] @ bases[0].T + pulls[1] @ bases[1].T
-            sums = sums.reshape(len(owners), bases.shape[1] // width, width)
-            if kind + side < 2:
-                sums = xp.pad(sums, ((0, 0), (0, q - n_ordinal), (0, 0)))
-            both = both + sums * (owners[:, None] == np.arange(q))[..., None]
-        found.append(both.reshape(len(both), q * width))
+    xp, bases, n_ordinal = placed.xp, placed.ordinal_bases(), len(layout.ordinal)
+    width, found = bases.shape[2], []
+    owners, places = np.divmod(margins.real_parameters(layout, width), width)
+    bases = bases.reshape(2, -1, len(shares))
+
+    def of_ordinal(handles: Tensor, pull: Tensor) -> Tensor:
+        sums = (handles[0] * pull) @ bases[0].T + (handles[1] * pull) @ bases[1].T
+        return xp.pad(sums, ((0, 0), (0, np.count_nonzero(owners >= n_ordinal))))
+
+    def of_measured(handles: Tensor, score: Tensor) -> Tensor:
+        own = [(handle * score) @ shares for handle in handles]
+        sums = xp.column_stack([*own, (handles[0] * score) @ (placed.x * shares).T])
+        return pick(sums, np.where(places < 2, places, places - width + sums.shape[1]))
+
+    for kind, (part, sides) in enumerate(zip(parts, _kinds(layout), strict=True)):
+        left = (
+            of_ordinal(part.left, part.score * shares)
+            if kind < 2
+            else of_measured(part.left, part.score)
+        )
+        right = (
+            of_measured(part.right, part.score)
+            if kind
+            else of_ordinal(part.right, part.score * shares)
+        )
+        found.append(left * (sides[0, :, None] == owners) + right * (sides[1, :, None] == owners))
     return xp.concatenate(found)
 
 
@@ -266,13 +285,19 @@ def _linearised(
     """One group's statistics, and how they move with the scores."""
     xp, (q, width, _), n_ordinal = namespace(ties), ties.shape, len(layout.ordinal)
     (first, second), k, each = np.hstack(_kinds(layout)), len(layout.given), np.arange(q)
-    own = margins.inverted(information.own.reshape(q, width, q, width)[each, :, each], ties)
-    moves = (own[:, :, None] * np.eye(q)[:, None, :, None]).reshape(q, width, q * width)
+    real = margins.real_parameters(layout, width)
+    places = np.searchsorted(real[:-1], np.arange(q * width)).reshape(
+        q, width
+    )  # any, for a spare one
+    own = margins.inverted(information.own[places[..., None], places[:, None]], ties)
+    moves = pick(own, real % width) * (each[:, None, None] == real // width)
     sd = xp.concatenate([np.ones(n_ordinal), found.sd])
     of_log_variances = moves[:, 1] * (each >= n_ordinal)[:, None]
     unit = sd[first] * sd[second]
     by_couple = unit / information.squares
-    of_couples = -by_couple[:, None] * (information.crossed @ moves.reshape(q * width, -1))
+    of_couples = -by_couple[:, None] * (
+        information.crossed @ pick(moves.reshape(q * width, -1), real, 0)
+    )
     of_couples += (cor * unit / 2)[:, None] * (of_log_variances[first] + of_log_variances[second])
     parts = [
         (cor * unit, of_couples),
@@ -281,10 +306,10 @@ def _linearised(
     ]
     if k:
         cuts = pick(found.cuts.ravel(), items.cut_items * found.cuts.shape[1] + items.cut_numbers)
-        places = items.cut_items * width + items.cut_numbers
+        of_cuts = items.cut_items * width + items.cut_numbers
         of_slopes = (sd[:, None, None] * moves[:, -k:]).reshape(q * k, -1)
         parts = [
-            (cuts, pick(moves.reshape(q * width, -1), places, 0)),
+            (cuts, pick(moves.reshape(q * width, -1), of_cuts, 0)),
             *parts,
             (found.slopes.ravel(), of_slopes),
         ]
@@ -295,7 +320,8 @@ def _linearised(
 def _variances(found: Mixed, spread: _Sums, layout: StatisticsLayout) -> Tensor:
     own, others = found.by_couple, found.by_margins
     crossed, squares = (_at_couples(part, len(own), layout) for part in spread[1:])
-    return own**2 * squares + ((2 * own[:, None] * crossed + others @ spread.own) * others).sum(-1)
+    terms = (2 * own[:, None] * crossed + others @ spread.own) * others
+    return own**2 * squares + terms @ np.ones(len(spread.own))  # several times as quick as `sum`
 
 
 def _with_finite_cuts(

@@ -65,6 +65,14 @@ class SEMPlan:
         moments = xp.concatenate([cov.reshape(len(cov), -1), mean], axis=-1)
         return self.offset + pick(or_zero(moments), self.given)
 
+    @property
+    def fixed(self) -> Tensor | None:
+        """`(p,)`: the covariates whose moments are listed among the statistics, but not fitted."""
+        p = self.layout.n_variables
+        if self.given is None or self.layout.ordinal:
+            return None
+        return (self.given[:, None] == np.arange(p) * (p + 1)).any(0)
+
     def values(self, base: Tensor, free: Tensor) -> Tensor:
         if self.ties is not None:
             moving = pick(or_zero(free), self.ties.parameters)

@@ -211,7 +211,7 @@ class Saturated:
         There are none if some pair of variables is never observed together.
         """
         fit, xp, inverse = self.fit, self.fit.xp, self.inverse
-        if len(fit.baseline.covariates):
+        if fit.is_conditional:
             given = pick(
                 outer(fit.is_covariate).ravel(), incomplete.moment_cells(len(fit.is_covariate))
             )
@@ -245,7 +245,9 @@ class Saturated:
             return scaled(misfit @ fit.sample.sizes, xp.where(self.unseen.any(), np.nan, trace), df)
 
         baseline = fit.baseline
-        free = xp.where(pick(fit.is_covariate, baseline.cells.u), 0, baseline.cells.weight)
+        free = xp.where(
+            pick(fit.is_covariate, baseline.cells.u) & fit.is_conditional, 0, baseline.cells.weight
+        )
         return (
             test(fit.implied, fit.plan.cells, fit.summed, fit.inverted, baseline.model_df),
             test(
@@ -260,16 +262,16 @@ class Saturated:
 
 def unweighted_spread(fit: Fitted) -> Tensor:
     """The covariances of the ULS scores for normal data, by the free parameters."""
-    implied, cells, cov, own = (
-        fit.implied,
-        fit.plan.cells,
-        fit.target.cov,
-        np.arange(len(fit.is_covariate)),
-    )
+    implied, cells, own = fit.implied, fit.plan.cells, np.arange(len(fit.is_covariate))
     on_diagonal = algebra.moment_slopes(implied, cells, own, own)
-    mixed = on_diagonal.mT @ Projection.of(implied, cells)(cov, 0)
-    rest = mixed + mixed.mT + on_diagonal.mT @ cov**2 @ on_diagonal / 2
-    return fit.summed(algebra.information(implied, cov, cells) + rest)
+
+    def spread(cov: Tensor) -> Tensor:
+        mixed = on_diagonal.mT @ Projection.of(implied, cells)(cov, 0)
+        rest = mixed + mixed.mT + on_diagonal.mT @ cov**2 @ on_diagonal / 2
+        return fit.summed(algebra.information(implied, cov, cells) + rest)
+
+    cov = fit.target.cov
+    return spread(cov) - (spread(cov @ fit.among_covariates[0] @ cov) if fit.is_conditional else 0)
 
 
 def implicit_sandwich(fit: Fitted) -> tuple[Tensor, Tensor]:

@@ -49,6 +49,7 @@ class RowRules(RowReading):
 
     cut_items: Tensor
     cut_numbers: Tensor  # each threshold's place among those of its item
+    fixed: Tensor | None  # see `SEMPlan.fixed`
     n_categories: int = field(metadata=STATIC)  # the most that an item has
     pairwise: bool = field(metadata=STATIC)
     layout: StatisticsLayout = field(metadata=STATIC)

@@ -39,11 +39,35 @@ def listed(cov: Tensor, mean: Tensor, layout: StatisticsLayout) -> Tensor:
     return pick(flat, first * (layout.n_variables + 1) + second)
 
 
-def normal_variances(cov: Tensor, layout: StatisticsLayout) -> Tensor:
+def _regression(cov: Tensor, fixed: Tensor) -> Tensor:
+    """What takes a row to the part of it that the `fixed` variables explain."""
+    return inference.inverse_information(cov, ~fixed) @ cov
+
+
+def is_random(layout: StatisticsLayout, fixed: Tensor | None) -> Tensor:
+    """Of each pair: whether its moment has any sampling error."""
+    if fixed is None:
+        return np.array(True)
+    varies = namespace(fixed).append(~fixed, False)
+    return pick(varies, layout.pairs[0]) | pick(varies, layout.pairs[1])
+
+
+def inverse_of(matrix: Tensor) -> Tensor:
+    """Of Gamma or of a weight, with zeros for the statistics that have no sampling error."""
+    return inference.inverse_information(matrix, diagonal(matrix) == 0)
+
+
+def normal_variances(cov: Tensor, layout: StatisticsLayout, fixed: Tensor | None = None) -> Tensor:
     """The diagonal of `normal_gamma`."""
-    (first, second), variances = layout.pairs, or_zero(diagonal(cov) - 1) + 1
-    own = listed(cov, 0 * cov[:, 0], layout)
-    return pick(variances, first) * pick(variances, second) + own**2
+    (first, second), variances = layout.pairs, diagonal(_bordered(cov, 0 * cov[:, 0], 1))
+    whole = (
+        pick(variances, first) * pick(variances, second) + listed(cov, 0 * cov[:, 0], layout) ** 2
+    )
+    if fixed is None:
+        return whole
+    return (whole - normal_variances(cov @ _regression(cov, fixed), layout)) * is_random(
+        layout, fixed
+    )
 
 
 def paired_products(matrix: Tensor, first: Tensor, second: Tensor) -> Tensor:
@@ -52,9 +76,10 @@ def paired_products(matrix: Tensor, first: Tensor, second: Tensor) -> Tensor:
     return pick(left, first) * pick(right, second) + pick(left, second) * pick(right, first)
 
 
-def normal_gamma(cov: Tensor, layout: StatisticsLayout) -> Tensor:
+def normal_gamma(cov: Tensor, layout: StatisticsLayout, fixed: Tensor | None = None) -> Tensor:
     """N times the covariances of the moments of normal data."""
-    return paired_products(_bordered(cov, 0 * cov[:, 0], 1), *layout.pairs)
+    whole = paired_products(_bordered(cov, 0 * cov[:, 0], 1), *layout.pairs)
+    return whole if fixed is None else whole - normal_gamma(cov @ _regression(cov, fixed), layout)
 
 
 def normal_weight(inverse: Tensor, layout: StatisticsLayout) -> Tensor:
@@ -67,15 +92,13 @@ def moment_gamma(
     rows: RowBlocks,
     sample: SEMSample,
     layout: StatisticsLayout,
-    regression: Tensor | None = None,
+    fixed: Tensor | None,
     diagonal_only: bool = False,
 ) -> Tensor:
-    """N times the covariances of the moments, whatever the distribution (Browne, 1984).
-
-    A `regression` takes rows to the part that covariates explain, which is then taken as fixed.
-    """
+    """N times the covariances of the moments, whatever the distribution (Browne, 1984)."""
     (first, second), sizes = layout.pairs, sample.sizes[:, None, None]
     cov = sample.cov * (sizes - 1) / sizes
+    regression = None if fixed is None else _regression(cov, fixed)
     left = cov if regression is None else cov - cov @ regression
 
     def products(deviations: Tensor) -> Tensor:
@@ -85,18 +108,24 @@ def moment_gamma(
     def influences(values: Tensor, own: tuple[Tensor, Tensor, Tensor]) -> Tensor:
         deviations = blocks.deviations(values, own[0]).T
         found = products(deviations) - own[1][:, None]
-        return found if regression is None else found - products(own[2].T @ deviations)
+        if fixed is None:
+            return found
+        return (found - products(own[2].T @ deviations)) * is_random(layout, fixed)[:, None]
 
     own = sample.mean, listed(left, 0 * sample.mean, layout), regression
     return survey.spread(rows, influences, own, sample.sizes, diagonal_only)
 
 
 def gamma_of(
-    rows: RowBlocks, sample: SEMSample, layout: StatisticsLayout, cut_items: Tensor
+    rows: RowBlocks,
+    sample: SEMSample,
+    layout: StatisticsLayout,
+    cut_items: Tensor,
+    fixed: Tensor | None,
 ) -> Tensor:
     """N times the covariances of the statistics."""
     if not layout.ordinal:
-        return moment_gamma(rows, sample, layout)
+        return moment_gamma(rows, sample, layout, fixed)
     assert sample.statistics is not None
 
     def influences(values: Tensor, own: tuple[Ordinal | None, Mixed | None]) -> Tensor:
@@ -130,20 +159,29 @@ class DescribedRows:
     def __call__(self, raw: RawRows, rules: RowRules) -> tuple[SEMSample, RowBlocks]:
         """Clusters change no weight, and so no estimate."""
         xp, layout = namespace(raw.values), rules.layout
+        if layout.covariates:  # as in lavaan, a row that has nothing else does not count
+            empty = xp.isnan(pick(raw.values, layout.responses)).all(-1)
+            raw = raw._replace(weights=xp.where(empty, 0, raw.weights))
         rows = rules.in_blocks(raw, packed=not layout.is_tabled)
         unclustered = survey.unclustered(rows)
         sample = (_with_ordinal_items if layout.ordinal else _continuous)(unclustered, rules)
         assert sample.statistics is not None
         values, variances, *_ = sample.statistics
-        weight = xp.ones_like(variances) if self.weighting == "unit" else 1 / variances
+        random = is_random(layout, rules.fixed)
+        weight = xp.where(random, 1 / variances, 0)
+        if self.weighting == "unit":
+            weight = xp.ones_like(variances)
         if self.weighting == "full":
-            gamma = gamma_of(unclustered, sample, layout, rules.cut_items)
+            gamma = gamma_of(unclustered, sample, layout, rules.cut_items, rules.fixed)
             own = (variances - diagonal(gamma))[..., None] * np.eye(variances.shape[-1])
-            weight = inference.inverse_information(gamma + own)  # a made-up threshold has no rows
+            weight = inverse_of(gamma + own)  # a made-up threshold has no rows
         status = xp.where(xp.isfinite(weight).all(), 0, int(Status.NOT_POSITIVE_DEFINITE))
-        sound = (xp.isfinite(values + variances) & (variances > 0)).all()
-        status = xp.where(sound & ~xp.isinf(raw.values).any(), status, int(Status.NOT_FINITE))
-        status = xp.where(sample.status == 0, status, sample.status).astype(np.int8)
+        sound = (xp.isfinite(values + variances) & ((variances > 0) | ~random)).all()
+        status = xp.where(sound, status, int(Status.NOT_FINITE))
+        status = xp.where(sample.status == 0, status, sample.status)
+        status = xp.where(xp.isinf(rows.values).any(), int(Status.NOT_FINITE), status).astype(
+            np.int8
+        )
         found = sample.statistics._replace(weight=weight)
         return sample._replace(status=status, statistics=found), rows
 
@@ -153,7 +191,7 @@ class DescribedRows:
 
 def _continuous(rows: RowBlocks, rules: RowRules) -> SEMSample:
     sample = samples.of_blocks(rows, rules.n_groups)
-    variances = moment_gamma(rows, sample, rules.layout, diagonal_only=True)
+    variances = moment_gamma(rows, sample, rules.layout, rules.fixed, diagonal_only=True)
     values = listed(sample.cov, sample.mean, rules.layout)
     return sample._replace(statistics=Statistics(values, variances))
 
@@ -172,7 +210,7 @@ def _with_ordinal_items(rows: RowBlocks, rules: RowRules) -> SEMSample:
     mean = xp.zeros((rules.n_groups, layout.n_variables))
     if not layout.is_tabled:
         others, status = mixed.described(
-            rows, layout, OrdinalItems(counts, items, rules.cut_numbers, size)
+            rows, layout, OrdinalItems(counts, items, rules.cut_numbers, size, rules.pairwise)
         )
         mean = others.mean
         if rules.weighted:  # lavaan then divides by N

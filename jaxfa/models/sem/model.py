@@ -343,7 +343,9 @@ class SEM(Model):
         )
         needed = tuple(name for name in needed if name not in self.design.names)
         unused = np.isnan(values[..., positions_of(needed, names)]).any(axis=-1)
-        values[unused | np.isnan(values[..., : len(self.roles.observed)]).all(axis=-1)] = np.nan
+        given = self.roles.covariates if self.ordered and self.fixed_x is not False else ()
+        responses = positions_of([x for x in self.roles.observed if x not in given], names)
+        values[unused | np.isnan(values[..., responses]).all(axis=-1)] = np.nan
         if self.group is not None and not known and len(found[self.group]) < 2:
             raise InputError(f"Column {self.group!r} has fewer than two groups.")
         return Table(values, names, found | dict(ordinal_codes(values, names, self.ordered, known)))

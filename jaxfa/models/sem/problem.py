@@ -73,6 +73,7 @@ def row_rules(
         np.array([*needed, *[False] * len(design.names), *[True] * grouped]),
         items,
         numbers,
+        structure.plan.fixed,
         n_variables=p,
         n_groups=structure.n_groups,
         n_categories=n_categories,

@@ -35,7 +35,7 @@ def fit_indices(
         (chisq, scaling, shift), (its_chisq, its_scaling, its_shift) = (
             np.moveaxis(test, -1, 0) for test in (own, of_baseline)
         )
-        scaling = scaling * df / (left or np.nan)
+        scaling = scaling * df / (left if left > 0 else np.nan)
         to_mean = scaling * (1 - shift / df)  # the scaling that there would be without a shift
         found = family(chisq, its_chisq, to_mean, its_scaling * (1 - its_shift / baseline_df))
         if df and (method.is_ordinal or method.is_shifted):
