@@ -119,7 +119,8 @@ def _density(pairs: _Pairs, growth: Tensor) -> Tensor:
 def _newton_step(state: _NewtonState, pairs: _Pairs) -> _NewtonState:
     xp = namespace(state.z)
     nodes = xp.exp(2 * state.z + state.move * (1 + _NODES[:, None]))[:, None, None]
-    area = (_density(pairs, nodes) * _WEIGHTS[:, None, None, None]).sum(0)
+    # XLA is several times as quick at this as at a sum along the axis.
+    area = sum(_density(pairs, nodes) * _WEIGHTS[:, None, None, None])
     excess = state.excess + state.move / 2 * area
     z = state.z + state.move
     growth = xp.exp(2 * z)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxfa.core.namespace import Tensor, namespace, special_functions
-from jaxfa.core.numerics.normal import _CENTRE, _coefficients
+from jaxfa.core.numerics.normal import _CENTRE, _coefficients, upper_tail
 
 _PEAK = float(1 / np.sqrt(2 * np.pi))
 
@@ -19,6 +19,10 @@ class NormalInterval(NamedTuple):
 
 def density(x: Tensor) -> Tensor:
     return namespace(x).exp(-(x**2) / 2) * _PEAK
+
+
+def share_below(x: Tensor) -> Tensor:
+    return special_functions(x).ndtr(x) if namespace(x) is np else upper_tail(-x)
 
 
 def between(upper: Tensor, lower: Tensor) -> NormalInterval:

@@ -101,15 +101,15 @@ class Linearised:
         self.pulls = weighted(self.weight, self.slopes)
         self.spread = gamma @ self.pulls
         self.inverse = fit.inverted(_products(self.slopes, self.pulls))
-        self.meat = _products(self.pulls, self.spread)
-        self.vcov = fit.vcov(self.inverse, self.meat)
+        self.product = self.inverse @ _products(self.pulls, self.spread)
+        self.vcov = fit.vcov(self.product @ self.inverse)
 
     def unscaled(self) -> Inference:
         baseline = self.baseline.chisq(self.baseline.weight())
         return Inference(self.vcov, Test(self.fit.chisq), Test(baseline))
 
     def tested(self, scaling: Scaling) -> Inference:
-        fit, baseline, product = self.fit, self.baseline, self.inverse @ self.meat
+        fit, baseline, product = self.fit, self.baseline, self.product
         trace, of_square = _traces(self.weight, self.gamma)
         squared = _products(self.spread, weighted(self.weight, self.spread))
         trace = trace - diagonal(product).sum()
@@ -142,23 +142,22 @@ class Linearised:
 
         They are NaN unless both the sample's and the implied correlations are positive definite.
         """
-        fit, couples, cuts = self.fit, self.baseline.places, slice(len(self.fit.plan.cut_items))
+        fit, couples = self.fit, self.baseline.places
         cor = fit.implied.cov * outer(1 / fit.xp.sqrt(diagonal(fit.implied.cov)))
         inverse, logdet = inverses_with_logdets(cor)
         least = inverses_with_logdets(fit.target.cov)[1]
         misfit = logdet - least + (inverse * fit.target.cov).sum((-2, -1)) - len(cor[0])
         normal = statistics.paired_products(inverse, *fit.plan.layout.pairs)
         gamma, slopes = self.baseline.among_tested(self.gamma), self.slopes[:, couples]
-        if self.weight.ndim == 2:
-            pulls = self.pulls[:, couples]
-            spread = self.spread[:, couples] - self.gamma[:, couples, cuts] @ self.pulls[:, cuts]
-        else:
-            pulls = self.baseline.among_tested(self.weight) @ slopes
-            spread = gamma @ pulls
-        turned = normal @ slopes
-        around = self.inverse @ _products(pulls, spread) @ self.inverse
-        trace = (normal * gamma).sum() - 2 * (self.inverse * _products(spread, turned)).sum()
-        trace = trace + (around * _products(slopes, turned)).sum()
+        weight = (
+            self.weight[:, couples]
+            if self.weight.ndim == 2
+            else self.baseline.among_tested(self.weight)
+        )
+        moves = weighted(weight, slopes) @ self.inverse
+        spread, turned = gamma @ moves, normal @ slopes
+        trace = (normal * gamma).sum() - 2 * (spread * turned).sum()
+        trace = trace + (_products(moves, spread) * _products(slopes, turned)).sum()
         of_baseline = diagonal(gamma).sum(-1) @ (1 / fit.shares)
         return (
             scaled(misfit @ fit.sample.sizes, trace, fit.baseline.model_df),

@@ -53,7 +53,7 @@ class _Sums(NamedTuple):
     squares: Tensor
 
 
-class _Newton(NamedTuple, Generic[T]):
+class _Bracketed(NamedTuple, Generic[T]):
     z: Tensor
     low: Tensor
     high: Tensor
@@ -169,17 +169,17 @@ def _newton(
     """`evaluate(r)` gives a `_slope`, and something more: its last is returned with atanh(r)."""
     xp = namespace(start)
 
-    def step(state: _Newton[T]) -> _Newton[T]:
+    def step(state: _Bracketed[T]) -> _Bracketed[T]:
         r = xp.tanh(state.z)
         slope, more = evaluate(r)
         score, curvature = slope[:, 0], slope[:, 1] * (1 - r**2) + 2 * r * slope[:, 0]
         z, low, high = polychoric.bracketed_step(state.z, score, curvature, state.low, state.high)
         z = xp.where(xp.isnan(score), np.nan, z)
         going = (xp.abs(z - state.z) > last_step).any() & (state.steps < _MAX_STEPS)
-        return _Newton(z, low, high, going, state.steps + 1, more)
+        return _Bracketed(z, low, high, going, state.steps + 1, more)
 
     edge = xp.full(start.shape, np.arctanh(polychoric.LARGEST))
-    state = _Newton(start, -edge, edge, xp.array(True), xp.zeros(()), nothing)
+    state = _Bracketed(start, -edge, edge, xp.array(True), xp.zeros(()), nothing)
     state = while_loop(lambda state: state.going, step, state)
     return state.z, state.more
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxfa.core.namespace import Tensor, namespace, pick, special_functions
-from jaxfa.core.numerics.normal_interval import density
+from jaxfa.core.numerics.normal_interval import density, share_below
 from jaxfa.core.polychoric import FAR, Polychorics, margins_and_tables
 
 
@@ -25,7 +25,7 @@ class Ordinal(NamedTuple):
 def _cut_slopes(cuts: Tensor, others: Tensor, r: Tensor, scores: Tensor) -> Tensor:
     """The mean product of a pair's score and the score for each threshold of its first item."""
     xp = namespace(cuts)
-    below = special_functions(cuts).ndtr((others - r * cuts[:, None]) / xp.sqrt(1 - r**2))
+    below = share_below((others - r * cuts[:, None]) / xp.sqrt(1 - r**2))
     change = density(cuts)[:, None] * xp.diff(below, axis=1, prepend=0, append=1)
     return (change * (scores[:-1] - scores[1:])).sum(1)
 
