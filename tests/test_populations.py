@@ -224,5 +224,12 @@ def test_a_product_is_drawn_as_one_and_has_its_exact_moments():
     close(slopes[:4], [0.3, 0.2, 0.1, 0.1], 0.01)
     with refuses("cannot have skewness"):
         jaxfa.Population.from_syntax(syntax, skewness=1, kurtosis=3)
-    with refuses("add 0\\*x:w"):
-        jaxfa.monte_carlo(jaxfa.SEM("y ~ x + w + x:w"), population, 100, 10)
+
+
+def test_a_product_that_the_population_lacks_is_made_from_its_parts():
+    population = jaxfa.Population.from_syntax("y ~ .3*x + .2*w; x ~ 1*1")
+    runs = jaxfa.monte_carlo(jaxfa.SEM("y ~ x + w + x:w"), population, 200, 400, seed=1)
+    rows = runs.summary().set_index("parameter").loc[["y~x", "y~w", "y~x:w"]]
+    close(rows.true, [0.3, 0.2, 0], 1e-3)
+    close(rows["mean"], rows.true, 0.015)
+    close(rows.sd, np.sqrt(0.87 / 200 * np.array([1, 2, 1])), 0.012)

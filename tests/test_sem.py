@@ -347,3 +347,15 @@ def test_the_command(school, tmp_path, monkeypatch):
         assert done.returncode == 2
     assert "line 2" in done.stderr
     assert "Did you mean 'Suffixes'" in done.stderr
+
+
+def test_a_negative_disturbance_is_an_inadmissible_solution_and_no_failure():
+    loadings, phi = np.kron(np.eye(3), np.full((6, 1), 0.7)), np.full((3, 3), 0.6)
+    phi[1, 2] = phi[2, 1] = 0.3
+    np.fill_diagonal(phi, 1)
+    lines = [f"f{j} =~ " + " + ".join(f"x{6 * j + i}" for i in range(1, 7)) for j in range(3)]
+    model = SEM("\n".join([*lines, "g =~ f1 + f0 + f2"]))
+    fit = model.fit(jaxfa.Moments(loadings @ phi @ loadings.T + 0.51 * np.eye(18), 500))
+    assert fit.converged and not fit.admissible and fit.discrepancy < 1e-10
+    disturbance = fit.parameters().query("lhs == 'f0' and rhs == 'f0'").std_all
+    close(disturbance, 1 - 0.6 * 0.6 / 0.3, 1e-6)

@@ -11,7 +11,7 @@ import numpy as np
 import jaxfa
 from bench import r
 from bench.common import as_table, machine, timed, use_cores
-from bench.sweep import analyses, commands, efa, resampling, scoring, sem
+from bench.sweep import analyses, commands, efa, mixed, resampling, scoring, sem
 from bench.sweep.job import Job, Peer
 from jaxfa.data.files.writing import write_text
 
@@ -23,7 +23,7 @@ SECTIONS = {
     "Rotations after ML, 15 × 3": efa.ROTATIONS,
     "Errors, resamples and simulations": resampling.JOBS,
     "Other analyses": analyses.JOBS,
-    "SEM, with errors and indices": sem.JOBS,
+    "SEM, with errors and indices": sem.JOBS | mixed.JOBS,
     "Scoring 25 items on 5 factors": scoring.JOBS,
     "Commands, each in a new process": commands.JOBS,
 }

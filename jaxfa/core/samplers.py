@@ -125,6 +125,7 @@ class Selection:
     columns: Tensor | None
     pairwise: bool = field(metadata=STATIC, default=False)
     length: int = field(metadata=STATIC, default=0)  # of `rows`
+    partners: Tensor | None = None  # the column that each of `rows` is multiplied by, or -1
 
     @property
     def sequential(self) -> bool:
@@ -135,7 +136,12 @@ class Selection:
         return self.sampler.moments(replicate, self.columns, self.pairwise)
 
     def rows(self, replicate: jax.Array) -> jax.Array:
-        return _chosen(self.sampler.rows(replicate, self.length), self.columns)
+        drawn = self.sampler.rows(replicate, self.length)
+        if self.partners is None:
+            return _chosen(drawn, self.columns)
+        return _chosen(drawn, self.columns) * jnp.where(
+            self.partners < 0, 1, drawn[:, self.partners]
+        )
 
 
 @pytree

@@ -140,14 +140,13 @@ class Moments(Result):
         found = with_batch_shape(flat, batch)
         if not batch:
             diagnose.require_usable_rows(table, found["cov"], int(found["n_obs"]), reduction)
-        answers = Answers.among(found)
+        answers, cuts = Answers.among(found), found.get("thresholds")
         found = {name: part for name, part in found.items() if name not in Answers._fields}
         if reduction.correlation != "pearson":
             with np.errstate(invalid="ignore"):
                 found["sd"] = np.sqrt(diagonal(found["cov"]))
             found["cov"] = np.where(found["cov"] == 0, 0, to_correlations(found["cov"]))
         origin = reduction.origin(n, bool(found.pop("complete").all()))
-        cuts = found.pop("thresholds", None)
         return cls(
             **found,
             names=table.names,

@@ -9,17 +9,17 @@ import numpy as np
 
 from jaxfa.base.arrays import Array
 
-_CENTRE, _DEGREE = 5.0, 20
+CENTRE, _DEGREE = 5.0, 20
 
 
 @functools.cache
-def _coefficients() -> Array:
+def tail_coefficients() -> Array:
     """Of Mills' ratio times (x + c), as a polynomial in (x - c) / (x + c), highest first."""
     from scipy.special import erfcx
 
     def scaled_ratio(t: Array) -> Array:
-        x = _CENTRE * (1 + t) / (1 - t)
-        return erfcx(x / np.sqrt(2)) * np.sqrt(np.pi / 2) * (x + _CENTRE)
+        x = CENTRE * (1 + t) / (1 - t)
+        return erfcx(x / np.sqrt(2)) * np.sqrt(np.pi / 2) * (x + CENTRE)
 
     chebyshev: ModuleType = np.polynomial.chebyshev
     return chebyshev.cheb2poly(chebyshev.chebinterpolate(scaled_ratio, _DEGREE))[::-1]
@@ -32,9 +32,13 @@ def _density(x: jax.Array) -> jax.Array:
 @jax.custom_jvp
 def upper_tail(x: jax.Array) -> jax.Array:
     """P(Z > x), to a relative error of 1e-13."""
-    inverse = 1 / (jnp.abs(x) + _CENTRE)
-    t = 1 - 2 * _CENTRE * inverse
-    tail = _density(x) * inverse * functools.reduce(lambda total, c: total * t + c, _coefficients())
+    inverse = 1 / (jnp.abs(x) + CENTRE)
+    t = 1 - 2 * CENTRE * inverse
+    tail = (
+        _density(x)
+        * inverse
+        * functools.reduce(lambda total, c: total * t + c, tail_coefficients())
+    )
     return jnp.where(x < 0, 1 - tail, tail)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxfa.core.namespace import Tensor, namespace, special_functions
-from jaxfa.core.numerics.normal import _CENTRE, _coefficients, upper_tail
+from jaxfa.core.numerics.normal import CENTRE, tail_coefficients, upper_tail
 
 _PEAK = float(1 / np.sqrt(2 * np.pi))
 
@@ -41,8 +41,8 @@ def between(upper: Tensor, lower: Tensor) -> NormalInterval:
 
 def _mills_ratio(x: Tensor) -> Tensor:
     """By the polynomial of `normal.py`, cut short. Its two halves run side by side."""
-    inverse = 1 / (x + _CENTRE)
-    t, coefficients = 1 - 2 * _CENTRE * inverse, _economised(8 if x.itemsize == 4 else 16)
+    inverse = 1 / (x + CENTRE)
+    t, coefficients = 1 - 2 * CENTRE * inverse, _economised(8 if x.itemsize == 4 else 16)
     odd, even = 0 * t, 0 * t + coefficients[0]
     for of_odd, of_even in zip(coefficients[1::2], coefficients[2::2], strict=True):
         odd, even = odd * t**2 + of_odd, even * t**2 + of_even
@@ -52,5 +52,7 @@ def _mills_ratio(x: Tensor) -> Tensor:
 @functools.cache
 def _economised(degree: int) -> list[float]:
     """Highest first. The degree is even."""
-    series = np.polynomial.Polynomial(_coefficients()[::-1]).convert(kind=np.polynomial.Chebyshev)
+    series = np.polynomial.Polynomial(tail_coefficients()[::-1]).convert(
+        kind=np.polynomial.Chebyshev
+    )
     return series.cutdeg(degree).convert(kind=np.polynomial.Polynomial).coef[::-1].tolist()

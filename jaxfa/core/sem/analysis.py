@@ -133,9 +133,13 @@ class SEMProgram:
             order = run.map(_slow_run, best, hunt, Shared(np.int32(grade)))
             if not run.skips(order.n_starts):
                 best = self._improved(run, best, target, tables(order, guess)[0], settings, order)
-        return self.rotated(
-            run, run.map(as_estimate, best, hunt, sample, target, lead, problem), lead
-        )
+        # In the twin no variance can change its sign, so the optimum may lie where no run could go.
+        order = run.map(_last_run, best.converged, sample.status)
+        if not run.skips(order.n_starts):
+            settings = FisherSettings(self.problem.unscaled, search.TOLERANCE, _MAX_STEPS)
+            best = self._improved(run, best, target, tables(order, guess)[0], settings, order)
+        estimate = run.map(as_estimate, best, hunt, sample, target, lead, problem)
+        return self.rotated(run, estimate, lead)
 
     def rotated(
         self, run: Runner, estimate: SEMEstimate, lead: SEMLead | Shared[SEMLead] | None
@@ -267,6 +271,10 @@ def _slow_run(best: SEMEnd, hunt: _Hunt, grade: Tensor) -> Order:
     """A run in a long valley may lead to the best optimum, or to infinity. Only time tells."""
     if_it_converged = solver.GRADE * grade + pick(hunt.slow_misfits, grade)
     return Order.of(pick(hunt.slow_starts, grade), if_it_converged < best.value - 1e-7)
+
+
+def _last_run(converged: Tensor, status: Tensor) -> Order:
+    return Order.of(FIRST, (status == 0) & ~converged)
 
 
 def _better(best: SEMEnd, end: SEMEnd, order: Order) -> SEMEnd:

@@ -68,8 +68,6 @@ def _fiml(fit: Fitted) -> Inference:
 
 
 def _mlm(fit: Fitted) -> Inference:
-    if len(fit.baseline.covariates) and not fit.is_conditional:
-        return _to_mean(fit)
     inverse, (meat, whole, of_baseline) = fit.inverse_expected(), robust.moment_spread(fit)
     return Inference(
         fit.vcov(inverse, meat),
@@ -96,7 +94,7 @@ def _huber_white(fit: Fitted, observed: bool) -> Inference:
             traces._replace(saturated=saturated.trace(observed)),
             saturated.completed_tests(),
         )
-    whole = traces.saturated - traces.covariates * fit.is_conditional
+    whole = traces.saturated - traces.covariates
     of_baseline = traces.saturated - traces.covariates - traces.unrelated
     return Inference(
         fit.vcov(inverse, meat),

@@ -194,12 +194,10 @@ class Fitted:
         return root_mean_square(gaps, np.tri(len(places), dtype=bool)) @ self.shares
 
     def log_likelihood(self) -> Tensor:
-        """Given the covariates, unless the model fits their moments too."""
-        constants, of_given = diagonal(self.coverage) * np.log(2 * np.pi), self.xp.zeros(())
-        if self.is_conditional:
-            constants = self.xp.where(self.is_covariate, -1, constants)
-            of_given = self.among_covariates[1]
-        rest = (constants.sum(-1) - of_given) @ self.sample.sizes
+        """Given the covariates."""
+        constants = diagonal(self.coverage) * np.log(2 * np.pi)
+        constants = self.xp.where(self.is_covariate, -1, constants)
+        rest = (constants.sum(-1) - self.among_covariates[1]) @ self.sample.sizes
         if not self.discrepancy.divides_by_n:  # every row counts here
             by_group = self.discrepancy.pull(self.implied, self.target, self.plan).value
             return -(by_group @ self.sample.sizes + rest) / 2

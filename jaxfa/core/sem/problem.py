@@ -20,6 +20,7 @@ from jaxfa.core.sem.starts import StartPlan
 class SEMProblem:
     plan: SEMPlan
     twin: Twin
+    unscaled: Twin  # one that rescales no factor
     starts: StartPlan
     reflections: Reflections | None
     baseline: BaselinePlan

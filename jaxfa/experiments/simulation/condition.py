@@ -58,10 +58,6 @@ class Condition:
             )
         template, reduction = template_of(self.model, self.population), self.model.reduction
         names = template.names if reduction is None else reduction.variables(template.names)
-        for name in (name for name in names if ":" in name and name not in population.columns):
-            raise InputError(
-                f"The population has no {name}. To draw it, add 0*{name} to a regression."
-            )
         self.model.estimator(names, Guide(levels=template.levels))
         if require_count("n_obs", self.n_obs, most=10**12) <= len(names):
             raise InputError(

@@ -10,6 +10,7 @@ from jaxfa.data.answers import Answers, answers_of
 from jaxfa.data.moments import Moments, to_correlations
 from jaxfa.data.reduction import Reduction
 from jaxfa.data.rows import Rows
+from jaxfa.data.syntax.products import multiplied
 from jaxfa.data.table import Table, positions_of
 from jaxfa.engine.execution import Execution
 from jaxfa.experiments.simulation import ordinal_rows
@@ -29,12 +30,18 @@ def ideal_data(population: Population, model: Model, n_obs: int, execution: Exec
     if reduction is not None:  # the population is what a design's weights restore
         template = template.select(reduction.variables(template.names))
         reduction = Reduction(reduction.missing, reduction.correlation)
-    if reduction is not None and (exact := _exact_moments(population, reduction, n_obs)):
+    # The moments of a product that is not drawn depend on more than the population's covariances.
+    is_linear = all(len(multiplied(name, population.columns)) == 1 for name in template.names)
+    if (
+        is_linear
+        and reduction is not None
+        and (exact := _exact_moments(population, reduction, n_obs))
+    ):
         return Data(None, exact.select(template.names))
     items = [x for x in template.names if x in population.names and x not in model.design.names]
     coded = [name for name in items if name in template.levels]
     found = None
-    if _weighs_by_kurtosis(model):
+    if _weighs_by_kurtosis(model) or not (is_linear or coded):
         found = _quasi_random_rows(population, exact=True)
     elif reduction is None and not coded:
         found = _rows_with_exact_moments(population)

@@ -8,6 +8,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from jaxfa.base.arrays import Array
+from jaxfa.base.errors import InputError
 from jaxfa.core.draws import BLOCK_ROWS, Recipe, rows_given
 from jaxfa.core.reduction import Reducer, Tables
 from jaxfa.core.rows import RawRows, padded_length
@@ -24,6 +25,7 @@ from jaxfa.data.drawing import draw_rows, normal_chunk
 from jaxfa.data.reduction import reduced_draws
 from jaxfa.data.rows import Rows, spans
 from jaxfa.data.source import Chunk, Source, chunk_of_rows
+from jaxfa.data.syntax.products import multiplied
 from jaxfa.data.table import Levels, Table, positions_of
 from jaxfa.engine.runners import AnyRunner, ChunkRunner
 from jaxfa.engine.transfer import fetch
@@ -78,7 +80,16 @@ class Samples(Source):
     @property
     def from_sums(self) -> bool:
         reduction = self.model.reduction
-        return reduction is not None and reduction.from_sums
+        return reduction is not None and reduction.from_sums and self._sources[1] is None
+
+    @functools.cached_property
+    def _sources(self) -> tuple[Array, Array | None]:
+        """The column of each input, and `Selection.partners` for products that are not drawn."""
+        parts = [positions_of(multiplied(name, self.columns), self.columns) for name in self.inputs]
+        if max(map(len, parts)) > 2:
+            raise InputError("In a simulation, a product has two parts.")
+        columns, partners = np.array([[*own, -1][:2] for own in parts]).T
+        return columns, partners if partners.max() >= 0 else None
 
     @property
     def compiled(self) -> bool:  # type: ignore[override]
@@ -98,7 +109,7 @@ class Samples(Source):
         """The samples as the core draws them, for a model that takes their covariances."""
         population, columns = self.population, None
         if (self.from_sums or self.model.design) and self.inputs != self.columns:
-            columns = np.array(positions_of(self.inputs, self.columns))
+            columns = self._sources[0]
         pairwise = self._may_have_gaps and self.model.missing != "listwise"
         if self.generator is not None:
             return Selection(UserSampler(self.seed, self.generator), columns, pairwise)
@@ -162,8 +173,8 @@ class Samples(Source):
         levels = np.full((len(self.inputs), longest), np.nan)
         for name, own in self.levels.items():
             levels[self.inputs.index(name), : len(own)] = own
-        columns = np.array(positions_of(self.inputs, self.columns))
-        selection = Selection(self.selection.sampler, columns, length=padded_length(self.n_obs))
+        (columns, partners), length = self._sources, padded_length(self.n_obs)
+        selection = Selection(self.selection.sampler, columns, length=length, partners=partners)
         return CodedRows(selection, levels, self.n_obs)
 
     def _table(self, ids: Array, run: AnyRunner) -> RawRows:

@@ -343,7 +343,7 @@ class SEM(Model):
         )
         needed = tuple(name for name in needed if name not in self.design.names)
         unused = np.isnan(values[..., positions_of(needed, names)]).any(axis=-1)
-        given = self.roles.covariates if self.ordered and self.fixed_x is not False else ()
+        given = self.roles.covariates if self.ordered else ()
         responses = positions_of([x for x in self.roles.observed if x not in given], names)
         values[unused | np.isnan(values[..., responses]).all(axis=-1)] = np.nan
         if self.group is not None and not known and len(found[self.group]) < 2:

@@ -31,7 +31,8 @@ def problem_for(structure: Structure, method: Method, n_starts: int) -> SEMProbl
     intercepts = [number[row.lhs] if row.op == "~1" else p for row in structure.rows]
     return SEMProblem(
         structure.plan,
-        _twin(structure),
+        _twin(structure, structure.roles.latent),
+        _twin(structure, ()),
         start_plan(structure, n_starts),
         _reflections(structure),
         _baseline(structure),
@@ -113,8 +114,8 @@ def _origins(structure: Structure) -> Array:
     return origins
 
 
-def _twin(structure: Structure) -> Twin:
-    """Only factors whose parameters are unconstrained can be rescaled.
+def _twin(structure: Structure, factors: tuple[str, ...]) -> Twin:
+    """Of these `factors`, only those whose parameters are unconstrained can be rescaled.
 
     The factors of `efa()` blocks become uncorrelated.
     """
@@ -125,7 +126,7 @@ def _twin(structure: Structure) -> Twin:
     units = np.asarray(structure.plan.units)[:, : shape[1]]
     table = [list(rows) for rows in structure.table]
     markers, variances = np.full((2, size), -1)
-    for factor in structure.roles.latent:
+    for factor in factors:
         own = structure.number[factor]
         held = np.flatnonzero((units % size == own).any(axis=0, where=units < 2 * size) & ~scalable)
         variance = int((units == own).all(axis=0).argmax())

@@ -23,6 +23,8 @@ def generating_values(fit: SEMFit, population: Population) -> Arrays:
     structure, group = fit.structure, fit.model.group
     if group is not None and group not in population.covariates:
         return {}
+    if not set(fit.names) <= set(population.columns):  # such as a product
+        return {}
     if (population.groups and group is None) or (population.is_bare and not population.stated):
         return {}
     groups = [
