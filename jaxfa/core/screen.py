@@ -36,21 +36,27 @@ def correlations(cov: Tensor) -> Tensor:
     return (cov + cov.mT) * (_scales(cov) / 2)
 
 
-def _is_symmetric(cov: Tensor) -> Tensor:
-    """NaN and infinities fail the comparison too."""
-    return (namespace(cov).abs(cov - cov.mT) * _scales(cov) <= ASYMMETRY).all(axis=(-2, -1))
+def _soundness(cov: Tensor, cor: Tensor) -> tuple[Tensor, Tensor]:
+    """Whether `cov` is symmetric, and whether it is finite. NaN and infinities fail both.
+
+    One sum of floats tells both, and is several times quicker than `all`.
+    """
+    xp = namespace(cov)
+    faults = xp.where(xp.abs(cov * _scales(cov) - cor) <= ASYMMETRY / 2, 0.0, 1.0)
+    total = xp.where(xp.abs(cov) < np.inf, faults, np.inf).sum(-2).sum(-1)
+    return total == 0, total < np.inf
 
 
 def screen(cov: Tensor, n_obs: Tensor) -> Screened:
     xp, cor = namespace(cov), correlations(cov)
-    symmetric = _is_symmetric(cov)
+    symmetric, finite = _soundness(cov, cor)
     pivots = lapack.cholesky_diagonal(cor) ** 2
     definite = symmetric & (pivots > _SINGULAR).all()
     status = xp.where(definite, int(Status.CONVERGED), int(Status.NOT_POSITIVE_DEFINITE))
     for cause, found in (  # the later ones explain the earlier
         (Status.NOT_SYMMETRIC, ~symmetric),
         (Status.CONSTANT_VARIABLE, ~(diagonal(cov) > 0).all()),
-        (Status.NOT_FINITE, ~xp.isfinite(cov).all()),
+        (Status.NOT_FINITE, ~finite),
         (Status.TOO_FEW_ROWS, n_obs <= len(cov)),
     ):
         status = xp.where(found, int(cause), status)
@@ -63,9 +69,9 @@ def smooth(cov: Tensor, least: float = LEAST_EIGENVALUE) -> tuple[Tensor, Tensor
 
     Also returns whether that changed anything. NumPy arrays may have leading axes.
     """
-    xp = namespace(cov)
-    usable = _is_symmetric(cov)
-    cor = xp.where(usable[..., None, None], correlations(cov), np.eye(cov.shape[-1]))
+    xp, cor = namespace(cov), correlations(cov)
+    usable = _soundness(cov, cor)[0]
+    cor = xp.where(usable[..., None, None], cor, np.eye(cov.shape[-1]))
     raised, smallest = (_raised if xp is np else _differentiably_raised)(cor, least)
     changed = usable & (smallest < least)
     return xp.where(changed[..., None, None], correlations(raised) / _scales(cov), cov), changed

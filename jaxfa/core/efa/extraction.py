@@ -1,7 +1,7 @@
 """Extracts the factors of one dataset: one start, then a search only where it could matter."""
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +10,12 @@ from jaxfa.base.arrays import Array
 from jaxfa.core import search
 from jaxfa.core.efa import closed_form, starts
 from jaxfa.core.efa.discrepancy import Objective
+from jaxfa.core.efa.scoring import ScoringSolver
 from jaxfa.core.efa.solver import ExtractionEnd, ExtractionSettings, ExtractionSolver, Starting
 from jaxfa.core.efa.starts import Pilot
 from jaxfa.core.namespace import Tensor, choose, namespace, ranks
 from jaxfa.core.numerics import lapack
-from jaxfa.core.runner import FIRST, GUESS, Order, Runner, Shared
+from jaxfa.core.runner import FIRST, GUESS, Order, Runner, Shared, Solver
 from jaxfa.core.screen import Screened
 from jaxfa.core.status import Status
 
@@ -34,6 +35,7 @@ class Extraction(NamedTuple):
     discrepancy: Tensor  # ML's, whatever the method
     status: Tensor
     solved: Tensor
+    unfinished: Tensor  # the solver did not converge
     ranks_to_try: Tensor  # lower ones, from the highest down, that might fit exactly too
 
 
@@ -64,21 +66,24 @@ class Extractor:
         pilot = pilot or Shared(Pilot.none(self.solver.n_factors, p))
         settings = self._settings(p)
         starting, order, findings = run.map(_first_start, pilot, data.status, rank)
+        solver: Solver = ScoringSolver(self.solver.n_factors, self.objective.likelihood)
+        first = rerun = run.solve(solver, (data.cor, starting), settings, order)
         if self.objective.own is not None:
-            # The built-in discrepancy that is most like a user's brings it near, at little cost.
-            like = replace(self.solver, objective=Objective(self.objective.likelihood))
-            near = run.solve(like, (data.cor, starting), settings, order)
-            starting, order = run.map(_from_end, near, data.status, rank)
-        first = rerun = run.solve(self.solver, (data.cor, starting), settings, order)
+            # The built-in discrepancy that is most like a user's has only brought it near.
+            solver = self.solver
+            starting, order = run.map(_from_end, first, data.status, rank)
+            first = rerun = run.solve(solver, (data.cor, starting), settings, order)
         if self.n_starts != 1:
             doubt = run.map(starts.doubt, first, data, pilot, self._policy)
-            if not run.skips(doubt.searched, usual=(self.solver, p)):
+            if not run.skips(doubt.searched, usual=(solver, p)):
                 starting, begun = run.map(
                     starts.plan, first, data, doubt, self._policy, where=doubt.searched
                 )
                 problem = data.cor, starting
-                rerun, findings = search.carry_out(run, self.solver, problem, settings, begun)
+                rerun, findings = search.carry_out(run, solver, problem, settings, begun)
         found = run.map(_better, first, rerun, findings, data, rank)
+        if self.objective.own is None:
+            found = self._finished(run, data, found)
         return self._to_the_floor(run, data, self._fewest_factors(run, data, found)), findings
 
     @property
@@ -102,6 +107,15 @@ class Extractor:
     def _settings(self, p: int) -> ExtractionSettings:
         random = _random_starts(p, search.table_length(self.n_starts))
         return ExtractionSettings(self.safe_floor, search.TOLERANCE, random)
+
+    def _finished(self, run: Runner, data: Screened, found: Extraction) -> Extraction:
+        """Where scoring has not converged, go on with a line search."""
+        if run.skips(found.unfinished):
+            return found
+        settings, rank = self._settings(data.cor.shape[-1]), Shared(self.n_factors)
+        starting, order = run.map(_from_unfinished, found, rank)
+        end = run.solve(self.solver, (data.cor, starting), settings, order)
+        return run.update(_replaced, found, end, data, rank, where=order.n_starts)
 
     def _fewest_factors(self, run: Runner, data: Screened, found: Extraction) -> Extraction:
         """Where fewer factors fit exactly, the spare ones are arbitrary: make them zero."""
@@ -166,6 +180,7 @@ def _extraction(end: ExtractionEnd, data: Screened, rank: int) -> Extraction:
         discrepancy,
         status,
         solved,
+        status == int(Status.NOT_CONVERGED),
         _worth_trying(solved & (discrepancy < _EXACT), rank, data),
     )
 
@@ -178,6 +193,11 @@ def _worth_trying(exact: Tensor, rank: Tensor | int, data: Screened) -> Tensor:
 
 def _stacked(loadings: Tensor, uniquenesses: Tensor) -> Tensor:
     return namespace(loadings).concatenate([loadings, uniquenesses[None]])
+
+
+def _from_unfinished(found: Extraction, rank: int) -> tuple[Starting, Order]:
+    starting = Starting.at(_stacked(found.loadings, found.uniquenesses), rank)
+    return starting, Order.of(GUESS, found.unfinished)
 
 
 def _one_fewer(found: Extraction) -> tuple[Starting, Order]:

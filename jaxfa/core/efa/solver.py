@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxfa.core.efa import discrepancy
 from jaxfa.core.efa.discrepancy import MAXIMUM_LIKELIHOOD, Objective
 from jaxfa.core.namespace import Tensor, namespace
 from jaxfa.core.numerics import descent
@@ -22,6 +21,7 @@ Point = tuple[Tensor, Tensor]
 _DAMPING = 1e-4  # keeps the preconditioner finite when a factor is empty
 _MAX_STEPS = 5000
 MOST_ANCHORS = 16
+CEILING = 1.1  # of the uniquenesses that a step aims at
 
 
 class ExtractionSettings(NamedTuple):
@@ -66,20 +66,7 @@ class ExtractionSolver:
     def init(
         self, data: tuple[jax.Array, Starting], start: jax.Array, settings: ExtractionSettings
     ) -> tuple[jax.Array, descent.Descent]:
-        cor, (guess, anchors, rank) = data
-        largest = jnp.where(np.eye(len(cor), dtype=bool), 0, jnp.abs(cor)).max(axis=1)
-        anchor = jnp.where(np.arange(1, MOST_ANCHORS + 1) == start, anchors, 0).sum()
-        draw = start - (anchors >= 0).sum()
-        random = settings.random[jnp.maximum(draw, 0)]
-        anchored = jnp.where(np.arange(len(cor)) == anchor, 0.98, 1 - guess[-1])
-        communalities = jnp.where(start == FIRST, largest, anchored)
-        communalities = jnp.where(draw > 0, 0.05 + 0.9 * random[0], communalities)
-        preference = jnp.where(draw > 0, random[1], 1)
-        loadings = pivoted_cholesky(cor, communalities, self.n_factors, preference, 0.1)
-        loadings = jnp.where(np.arange(self.n_factors)[:, None] < rank, loadings, 0)
-        loadings = jnp.where(start == GUESS, guess[:-1], loadings)
-        psi = jnp.where(start == GUESS, guess[-1], 1 - communalities)
-        return cor, descent.init(project_point((loadings, psi), settings.floor))
+        return data[0], descent.init(start_point(*data, start, settings, self.n_factors))
 
     def step(
         self, state: descent.Descent, cor: jax.Array, settings: ExtractionSettings
@@ -96,19 +83,44 @@ class ExtractionSolver:
     def finish(
         self, state: descent.Descent, cor: jax.Array, settings: ExtractionSettings
     ) -> ExtractionEnd:
-        likelihood = state.value
-        if self.objective != MAXIMUM_LIKELIHOOD:
-            likelihood = discrepancy.maximum_likelihood(state.point[0], state.point[1], cor, 1.0)[0]
-        return ExtractionEnd(jnp.vstack(state.point), state.value, likelihood, state.converged)
+        return end_at(state.point, state.value, state.converged, self.objective, cor)
 
     def _slope(self, point: Point, cor: jax.Array, floor: float) -> descent.Slope:
         objective, psi = self.objective, point[1]
         (value, sizes), gradient = jax.value_and_grad(objective, (0, 1), has_aux=True)(*point, cor)
-        bounds = floor, 1.1 if objective.own is None else np.inf
+        bounds = floor, CEILING if objective.own is None else np.inf
         direction = scoring_direction(point, gradient, sizes, objective.likelihood, bounds)
         size = (1 / psi**2).sum() if objective.likelihood else len(psi)
         noise = (1e-15 if objective.own is None else 1e-14) * (size + jnp.abs(value))
         return descent.Slope(value, gradient, direction, noise)
+
+
+def start_point(
+    cor: jax.Array, starting: Starting, start: jax.Array, settings: ExtractionSettings, k: int
+) -> Point:
+    guess, anchors, rank = starting
+    largest = jnp.where(np.eye(len(cor), dtype=bool), 0, jnp.abs(cor)).max(axis=0)
+    anchor = jnp.where(np.arange(1, MOST_ANCHORS + 1) == start, anchors, 0).sum()
+    draw = start - (anchors >= 0).sum()
+    random = settings.random[jnp.maximum(draw, 0)]
+    anchored = jnp.where(np.arange(len(cor)) == anchor, 0.98, 1 - guess[-1])
+    communalities = jnp.where(start == FIRST, largest, anchored)
+    communalities = jnp.where(draw > 0, 0.05 + 0.9 * random[0], communalities)
+    preference = jnp.where(draw > 0, random[1], 1)
+    loadings = pivoted_cholesky(cor, communalities, k, preference, 0.1)
+    loadings = jnp.where(np.arange(k)[:, None] < rank, loadings, 0)
+    loadings = jnp.where(start == GUESS, guess[:-1], loadings)
+    psi = jnp.where(start == GUESS, guess[-1], 1 - communalities)
+    return project_point((loadings, psi), settings.floor)
+
+
+def end_at(
+    point: Point, value: Tensor, converged: Tensor, objective: Objective, cor: jax.Array
+) -> ExtractionEnd:
+    likelihood = value
+    if objective != MAXIMUM_LIKELIHOOD:
+        likelihood = MAXIMUM_LIKELIHOOD(*point, cor)[0]
+    return ExtractionEnd(jnp.vstack(point), value, likelihood, converged)
 
 
 def scoring_direction(
@@ -119,7 +131,7 @@ def scoring_direction(
     docs/methods.md derives the direction. It costs a few k x k by k x p products. `sizes` is the
     by-product of a discrepancy, and `bounds` are those of the uniquenesses.
     """
-    (loadings, psi), (by_loadings, by_psi), (floor, ceiling) = point, gradient, bounds
+    (loadings, psi), (by_loadings, by_psi) = point, gradient
     xp, identity = namespace(psi), np.eye(len(loadings))
     metric = psi if likelihood else xp.ones_like(psi)
     inverse = definite_inverse(sizes + _DAMPING * identity)
@@ -128,13 +140,21 @@ def scoring_direction(
     outside = by_loadings * metric - cross @ dual
     leverage = (dual * loadings).sum(0) / metric
     change = ((dual * outside).sum(0) - by_psi * metric**2) / (1 - leverage) ** 2
-    change = xp.clip(
-        change, xp.maximum(floor - psi, -0.9 * metric), xp.minimum(ceiling - psi, 4 * metric)
-    )
-    change = xp.where((psi <= floor) & (by_psi >= 0), 0, change)
+    change = bounded_change(change, psi, metric, bounds)
+    change = xp.where((psi <= bounds[0]) & (by_psi >= 0), 0, change)
     move = (inverse + identity) @ (outside + cross @ loadings) if likelihood else inverse @ outside
     shift = dual * (change / metric)
     return (shift @ (loadings / metric).T @ dual - move) / 2 - shift, change
+
+
+def bounded_change(
+    change: Tensor, psi: Tensor, metric: Tensor, bounds: tuple[float, float]
+) -> Tensor:
+    """Of the uniquenesses: within their bounds, and no larger than the `metric` can vouch for."""
+    xp, (floor, ceiling) = namespace(psi), bounds
+    return xp.clip(
+        change, xp.maximum(floor - psi, -0.9 * metric), xp.minimum(ceiling - psi, 4 * metric)
+    )
 
 
 def project_point(point: Point, floor: float) -> Point:

@@ -20,9 +20,9 @@ Point = Any  # an array, or a tuple of arrays
 
 _MEMORY = 0.7  # weight of the past in the value that a trial point must beat
 _SHRINK = 0.3
-_LONGEST_MOVE = 1.0
+LONGEST_MOVE = 1.0
 _LEAST_RATE, _MOST_RATE = 1e-12, 1e6
-_MOST_REACH = 300.0
+MOST_REACH = 300.0
 
 
 class Slope(NamedTuple):
@@ -40,7 +40,7 @@ class _Scalars(NamedTuple):
     bar: Tensor  # the value to beat
     predicted: Tensor  # first-order change of value from that point to the trial
     rate: Tensor  # the multiple of the direction that led to the trial
-    reach: Tensor  # the largest recent rate
+    reach: Tensor
     steps: Tensor
     converged: Tensor
 
@@ -60,12 +60,12 @@ class Descent(NamedTuple):
         return _Scalars(*self.scalars).converged > 0
 
 
-def _dot(a: Point, b: Point) -> jax.Array:
+def dot(a: Point, b: Point) -> jax.Array:
     first, *rest = jax.tree.leaves(jax.tree.map(lambda x, y: (x * y).sum(), a, b))
     return functools.reduce(operator.add, rest, first)
 
 
-def _stacked(scalars: _Scalars) -> Tensor:
+def stacked(scalars: tuple[Tensor, ...]) -> Tensor:
     """`jnp.stack`, in a form that XLA vectorises together with the sums behind it."""
     if namespace(*scalars) is np:
         return np.array(scalars)
@@ -73,6 +73,15 @@ def _stacked(scalars: _Scalars) -> Tensor:
     for i, scalar in enumerate(scalars[1:], 1):
         stack = jnp.where(np.arange(len(scalars)) == i, scalar, stack)
     return stack
+
+
+def reach(rate: Tensor, before: Tensor) -> Tensor:
+    """The largest recent rate, by which a direction is stretched before it is tested.
+
+    In a flat valley the direction is short though the minimum is far. Long steps reveal that.
+    """
+    xp = namespace(rate)
+    return xp.clip(xp.maximum(rate, 0.9 * before), 1, MOST_REACH)
 
 
 def init(point: Point) -> Descent:
@@ -92,16 +101,16 @@ def step(
     xp, last = namespace(slope.value), _Scalars(*state.scalars)
     move = jax.tree.map(xp.subtract, state.trial, state.point)
     length = (
-        xp.sqrt(_dot(slope.direction, slope.direction)) if slope.length is None else slope.length
+        xp.sqrt(dot(slope.direction, slope.direction)) if slope.length is None else slope.length
     )
     first = last.steps == 0
     enough = last.bar + 1e-4 * xp.minimum(last.predicted, 0) + slope.noise
     accept = (slope.value <= enough) & xp.isfinite(length + slope.value)
 
-    curvature = _dot(move, slope.gradient) - last.predicted
+    curvature = dot(move, slope.gradient) - last.predicted
     secant = (curvature > 0) & (last.predicted < 0)
     rate = last.rate * xp.where(secant, -last.predicted / curvature, xp.where(first, 1, 2))
-    rate = xp.minimum(rate, xp.minimum(_MOST_RATE, _LONGEST_MOVE / length))
+    rate = xp.minimum(rate, xp.minimum(_MOST_RATE, LONGEST_MOVE / length))
     rate = xp.where(accept, rate, _SHRINK * last.rate)
 
     def propose(here: Tensor, direction: Tensor, refused: Tensor) -> Tensor:
@@ -109,22 +118,21 @@ def step(
 
     point = jax.tree.map(lambda new, old: xp.where(accept, new, old), state.trial, state.point)
     trial = project(jax.tree.map(propose, point, slope.direction, move))
-    predicted = _dot(jax.tree.map(xp.subtract, trial, point), slope.gradient)
+    predicted = dot(jax.tree.map(xp.subtract, trial, point), slope.gradient)
     bar = xp.where(first, slope.value, slope.value + _MEMORY * (last.bar - slope.value))
 
-    # In a flat valley the direction is short though the minimum is far. Long steps reveal that.
-    reach = xp.clip(xp.maximum(rate, 0.9 * last.reach), 1, _MOST_REACH)
-    converged = accept & (length * reach < tolerance)
+    longest = reach(rate, last.reach)
+    converged = accept & (length * longest < tolerance)
     stuck = ~(rate > _LEAST_RATE) | (first & ~accept)
     scalars = _Scalars(
         xp.where(accept, slope.value, last.value),
         xp.where(accept, bar, last.bar),
         xp.where(accept, predicted, _SHRINK * last.predicted),
         rate,
-        reach,
+        longest,
         last.steps + 1,
         converged.astype(float),
     )
     return Descent(
-        point, trial, _stacked(scalars), converged | stuck | (scalars.steps >= max_steps)
+        point, trial, stacked(scalars), converged | stuck | (scalars.steps >= max_steps)
     )
