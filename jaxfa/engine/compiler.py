@@ -26,7 +26,7 @@ class Layout(NamedTuple):
     platform: str
     iterative: bool = True
     fused: bool = False  # leave small products and sums in XLA's own loops, as `batch_last` does
-    light: bool = False  # the kernel takes a small share of the time, so compiling it matters more
+    light: bool = False  # full optimisation would gain less than it takes to compile
 
     def mapping(self, lanes: int) -> "Layout":
         """For a stage that is no solver. Its groups of lanes must tile the chunk."""
@@ -69,7 +69,7 @@ def _cpu_options(layout: Layout) -> Options:
         # Library calls and two-stage sums would break up the fused loops.
         wanted["xla_cpu_experimental_ynn_fusion_type"] = ""
         skipped.append("tree_reduction_rewriter")
-    if layout.batch_last and jax.__version_info__ < (0, 11):
+    if (layout.batch_last or layout.fused) and jax.__version_info__ < (0, 11):
         skipped.append("cse_barrier_expander")  # would drop the barriers before fusion
     wanted["xla_disable_hlo_passes"] = ",".join(skipped)
     return wanted

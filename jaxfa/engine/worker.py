@@ -1,6 +1,7 @@
 """A device, and the sizes that chunks take on it."""
 
 import contextlib
+import math
 import operator
 import threading
 from collections.abc import Callable, Hashable, Iterator
@@ -21,7 +22,18 @@ from jaxfa.engine.rehearsal import Rehearsal
 
 MOST_IN_LANES = 2**14  # cells of a dataset; past this, library matrix products win
 
+_LONGEST_FUSED = 128  # side of a matrix, up to which XLA compiles products of its own
+_MOST_CELLS_TWICE_AS_WIDE = 300
+
 _seen: set[int] = set()
+
+
+def _for_matrix(layout: Layout, shape: tuple[int, ...]) -> Layout:
+    """Of a solver on a CPU, whose steps are small products of one matrix for each dataset."""
+    # The shortest steps are mostly overhead, which more lanes share.
+    wide = layout.lanes > 1 and math.prod(shape) <= _MOST_CELLS_TWICE_AS_WIDE
+    fused = max(shape, default=0) <= _LONGEST_FUSED
+    return layout._replace(lanes=layout.lanes * (2 if wide else 1), fused=fused, light=fused)
 
 
 class _Choices(TypedDict, total=False):
@@ -140,7 +152,10 @@ class Worker:
     ) -> Ends:
         """See `lanes.solve_orders`. The ends stay on the device, and a CPU never gives up."""
         arguments = data, settings, orders, count, scouting, None if self.on_cpu else give_up
-        return self.launch(kernels.solve_chunk, solver, self.suiting(solver).layout, *arguments)
+        layout = self.suiting(solver).layout
+        if self.on_cpu and not hasattr(solver, "step_cells"):
+            layout = _for_matrix(layout, max((x.shape[1:] for x in jax.tree.leaves(data)), key=math.prod))
+        return self.launch(kernels.solve_chunk, solver, layout, *arguments)
 
     def is_first(self, key: Hashable) -> bool:
         """Whether this is the first time that `key` is met with this device and layout."""

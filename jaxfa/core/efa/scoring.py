@@ -11,6 +11,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.lax import optimization_barrier as barrier
 
 from jaxfa.core.efa.discrepancy import Objective
 from jaxfa.core.efa.solver import (
@@ -36,14 +37,15 @@ _AT_BOUND = 1e-7
 
 class _Scalars(NamedTuple):
     rate: Tensor  # the multiple of the last direction that was taken
-    length: Tensor  # of that direction
+    size: Tensor  # of `Scoring.change`
     reach: Tensor  # see `descent.reach`
+    distance: Tensor  # from the solution, as far as the last direction tells
     steps: Tensor
 
 
 class Scoring(NamedTuple):
     point: Point
-    direction: Point  # that led to it
+    change: Tensor  # of the uniquenesses, in the last direction
     scalars: Tensor  # `_Scalars` in one array
     done: Tensor
 
@@ -57,37 +59,36 @@ class ScoringSolver:
         self, data: tuple[jax.Array, Starting], start: jax.Array, settings: ExtractionSettings
     ) -> tuple[jax.Array, Scoring]:
         point = start_point(*data, start, settings, self.n_factors)
-        still = jax.tree.map(jnp.zeros_like, point)
-        return data[0], Scoring(point, still, jnp.array([1.0, 0, 1, 0]), jnp.array(False))
+        scalars = jnp.array(_Scalars(*np.array([1, 0, 1, np.inf, 0])))
+        return data[0], Scoring(point, jnp.zeros_like(point[1]), scalars, jnp.array(False))
 
     def step(self, state: Scoring, cor: jax.Array, settings: ExtractionSettings) -> Scoring:
-        last = _Scalars(*state.scalars)
-        way = direction(state.point, cor, self.likelihood, settings.floor)
-        turn = jax.tree.map(jnp.subtract, way, state.direction)
-        length = jnp.sqrt(descent.dot(way, way))
-        # The geometric mean of Barzilai and Borwein's two lengths needs no gradient.
-        rate = last.rate * last.length * jax.lax.rsqrt(descent.dot(turn, turn))
+        last, (loadings, psi) = _Scalars(*state.scalars), state.point
+        move, change = direction(state.point, cor, self.likelihood, settings.floor)
+        squares = (move**2).sum(0) + change**2, change**2, (change - state.change) ** 2
+        length, size, turn = (jnp.sqrt(barrier(part.sum())) for part in squares)
+        # The geometric mean of Barzilai and Borwein's two lengths needs no gradient. Every error
+        # shows in the uniquenesses, so they suffice to measure it.
+        rate = last.rate * last.size / turn
         rate = jnp.where(rate > 0, jnp.clip(rate, _LEAST_RATE, descent.MOST_REACH), 1)
-        rate = jnp.minimum(rate, descent.LONGEST_MOVE / length)
-        sound = length < jnp.inf
-        loadings, psi = (
-            here + jnp.where(sound, rate * change, 0)
-            for here, change in zip(state.point, way, strict=True)
+        rate = barrier(jnp.minimum(rate, descent.LONGEST_MOVE / length))
+        sound = rate > 0
+        point = (
+            jnp.where(sound, loadings + rate * move, loadings),
+            jnp.where(
+                sound, jnp.maximum(psi + rate * change, jnp.maximum(settings.floor, psi / 10)), psi
+            ),
         )
-        psi = jnp.maximum(psi, jnp.maximum(settings.floor, 0.1 * state.point[1]))
-        now = _Scalars(rate, length, descent.reach(rate, last.reach), last.steps + 1)
-        done = _has_converged(now, settings) | ~sound | (now.steps >= _MAX_STEPS)
-        return Scoring((loadings, psi), way, descent.stacked(now), done)
+        reach = descent.reach(rate, last.reach)
+        now = _Scalars(rate, size, reach, length * reach, last.steps + 1)
+        done = (now.distance < settings.tolerance) | ~sound | (now.steps >= _MAX_STEPS)
+        return Scoring(point, change, descent.stacked(now), done)
 
     def finish(self, state: Scoring, cor: jax.Array, settings: ExtractionSettings) -> ExtractionEnd:
         (loadings, psi), objective = state.point, Objective(self.likelihood)
         point = loadings, jnp.where(psi < settings.floor + _AT_BOUND, settings.floor, psi)
-        converged = _has_converged(_Scalars(*state.scalars), settings)
+        converged = _Scalars(*state.scalars).distance < settings.tolerance
         return end_at(point, objective(*point, cor)[0], converged, objective, cor)
-
-
-def _has_converged(scalars: _Scalars, settings: ExtractionSettings) -> Tensor:
-    return scalars.length * scalars.reach < settings.tolerance
 
 
 def direction(point: Point, cor: jax.Array, likelihood: bool, floor: float) -> Point:
@@ -98,7 +99,7 @@ def direction(point: Point, cor: jax.Array, likelihood: bool, floor: float) -> P
     """
     loadings, psi = point
     metric = psi if likelihood else jnp.ones_like(psi)
-    weighted = loadings * jax.lax.optimization_barrier(1 / metric)
+    weighted = loadings * barrier(1 / metric)
     dual = definite_inverse(weighted @ loadings.T + _RIDGE * np.eye(len(loadings))) @ weighted
     regressed = dual @ cor - dual * psi
     reflected = 2 * regressed - (regressed @ dual.T) @ loadings

@@ -100,6 +100,7 @@ def start_point(
 ) -> Point:
     guess, anchors, rank = starting
     largest = jnp.where(np.eye(len(cor), dtype=bool), 0, jnp.abs(cor)).max(axis=0)
+    largest = jax.lax.optimization_barrier(largest)  # fused with its uses, it is not vectorised
     anchor = jnp.where(np.arange(1, MOST_ANCHORS + 1) == start, anchors, 0).sum()
     draw = start - (anchors >= 0).sum()
     random = settings.random[jnp.maximum(draw, 0)]

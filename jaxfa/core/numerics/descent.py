@@ -84,10 +84,12 @@ def reach(rate: Tensor, before: Tensor) -> Tensor:
     return xp.clip(xp.maximum(rate, 0.9 * before), 1, MOST_REACH)
 
 
-def init(point: Point) -> Descent:
-    scalars = _Scalars(*np.array([np.inf, np.inf, 0, 1, 1, 0, 0]))
+def init(point: Point, rate: Tensor | float = 1.0) -> Descent:
+    """`rate` is the multiple of its direction that the first step takes."""
     xp = namespace(*jax.tree.leaves(point))
-    return Descent(point, point, xp.array(np.array(scalars)), xp.array(False))
+    scalars = _Scalars(*np.array([np.inf, np.inf, 0, 1, 1, 0, 0]))
+    is_rate = np.array(_Scalars._fields) == "rate"
+    return Descent(point, point, xp.where(is_rate, rate, np.array(scalars)), xp.array(False))
 
 
 def step(

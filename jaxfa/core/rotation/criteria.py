@@ -51,6 +51,9 @@ def oblimin(loadings: jax.Array, gamma: float) -> jax.Array:
     )
 
 
+QUARTIC = (orthomax, crawford_ferguson, quartimin, oblimin)
+
+
 def geomin(loadings: jax.Array, delta: float) -> jax.Array:
     return jnp.exp(jnp.log(loadings**2 + delta).mean(0)).sum()
 

@@ -97,7 +97,10 @@ class RotationSolver:
         unit = jnp.sqrt((slope**2).sum() * (loadings**2).sum())
         first = self._towards_target(axes, loadings, settings.parameter)
         point = jnp.where(start == FIRST, first, settings.random[start] @ axes)
-        return _Problem(loadings, lengths, jnp.where(unit > 0, unit, 1)), descent.init(point)
+        rate = 1.0
+        if self.criterion in criteria.QUARTIC:  # Newton's step, where the structure is simple
+            rate = jnp.where(unit > 0, unit / ((loadings**2).sum(0) ** 2).sum(), 1)
+        return _Problem(loadings, lengths, jnp.where(unit > 0, unit, 1)), descent.init(point, rate)
 
     def step(
         self, state: descent.Descent, problem: _Problem, settings: RotationSettings
@@ -107,20 +110,25 @@ class RotationSolver:
         pattern = turn @ problem.loadings
         value, by_pattern = jax.value_and_grad(self.criterion)(pattern, settings.parameter)
         cross = by_pattern @ pattern.T / problem.unit
+        quartic = self.criterion in criteria.QUARTIC
+        # Euler's theorem on homogeneous functions spares a pass over the pattern.
+        value = _diagonal(cross).sum() / 4 if quartic else value / problem.unit
 
         # A step adds multiples of the other factors to each one. The criterion's curvature along
         # such a move grows with the size of the factor, so steps are scaled by that.
-        size = (pattern**2).sum(1, keepdims=True) + 1e-100
+        squares = pattern**2
+        weights = squares.sum(0) if quartic else 1
+        size = (squares * weights).sum(1, keepdims=True) + 1e-100
         size = size / size.sum() + 1e-3 / len(size)
         if self.oblique:
             gradient = _tangent(-cross.T @ turn, point)
-            direction = _tangent(-(gradient @ point.T / size) @ point, point)
+            by_factors = _diagonal(cross) * gram(point) - cross.T  # the gradient times T'
+            direction = _tangent(-(by_factors / size) @ point, point)
             direction = jnp.where(inflation < _COLLAPSED, direction, 0)
         else:
             skew = (cross - cross.T) / 2
             gradient = skew @ point
             direction = -(2 * skew / (size + size.T)) @ point
-        value = value / problem.unit
         slope = descent.Slope(value, gradient, direction, 1e-14 * (1 + jnp.abs(value)))
         project = unit_rows if self.oblique else orthonormal_rows
         return descent.step(state, slope, project, settings.tolerance, _MAX_STEPS)
@@ -197,6 +205,11 @@ class RotationSolver:
         stated = jnp.where(free, 0, wanted)
         guessed = jnp.where(free & (stated == 0).all(1, keepdims=True), markers @ loadings, stated)
         return orthonormal_rows(guessed @ loadings.T + 1e-3 * axes)
+
+
+def _diagonal(square: jax.Array) -> jax.Array:
+    """As a column, and without the gather of `jnp.diagonal`."""
+    return jnp.where(np.eye(len(square), dtype=bool), square, 0).sum(1, keepdims=True)
 
 
 def _tangent(change: jax.Array, point: jax.Array) -> jax.Array:
