@@ -147,9 +147,9 @@ def _new_optima(values: Tensor, place: Tensor, reached: Tensor, count: Tensor) -
     if xp is np:  # NumPy can leave out the starts that nobody has made
         made = int((place < count[..., None]).sum(-1).max())
         values, place = values[..., :made], place[..., :made]
-    earlier, others = place[..., None, :] < numbers[:, None], values[..., None, :]
-    below = xp.where(earlier & (others <= reached[..., None]), others, -np.inf).max(-1)
-    above = xp.where(earlier & (others > reached[..., None]), others, np.inf).min(-1)
+    earlier, others, new = place[..., None] < numbers, values[..., None], reached[..., None, :]
+    below = xp.where(earlier & (others <= new), others, -np.inf).max(-2)
+    above = xp.where(earlier & (others > new), others, np.inf).min(-2)
     lower, upper, whole = (
         1 * (gap > _SAME_OPTIMUM) for gap in (reached - below, above - reached, above - below)
     )

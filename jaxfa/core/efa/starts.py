@@ -111,8 +111,8 @@ def plan(
         return starting, search.begin(first.value, budget, policy.length)
 
     # Anchors move one factor. Where a second is in doubt too, random starts follow.
-    second = _factor_size(data.cor, unexplained, policy.rank - 1)
-    weak = (second < doubt.noise) | (data.n_obs < _SMALL_SAMPLE * p)
+    clear = _clear_factors(data.cor, unexplained, first.point[:-1], doubt.noise)
+    weak = (clear < policy.rank - 1) | (data.n_obs < _SMALL_SAMPLE * p)
     random = doubt.poor_fit | ((policy.rank > 1) & weak)
     least = 1 + doubt.n_anchors + _RANDOM_STARTS * random
     budget = search.Budget(
@@ -147,10 +147,16 @@ def _weakest_factor(point: Tensor, rank: int) -> Tensor:
     return 1 / (largest + (lengths / xp.maximum(1 - leverage, 1e-12)).max())
 
 
-def _factor_size(cor: Tensor, unexplained: Tensor, rank: int) -> Tensor:
-    """The eigenvalue of L' Psi^-1 L of this rank, with Psi guessed and not fitted."""
-    scale = unexplained**-0.5
-    return lapack.eigenvalues(cor * scale * scale[:, None])[rank - 1] - 1
+def _clear_factors(cor: Tensor, unexplained: Tensor, loadings: Tensor, noise: Tensor) -> Tensor:
+    """How many eigenvalues of L' Psi^-1 L exceed the noise, with Psi guessed and not fitted.
+
+    They are counted within the span of the loadings, which spares the p x p eigenvalues. That
+    can only count too few.
+    """
+    xp = namespace(cor)
+    weights = xp.nan_to_num(loadings) / unexplained
+    excess = (weights @ cor - (1 + noise) * weights * unexplained) @ weights.T
+    return (lapack.eigenvalues(xp.nan_to_num(excess)) > _EXACT).sum()
 
 
 def _by_promise(cor: Tensor, unexplained: Tensor, loadings: Tensor, rank: int) -> Tensor:
