@@ -10,7 +10,7 @@ from scipy import optimize, stats
 import jaxfa
 from bench.common import sample_correlations
 from jaxfa import EFA, Moments, Status
-from jaxfa.core.efa import solver
+from jaxfa.core.efa import scoring, solver
 from jaxfa.engine import compiler
 from tests.helpers import close, dense_discrepancy, match, one_factor, refuses
 
@@ -151,10 +151,15 @@ def test_an_oblique_loading_above_one_is_no_heywood_case():
 
 
 def test_running_out_of_steps_is_reported(monkeypatch, hs):
+    model = EFA(3, method="ipf", rotation=None, n_starts=1)
+    expected = model.fit(hs)
+    monkeypatch.setattr(scoring, "_MAX_STEPS", 3)
+    monkeypatch.setattr(compiler, "programs", type(compiler.programs)())
+    close(model.fit(hs).loadings, expected.loadings, 1e-6)  # the line search takes over
     monkeypatch.setattr(solver, "_MAX_STEPS", 3)
     monkeypatch.setattr(compiler, "programs", type(compiler.programs)())
     with pytest.warns(jaxfa.FitWarning, match="did not converge"):
-        fit = EFA(3, method="ipf", rotation=None, n_starts=1).fit(hs)
+        fit = model.fit(hs)
     assert fit.status == Status.NOT_CONVERGED
     assert not fit.converged
 

@@ -66,11 +66,10 @@ class Extractor:
         pilot = pilot or Shared(Pilot.none(self.solver.n_factors, p))
         settings = self._settings(p)
         starting, order, findings = run.map(_first_start, pilot, data.status, rank)
-        solver: Solver = ScoringSolver(self.solver.n_factors, self.objective.likelihood)
-        first = rerun = run.solve(solver, (data.cor, starting), settings, order)
+        solver = self._usual_solver
+        first = rerun = run.solve(self.scoring, (data.cor, starting), settings, order)
         if self.objective.own is not None:
             # The built-in discrepancy that is most like a user's has only brought it near.
-            solver = self.solver
             starting, order = run.map(_from_end, first, data.status, rank)
             first = rerun = run.solve(solver, (data.cor, starting), settings, order)
         if self.n_starts != 1:
@@ -82,9 +81,9 @@ class Extractor:
                 problem = data.cor, starting
                 rerun, findings = search.carry_out(run, solver, problem, settings, begun)
         found = run.map(_better, first, rerun, findings, data, rank)
-        if self.objective.own is None:
-            found = self._finished(run, data, found)
-        return self._to_the_floor(run, data, self._fewest_factors(run, data, found)), findings
+        for further in (self._finished, self._fewest_factors, self._to_the_floor):
+            found = further(run, data, found)
+        return found, findings
 
     @property
     def objective(self) -> Objective:
@@ -99,6 +98,14 @@ class Extractor:
         return ExtractionSolver(max(self.width, self.n_factors), self.objective)
 
     @property
+    def scoring(self) -> ScoringSolver:
+        return ScoringSolver(self.solver.n_factors, self.objective.likelihood)
+
+    @property
+    def _usual_solver(self) -> Solver:
+        return self.scoring if self.objective.own is None else self.solver
+
+    @property
     def _policy(self) -> Shared[starts.Policy]:
         fixed = None if self.n_starts == "auto" else self.n_starts
         length = search.table_length(self.n_starts)
@@ -110,7 +117,7 @@ class Extractor:
 
     def _finished(self, run: Runner, data: Screened, found: Extraction) -> Extraction:
         """Where scoring has not converged, go on with a line search."""
-        if run.skips(found.unfinished):
+        if self.objective.own is not None or run.skips(found.unfinished):
             return found
         settings, rank = self._settings(data.cor.shape[-1]), Shared(self.n_factors)
         starting, order = run.map(_from_unfinished, found, rank)
@@ -125,7 +132,7 @@ class Extractor:
 
         def try_one_fewer(found: Extraction) -> Extraction:
             starting, order = run.map(_one_fewer, found)
-            fewer = run.solve(self.solver, (data.cor, starting), settings, order)
+            fewer = run.solve(self._usual_solver, (data.cor, starting), settings, order)
             return run.update(_if_as_good, found, fewer, data, rank, where=order.n_starts)
 
         return run.repeat(try_one_fewer, found, lambda found: found.ranks_to_try)

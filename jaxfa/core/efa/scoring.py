@@ -1,6 +1,6 @@
 """Fisher scoring for ML and least squares, with no line search.
 
-Its direction follows from the residuals by five matrix products, without the discrepancy or its
+Its direction follows from the residuals by five small matrix products, without the discrepancy or its
 gradient, so a step takes a third of the time of one of `ExtractionSolver`. Nothing forces it to
 converge. It nearly always does, and that solver finishes the rest.
 """
@@ -24,14 +24,16 @@ from jaxfa.core.efa.solver import (
     end_at,
     start_point,
 )
-from jaxfa.core.namespace import Tensor
+from jaxfa.core.namespace import Tensor, choose
 from jaxfa.core.numerics import descent
 from jaxfa.core.numerics.small import definite_inverse
 
-_MAX_STEPS = 500
+_MAX_STEPS = 2000
 _LEAST_RATE = 0.2
+_LONGEST_MOVE = 0.1  # root mean square over the variables; longer ones leap out of a start's basin
 _RIDGE = 1e-14  # lets an empty factor stay empty, and is too small to move a solution
-_LEAST_FREEDOM = 1e-4  # one less the leverage, which is 1 for a factor's only variable
+_LEAST_FREEDOM = 1e-6  # one less the leverage, which is 1 for a factor's only variable
+_ROUNDING = 1e-14  # of a residual, which so little freedom would magnify
 _AT_BOUND = 1e-7
 
 
@@ -66,18 +68,17 @@ class ScoringSolver:
         last, (loadings, psi) = _Scalars(*state.scalars), state.point
         move, change = direction(state.point, cor, self.likelihood, settings.floor)
         squares = (move**2).sum(0) + change**2, change**2, (change - state.change) ** 2
+        # Without the barriers, XLA would compute these numbers afresh for each loading.
         length, size, turn = (jnp.sqrt(barrier(part.sum())) for part in squares)
         # The geometric mean of Barzilai and Borwein's two lengths needs no gradient. Every error
         # shows in the uniquenesses, so they suffice to measure it.
         rate = last.rate * last.size / turn
         rate = jnp.where(rate > 0, jnp.clip(rate, _LEAST_RATE, descent.MOST_REACH), 1)
-        rate = barrier(jnp.minimum(rate, descent.LONGEST_MOVE / length))
-        sound = rate > 0
-        point = (
-            jnp.where(sound, loadings + rate * move, loadings),
-            jnp.where(
-                sound, jnp.maximum(psi + rate * change, jnp.maximum(settings.floor, psi / 10)), psi
-            ),
+        rate = barrier(jnp.minimum(rate, _LONGEST_MOVE * len(psi) ** 0.5 / length))
+        sound = rate > 0  # a direction that is not finite ends the run where it is
+        least = jnp.maximum(settings.floor, psi / 10)
+        point = choose(
+            sound, (loadings + rate * move, jnp.maximum(psi + rate * change, least)), state.point
         )
         reach = descent.reach(rate, last.reach)
         now = _Scalars(rate, size, reach, length * reach, last.steps + 1)
@@ -105,6 +106,7 @@ def direction(point: Point, cor: jax.Array, likelihood: bool, floor: float) -> P
     reflected = 2 * regressed - (regressed @ dual.T) @ loadings
     leverage = (dual * loadings).sum(0)
     unexplained = 1 - psi - (reflected * loadings).sum(0)
+    unexplained = jnp.where(jnp.abs(unexplained) < _ROUNDING, 0, unexplained)
     change = unexplained / jnp.maximum(1 - leverage, _LEAST_FREEDOM) ** 2
     change = bounded_change(change, psi, metric, (floor, CEILING))
     return (reflected - loadings) / 2 - dual * (change * (1 - leverage / 2)), change

@@ -1,4 +1,4 @@
-"""Minimises a discrepancy over loadings and bounded uniquenesses, for one correlation matrix.
+"""Minimises any discrepancy over loadings and bounded uniquenesses, with a line search.
 
 A point is `(k, p)` loadings and the uniquenesses. Outside the solver the two are stacked.
 """

@@ -150,11 +150,12 @@ def _weakest_factor(point: Tensor, rank: int) -> Tensor:
 def _clear_factors(cor: Tensor, unexplained: Tensor, loadings: Tensor, noise: Tensor) -> Tensor:
     """How many eigenvalues of L' Psi^-1 L exceed the noise, with Psi guessed and not fitted.
 
-    They are counted within the span of the loadings, which spares the p x p eigenvalues. That
-    can only count too few.
+    They are counted within the span that one power step takes the loadings to, which spares the
+    p x p eigenvalues and can only count too few.
     """
     xp = namespace(cor)
-    weights = xp.nan_to_num(loadings) / unexplained
+    weights = xp.nan_to_num(loadings) / unexplained @ cor / unexplained
+    weights = weights / xp.maximum(xp.abs(weights).max(1, keepdims=True), _EXACT)
     excess = (weights @ cor - (1 + noise) * weights * unexplained) @ weights.T
     return (lapack.eigenvalues(xp.nan_to_num(excess)) > _EXACT).sum()
 

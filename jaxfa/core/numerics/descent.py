@@ -20,7 +20,7 @@ Point = Any  # an array, or a tuple of arrays
 
 _MEMORY = 0.7  # weight of the past in the value that a trial point must beat
 _SHRINK = 0.3
-LONGEST_MOVE = 1.0
+_LONGEST_MOVE = 1.0
 _LEAST_RATE, _MOST_RATE = 1e-12, 1e6
 MOST_REACH = 300.0
 
@@ -60,7 +60,7 @@ class Descent(NamedTuple):
         return _Scalars(*self.scalars).converged > 0
 
 
-def dot(a: Point, b: Point) -> jax.Array:
+def _dot(a: Point, b: Point) -> jax.Array:
     first, *rest = jax.tree.leaves(jax.tree.map(lambda x, y: (x * y).sum(), a, b))
     return functools.reduce(operator.add, rest, first)
 
@@ -103,16 +103,16 @@ def step(
     xp, last = namespace(slope.value), _Scalars(*state.scalars)
     move = jax.tree.map(xp.subtract, state.trial, state.point)
     length = (
-        xp.sqrt(dot(slope.direction, slope.direction)) if slope.length is None else slope.length
+        xp.sqrt(_dot(slope.direction, slope.direction)) if slope.length is None else slope.length
     )
     first = last.steps == 0
     enough = last.bar + 1e-4 * xp.minimum(last.predicted, 0) + slope.noise
     accept = (slope.value <= enough) & xp.isfinite(length + slope.value)
 
-    curvature = dot(move, slope.gradient) - last.predicted
+    curvature = _dot(move, slope.gradient) - last.predicted
     secant = (curvature > 0) & (last.predicted < 0)
     rate = last.rate * xp.where(secant, -last.predicted / curvature, xp.where(first, 1, 2))
-    rate = xp.minimum(rate, xp.minimum(_MOST_RATE, LONGEST_MOVE / length))
+    rate = xp.minimum(rate, xp.minimum(_MOST_RATE, _LONGEST_MOVE / length))
     rate = xp.where(accept, rate, _SHRINK * last.rate)
 
     def propose(here: Tensor, direction: Tensor, refused: Tensor) -> Tensor:
@@ -120,7 +120,7 @@ def step(
 
     point = jax.tree.map(lambda new, old: xp.where(accept, new, old), state.trial, state.point)
     trial = project(jax.tree.map(propose, point, slope.direction, move))
-    predicted = dot(jax.tree.map(xp.subtract, trial, point), slope.gradient)
+    predicted = _dot(jax.tree.map(xp.subtract, trial, point), slope.gradient)
     bar = xp.where(first, slope.value, slope.value + _MEMORY * (last.bar - slope.value))
 
     longest = reach(rate, last.reach)
