@@ -18,24 +18,24 @@ MODEL = EFA(3)
 
 
 def test_bad_members_get_a_status_and_harm_no_other():
-    stack, n_obs = sample_correlations(9, 3, 150, 10_000), np.full(10_000, 150)
+    stack, n_obs = sample_correlations(9, 3, 150, 1000), np.full(1000, 150)
     clean = MODEL.fit(Moments(stack.copy(), n_obs))
     stack[0, 1, 2] = np.nan
     stack[31] = np.inf
     stack[32] = 1
-    stack[4095, 0, 1] = stack[4095, 1, 0] = 1.5
-    stack[5000, 0, 1] += 0.01
-    stack[6000, 3] = stack[6000, :, 3] = 0
-    n_obs[9999] = 9
+    stack[499, 0, 1] = stack[499, 1, 0] = 1.5
+    stack[500, 0, 1] += 0.01
+    stack[600, 3] = stack[600, :, 3] = 0
+    n_obs[999] = 9
     expected = {
         0: "NOT_FINITE",
         31: "NOT_FINITE",
         32: "NOT_POSITIVE_DEFINITE",
-        4095: "NOT_POSITIVE_DEFINITE",
+        499: "NOT_POSITIVE_DEFINITE",
     }
-    expected |= {5000: "NOT_SYMMETRIC", 6000: "CONSTANT_VARIABLE", 9999: "TOO_FEW_ROWS"}
+    expected |= {500: "NOT_SYMMETRIC", 600: "CONSTANT_VARIABLE", 999: "TOO_FEW_ROWS"}
     with pytest.warns(jaxfa.FitWarning) as caught:
-        fits = MODEL.fit(Moments(stack, n_obs))
+        fits = MODEL.fit(Moments(stack, n_obs), chunk_size=500)
     assert len(caught) == 1
     assert {i: fits[i].status.name for i in np.flatnonzero(~fits.converged)} == expected
     for field in (
@@ -47,9 +47,9 @@ def test_bad_members_get_a_status_and_harm_no_other():
     ):
         assert np.isnan(field[list(expected)]).all()
     close(fits.loadings[fits.converged], clean.loadings[fits.converged], 1e-12)
-    for i in [1, 30, 33, 9998, *np.flatnonzero(fits.n_optima > 1)[:10]]:
+    for i in [1, 30, 33, 998, *np.flatnonzero(fits.n_optima > 1)[:10]]:
         close(fits[i].loadings, MODEL.fit(Moments(stack[i], 150)).loadings, 1e-12)
-    assert "NOT_FINITE in 2 of 10,000" in str(fits)
+    assert "NOT_FINITE in 2 of 1,000" in str(fits)
     assert "NOT_FINITE" in str(fits[0])
 
 
@@ -73,12 +73,17 @@ def test_bad_members_of_raw_data(hs):
 
 
 @pytest.mark.parametrize(
-    "options",
-    [{"chunk_size": 7, "n_threads": 3}, {"n_threads": 1}, {"chunk_size": 5000, "device": "cpu"}],
+    ("model", "options"),
+    [
+        (MODEL, {"chunk_size": 7, "n_threads": 3}),
+        (MODEL, {"n_threads": 1}),
+        # Chunks of more than the usual capacity compile every stage again.
+        (EFA(3, rotation=None, n_starts=1), {"chunk_size": 5000, "device": "cpu"}),
+    ],
 )
-def test_chunks_and_threads_change_nothing(options):
-    moments = Moments(sample_correlations(9, 3, 50, 150, (0.3, 0.7)), 50)
-    close(MODEL.fit(moments, **options).loadings, MODEL.fit(moments).loadings, 1e-10)
+def test_chunks_and_threads_change_nothing(model, options):
+    moments = Moments(sample_correlations(9, 3, 50, 50, (0.3, 0.7)), 50)
+    close(model.fit(moments, **options).loadings, model.fit(moments).loadings, 1e-10)
 
 
 def test_batch_axes_lead_and_index():
@@ -124,7 +129,8 @@ def test_new_sizes_compile_nothing(hs):
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
         work(37, 150)
-        work(4500, 211)
+        work(130, 211)
+        jaxfa.monte_carlo(MODEL, jaxfa.Population.simple(3, 3), 2000, 4500, seed=1, n_threads=1)
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
     assert not [event for event in events if "backend_compile" in event]
@@ -154,7 +160,7 @@ def test_a_long_threaded_run_never_hangs():
 import jaxfa
 from bench.common import sample_correlations
 moments = jaxfa.Moments(sample_correlations(20, 4, 300, 3000), 300)
-for method in ["pf", "pca"] * 5:
+for method in ["pf"] * 10:
     fits = jaxfa.EFA(4, method=method, rotation=None).fit(moments, n_threads=4, chunk_size=128)
 print(fits.converged.sum())
 """

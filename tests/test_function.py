@@ -18,9 +18,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::jaxfa.FitWarning")
 
 RNG = np.random.default_rng(0)
 UNITS = np.outer(*[np.linspace(0.5, 3, 9)] * 2)
-COVS = sample_correlations(9, 3, 300, 4) * UNITS
+COVS = sample_correlations(9, 3, 300, 4)[:3] * UNITS
 FIELDS = ("loadings", "factor_correlation", "uniquenesses", "implied", "discrepancy", "chi_square")
 TARGET = np.where(np.kron(np.eye(3), np.ones((3, 1))), np.nan, 0)
+# Criteria whose function, of the same kind of rotation, is differentiated in another case.
+COVERED = ("target", "geomin", "oblimin", "quartimin", "promax", "quartimax", "parsimax")
 
 
 @pytest.fixture(autouse=True)
@@ -54,13 +56,14 @@ def check(model, covs, n_obs=300):
     found, slopes, differences = with_slopes(
         lambda cov: estimate(cov, n_obs), covs, direction + direction.T
     )
-    fits = model.fit(Moments(covs, n_obs))
-    assert (found.status == fits.status).all()
+    fits = [model.fit(Moments(cov, n_obs)) for cov in covs]  # a batch would compile far more
+    assert found.status.tolist() == [fit.status for fit in fits]
     for name in FIELDS:
         scale = n_obs if name == "chi_square" else 1
-        close(getattr(found, name), getattr(fits, name), 1e-6 * scale)
+        expected = [getattr(fit, name) for fit in fits]
+        close(getattr(found, name), expected, 1e-6 * scale)
         # The solver's 1e-7, over the step of the differences.
-        if np.isfinite(getattr(fits, name)).all():
+        if np.isfinite(expected).all():
             close(getattr(slopes, name), getattr(differences, name), 2e-4 * scale)
     assert np.abs(slopes.loadings).max() > 0.01
     return found
@@ -98,7 +101,7 @@ def test_a_smoothed_matrix():
 @pytest.mark.parametrize(
     "rotation",
     [
-        *(Rotation(name, n_starts=1) for name in CRITERIA if name != "target"),
+        *(Rotation(name, n_starts=1) for name in CRITERIA if name not in COVERED),
         Rotation("target", target=TARGET, oblique=False, n_starts=1),
         Rotation("geomin", normalize=True, n_starts=3),
         lambda loadings: jnp.sum(jnp.sqrt(loadings**2 + 0.01)),
@@ -106,7 +109,7 @@ def test_a_smoothed_matrix():
     ids=lambda rotation: getattr(rotation, "name", "own"),
 )
 def test_every_rotation_equals_the_batch_and_has_its_derivatives(rotation):
-    unrotated = EFA(3, rotation=None).fit(Moments(COVS, 300)).loadings
+    unrotated = np.stack([EFA(3, rotation=None).fit(Moments(cov, 300)).loadings for cov in COVS])
     found, slopes, differences = with_slopes(
         lambda loadings: jaxfa.core.rotate(loadings, rotation),
         unrotated,
@@ -207,7 +210,7 @@ def test_without_float64_everything_raises():
         (lambda: EFA(6).function(9), "Too many factors"),
         (lambda: EFA(1).function("abc"), "list of names"),
         (lambda: EFA(1).function(4.5), "whole number"),
-        (lambda: EFA(3).function(9)(COVS, 300), r"cov has the shape \(4, 9, 9\).*jax.vmap"),
+        (lambda: EFA(3).function(9)(COVS, 300), r"cov has the shape \(3, 9, 9\).*jax.vmap"),
         (lambda: EFA(3).function(9)(COVS[0], [300, 200]), "n_obs has the shape"),
         (lambda: EFA(3).function(9)(COVS[0], 300, np.zeros(8)), "mean has the shape"),
         (lambda: jaxfa.Retention().function(9), "no form as a JAX function"),

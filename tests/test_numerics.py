@@ -11,9 +11,9 @@ from scipy.optimize import linear_sum_assignment
 from bench.common import sample_correlations
 from jaxfa import Rotation
 from jaxfa.core.batch_last import batch_last
-from jaxfa.core.efa import discrepancy
+from jaxfa.core.efa import discrepancy, scoring
 from jaxfa.core.efa.extraction import Extractor
-from jaxfa.core.efa.solver import ExtractionSolver, Starting
+from jaxfa.core.efa.solver import CEILING, Starting, scoring_direction
 from jaxfa.core.numerics import small
 from jaxfa.core.numerics.assignment import best_assignment
 from jaxfa.core.precision import float64
@@ -80,37 +80,59 @@ def test_batch_last_equals_vmap(chained):
         close(found, wanted, 1e-14)
 
 
-def solver_problems():
-    """Each solver with data for three datasets, its settings, and a start."""
-    extract = Extractor("ml", 3, "auto", 0.005)
-    starting = jax.vmap(lambda guess: Starting.at(guess, 3))(np.zeros((3, 4, 9)))
-    for likelihood in (True, False):
-        yield (
-            ExtractionSolver(3, discrepancy.Objective(likelihood)),
-            (COR[:3], starting),
-            extract._settings(9),
-        )
-    for name in CRITERIA:
-        target = np.where(RNG.random((9, 3)) < 0.4, np.nan, 0) if name == "target" else None
-        rotator = Rotator(Rotation(name, target=target), 9, 3)
-        yield rotator.solver, RNG.uniform(-0.5, 0.5, (3, 3, 9)), rotator.settings
+def check_layouts(function, *arguments):
+    """The arguments have a batch axis last, but for the final one, which is shared."""
+
+    def three_ways(*arguments):
+        plain = jax.vmap(function, (*[-1] * (len(arguments) - 1), None), -1)
+        ways = plain, batch_last(function), batch_last(function, chained=True)
+        return [way(*arguments) for way in ways]
+
+    unoptimised = {"xla_backend_optimization_level": 0}
+    expected, *others = jax.jit(three_ways, compiler_options=unoptimised)(*arguments)
+    for found in others:
+        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-9, 1e-12), found, expected)
 
 
-def test_batch_last_equals_vmap_on_a_step_of_every_solver():
-    for solver, data, settings in {problem[0]: problem for problem in solver_problems()}.values():
+@pytest.mark.parametrize("name", ["scoring", "solver", "oblimin", "varimax"])
+def test_batch_last_equals_vmap_on_a_step_of_every_solver(name):
+    if name in CRITERIA:
+        rotator = Rotator(Rotation(name), 9, 3)
+        solver, data, settings = rotator.solver, RNG.normal(size=(3, 3, 9)) / 3, rotator.settings
+    else:
+        extract = Extractor("ml", 3, "auto", 0.005)
+        starting = jax.vmap(lambda guess: Starting.at(guess, 3))(np.zeros((3, 4, 9)))
+        solver, data, settings = getattr(extract, name), (COR[:3], starting), extract._settings(9)
+    begin = jax.vmap(lambda one, settings: solver.init(one, 0, settings), (0, None), -1)
+    constants, state = jax.jit(begin)(data, settings)
+    check_layouts(solver.step, state, constants, settings)
 
-        def step_three_ways(data, settings, solver=solver):
-            constants, state = jax.vmap(lambda one: solver.init(one, 0, settings), 0, -1)(data)
-            plain = jax.vmap(solver.step, (-1, -1, None), -1)
-            ways = plain, batch_last(solver.step), batch_last(solver.step, chained=True)
-            return [step(state, constants, settings) for step in ways]
 
-        unoptimised = {"xla_backend_optimization_level": 0}
-        expected, *others = jax.jit(step_three_ways, compiler_options=unoptimised)(data, settings)
-        for found in others:
-            jax.tree.map(
-                lambda a, b: np.testing.assert_allclose(a, b, 1e-9, 1e-12), found, expected
-            )
+def test_batch_last_equals_vmap_on_the_gradient_of_every_criterion_and_of_least_squares():
+    target = np.where(RNG.random((3, 9)) < 0.4, np.nan, 0)
+
+    def gradients(loadings, cor, _):
+        found = [jax.grad(discrepancy.LEAST_SQUARES, has_aux=True)(loadings, cor[0], cor)]
+        for function in dict.fromkeys(criterion.function for criterion in CRITERIA.values()):
+            parameter = target if function is CRITERIA["target"].function else 0.3
+            found.append(jax.value_and_grad(function)(loadings, parameter))
+        return found
+
+    check_layouts(gradients, RNG.uniform(-0.5, 0.5, (3, 9, 4)), COR.T, None)
+
+
+@pytest.mark.parametrize("likelihood", [True, False])
+def test_scoring_in_closed_form_follows_the_gradient_that_jax_finds(likelihood):
+    def both(point, cor):
+        gradient, sizes = jax.grad(discrepancy.Objective(likelihood), (0, 1), True)(*point, cor)
+        expected = scoring_direction(point, gradient, sizes, likelihood, (0.005, CEILING))
+        return scoring.direction(point, cor, likelihood, 0.005), expected, gradient
+
+    clusters = 0.6 * np.kron(np.eye(3), np.ones(3))
+    point = clusters + RNG.normal(0, 0.1, (4, 3, 9)), RNG.uniform(0.4, 0.7, (4, 9))
+    found, expected, gradient = jax.jit(jax.vmap(both))(point, COR)
+    close(found[1], expected[1], 1e-3)  # the other is damped by 1e-4
+    assert ((found[0] * gradient[0]).sum((1, 2)) + (found[1] * gradient[1]).sum(1) < 0).all()
 
 
 ASSIGN = jax.jit(jax.vmap(best_assignment))

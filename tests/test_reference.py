@@ -113,8 +113,10 @@ def test_sas_promax():
 def test_hard_problems_reach_the_best_known_optimum():
     problems, misses = np.load(REFERENCE / "hard_ml.npz"), 0
     for group in "abcd":
-        moments = jaxfa.Moments(problems[f"{group}_cor"], problems[f"{group}_n"])
-        fits = jaxfa.EFA(int(problems[f"{group}_k"]), rotation=None).fit(moments)
-        assert (fits.discrepancy > problems[f"{group}_best"] - 1e-6).all()
-        misses += (fits.discrepancy > problems[f"{group}_best"] + 1e-6).sum()
+        stack, k, n_obs, best = (problems[f"{group}_{part}"] for part in ("cor", "k", "n", "best"))
+        model = jaxfa.EFA(int(k), rotation=None)
+        # Single fits compile the solver alone.
+        reached = np.array([model.fit(jaxfa.Moments(cor, n_obs)).discrepancy for cor in stack])
+        assert (reached > best - 1e-6).all()
+        misses += (reached > best + 1e-6).sum()
     assert misses <= 2  # 1% of 280

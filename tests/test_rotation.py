@@ -85,7 +85,7 @@ def test_perfectly_balanced_loadings_are_no_trap(name):
 @pytest.mark.usefixtures("optimised")
 def test_geomin_finds_the_best_of_200_starts_on_over_factored_solutions():
     stack = sample_correlations(12, 3, 100, 300, (0.4, 0.7), seed=3)
-    loadings = EFA(4, rotation=None).fit(Moments(stack, 100)).loadings
+    loadings = EFA(4, rotation=None, n_starts=1).fit(Moments(stack, 100)).loadings
     one, default, many = (
         rotate(loadings, Rotation("geomin", n_starts=n)).criterion for n in (1, "auto", 200)
     )

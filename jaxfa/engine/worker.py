@@ -154,7 +154,9 @@ class Worker:
         arguments = data, settings, orders, count, scouting, None if self.on_cpu else give_up
         layout = self.suiting(solver).layout
         if self.on_cpu and not hasattr(solver, "step_cells"):
-            layout = _for_matrix(layout, max((x.shape[1:] for x in jax.tree.leaves(data)), key=math.prod))
+            layout = _for_matrix(
+                layout, max((x.shape[1:] for x in jax.tree.leaves(data)), key=math.prod)
+            )
         return self.launch(kernels.solve_chunk, solver, layout, *arguments)
 
     def is_first(self, key: Hashable) -> bool:

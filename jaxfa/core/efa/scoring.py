@@ -27,14 +27,21 @@ from jaxfa.core.efa.solver import (
 from jaxfa.core.namespace import Tensor, choose
 from jaxfa.core.numerics import descent
 from jaxfa.core.numerics.small import definite_inverse
+from jaxfa.core.runner import FIRST
 
 _MAX_STEPS = 2000
 _LEAST_RATE = 0.2
-_LONGEST_MOVE = 0.1  # root mean square over the variables; longer ones leap out of a start's basin
+_LONGEST_MOVE = 1.0
+_LONGEST_IN_SEARCH = 0.1  # root mean square over the variables
 _RIDGE = 1e-14  # lets an empty factor stay empty, and is too small to move a solution
 _LEAST_FREEDOM = 1e-6  # one less the leverage, which is 1 for a factor's only variable
 _ROUNDING = 1e-14  # of a residual, which so little freedom would magnify
 _AT_BOUND = 1e-7
+
+
+class _Problem(NamedTuple):
+    cor: jax.Array
+    longest: jax.Array  # move
 
 
 class _Scalars(NamedTuple):
@@ -59,14 +66,18 @@ class ScoringSolver:
 
     def init(
         self, data: tuple[jax.Array, Starting], start: jax.Array, settings: ExtractionSettings
-    ) -> tuple[jax.Array, Scoring]:
+    ) -> tuple[_Problem, Scoring]:
         point = start_point(*data, start, settings, self.n_factors)
         scalars = jnp.array(_Scalars(*np.array([1, 0, 1, np.inf, 0])))
-        return data[0], Scoring(point, jnp.zeros_like(point[1]), scalars, jnp.array(False))
+        # A first start may leap to a better optimum. Those of a search must each keep to their own.
+        longest = jnp.where(start > FIRST, _LONGEST_IN_SEARCH * len(data[0]) ** 0.5, _LONGEST_MOVE)
+        return _Problem(data[0], longest), Scoring(
+            point, jnp.zeros_like(point[1]), scalars, jnp.array(False)
+        )
 
-    def step(self, state: Scoring, cor: jax.Array, settings: ExtractionSettings) -> Scoring:
+    def step(self, state: Scoring, problem: _Problem, settings: ExtractionSettings) -> Scoring:
         last, (loadings, psi) = _Scalars(*state.scalars), state.point
-        move, change = direction(state.point, cor, self.likelihood, settings.floor)
+        move, change = direction(state.point, problem.cor, self.likelihood, settings.floor)
         squares = (move**2).sum(0) + change**2, change**2, (change - state.change) ** 2
         # Without the barriers, XLA would compute these numbers afresh for each loading.
         length, size, turn = (jnp.sqrt(barrier(part.sum())) for part in squares)
@@ -74,7 +85,7 @@ class ScoringSolver:
         # shows in the uniquenesses, so they suffice to measure it.
         rate = last.rate * last.size / turn
         rate = jnp.where(rate > 0, jnp.clip(rate, _LEAST_RATE, descent.MOST_REACH), 1)
-        rate = barrier(jnp.minimum(rate, _LONGEST_MOVE * len(psi) ** 0.5 / length))
+        rate = barrier(jnp.minimum(rate, problem.longest / length))
         sound = rate > 0  # a direction that is not finite ends the run where it is
         least = jnp.maximum(settings.floor, psi / 10)
         point = choose(
@@ -85,8 +96,10 @@ class ScoringSolver:
         done = (now.distance < settings.tolerance) | ~sound | (now.steps >= _MAX_STEPS)
         return Scoring(point, change, descent.stacked(now), done)
 
-    def finish(self, state: Scoring, cor: jax.Array, settings: ExtractionSettings) -> ExtractionEnd:
-        (loadings, psi), objective = state.point, Objective(self.likelihood)
+    def finish(
+        self, state: Scoring, problem: _Problem, settings: ExtractionSettings
+    ) -> ExtractionEnd:
+        (loadings, psi), objective, cor = state.point, Objective(self.likelihood), problem.cor
         point = loadings, jnp.where(psi < settings.floor + _AT_BOUND, settings.floor, psi)
         converged = _Scalars(*state.scalars).distance < settings.tolerance
         return end_at(point, objective(*point, cor)[0], converged, objective, cor)

@@ -135,6 +135,4 @@ def step(
         last.steps + 1,
         converged.astype(float),
     )
-    return Descent(
-        point, trial, stacked(scalars), converged | stuck | (scalars.steps >= max_steps)
-    )
+    return Descent(point, trial, stacked(scalars), converged | stuck | (scalars.steps >= max_steps))
