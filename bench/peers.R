@@ -122,6 +122,21 @@ batch <- function() {
   })
 }
 
+# The discrepancies that factanal reaches with oblimin after it: from its own start, and from that
+# and one more for each variable, in which that variable is nearly a factor.
+spare_factor <- function() {
+  stack <- matrices()
+  from <- function(starts) quietly(loop(function(i) tryCatch({
+    R <- stack[, , i]
+    fit <- factanal(covmat = R, factors = job$k, n.obs = job$n, rotation = "none", start = starts(R))
+    GPArotation::oblimin(fit$loadings)
+    fit$criteria[["objective"]]
+  }, error = function(e) NA), job$count))
+  own <- function(R) (1 - 0.5 * job$k / nrow(R)) * unexplained(R)
+  anchored <- function(R) cbind(own(R), ifelse(diag(nrow(R)) == 1, 0.02, unexplained(R)))
+  list("one start" = from(own), "a start for each variable" = from(anchored))
+}
+
 # Any extraction and rotation, by the quickest R function that has it.
 any_efa <- function() {
   stack <- matrices()

@@ -1,4 +1,4 @@
-"""ML + oblimin on batches, and a bootstrap: jaxfa beside the peers that are installed.
+"""ML + oblimin on batches, with a spare factor, and in a bootstrap: jaxfa beside installed peers.
 
 Everything gets the same matrices and the same cores. Times are microseconds a fit, warm, from
 NumPy arrays to NumPy arrays. "agree" is the share of a peer's patterns within 0.002 of jaxfa's.
@@ -17,6 +17,7 @@ from bench import r
 from bench.common import bfi, print_machine, print_table, sample_correlations, timed, use_cores
 
 SHAPES = ["9,3,200", "20,4,300", "50,5,500", "100,10,1000"]
+SPARE = ["20,4,300"]
 BASELINE = "factanal + GPArotation"
 
 
@@ -102,6 +103,36 @@ def compare(shape: str, options: argparse.Namespace) -> dict[str, float]:
     }
 
 
+def compare_spare(shape: str, options: argparse.Namespace) -> None:
+    """One factor too many is fitted. A miss is 1e-5 above the best that anyone has reached."""
+    p, k, n_obs = map(int, shape.split(","))
+    stack = sample_correlations(p, k, n_obs, options.scale * max(400_000 // p**2, 16))
+    found = {}
+    for name, n_starts in (("defaults", "auto"), ("one start", 1)):
+        model = jaxfa.EFA(k + 1, n_starts=n_starts)
+        fits, seconds, _ = timed(lambda model=model: model.fit(jaxfa.Moments(stack, n_obs)))
+        found[f"jaxfa, {name}"] = seconds / len(stack), fits.discrepancy
+    best = jaxfa.EFA(k + 1, n_starts=100).fit(jaxfa.Moments(stack, n_obs)).discrepancy
+    if r.available():
+        job = {"k": k + 1, "n": n_obs, "seconds": 4 * options.seconds}
+        for name, peer in r.run("spare_factor", options.cores, stack, **job).items():
+            reached = np.array(peer["answers"], float)
+            found[f"{BASELINE}, {name}"] = peer["seconds"] / options.cores, reached
+    for _, reached in found.values():
+        best = np.fmin(best, np.append(reached, best[len(reached) :]))
+    rows = [
+        [
+            name,
+            f"{1e6 * seconds:,.0f}",
+            f"{seconds / found['jaxfa, defaults'][0]:,.1f}x",
+            f"{(~(reached <= best[: len(reached)] + 1e-5)).sum()} of {len(reached):,}",
+        ]
+        for name, (seconds, reached) in found.items()
+    ]
+    print(f"{p} variables, {k} factors and a spare one, N = {n_obs}\n")
+    print_table(["", "us a fit", "/ defaults", "misses the best optimum"], rows)
+
+
 def compare_bootstrap(options: argparse.Namespace) -> None:
     data = bfi().dropna()
 
@@ -132,6 +163,7 @@ def compare_bootstrap(options: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shapes", nargs="*", default=SHAPES, help="variables,factors,N")
+    parser.add_argument("--spare", nargs="*", default=SPARE, help="shapes to fit one more factor")
     parser.add_argument("--cores", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=1.5, help="for each peer and shape")
     parser.add_argument("--scale", type=int, default=1, help="multiplies the batches, for a GPU")
@@ -148,6 +180,8 @@ def main() -> None:
             f"geometric mean {np.exp(np.log(values).mean()):.0f}x, least {min(values):.0f}x"
         )
     print()
+    for shape in options.spare:
+        compare_spare(shape, options)
     compare_bootstrap(options)
 
 

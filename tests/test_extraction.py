@@ -59,14 +59,14 @@ def test_default_search_finds_what_many_starts_do(problem):
 
 @pytest.mark.parametrize("method", ["ml", "minres"])
 def test_a_spare_factor_of_a_long_test_is_placed_as_well_as_by_a_search_of_every_variable(method):
-    stack = sample_correlations(20, 3, 400, 60, (0.4, 0.8), seed=3)
-    fits = EFA(4, method=method, rotation=None).fit(Moments(stack, 400))
-    reached = fits.discrepancy if method == "ml" else (fits.residuals**2).sum(axis=(1, 2)) / 2
-    contested = np.argsort(-fits.n_optima, kind="stable")[:8]
-    for i in contested:
-        assert reached[i] < least_from_each_variable(stack[i], 4, method) + 1e-6
-    assert fits.n_optima[contested].min() > 1
-    assert fits.n_starts.mean() < 20
+    stack = sample_correlations(20, 3, 400, 30, (0.4, 0.8), seed=3)
+    model = EFA(4, method=method, rotation=None)
+    fits = [model.fit(Moments(cor, 400)) for cor in stack]  # a batch would compile far more
+    for i in np.argsort([-fit.n_optima for fit in fits], kind="stable")[:8]:
+        reached = fits[i].discrepancy if method == "ml" else (fits[i].residuals ** 2).sum() / 2
+        assert reached < least_from_each_variable(stack[i], 4, method) + 1e-6
+        assert fits[i].n_optima > 1
+    assert np.mean([fit.n_starts for fit in fits]) < 20
 
 
 def least_from_each_variable(cor, k, method):

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import math
+import os
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple, cast
@@ -61,7 +62,7 @@ def _cpu_options(layout: Layout) -> Options:
     if layout.iterative:
         # Compiling a whole loop as one function is several times slower for some shapes.
         skipped.append("small-while-loop-hoisting")
-    if layout.light:
+    if layout.light and "xla_backend_optimization_level" not in os.environ.get("XLA_FLAGS", ""):
         wanted["xla_backend_optimization_level"] = _LIGHT_OPTIMISATION
     if (layout.iterative or layout.light) and jax.__version_info__ < (0, 11):
         wanted["xla_cpu_use_fusion_emitters"] = False  # compiles 40% sooner

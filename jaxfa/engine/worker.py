@@ -28,8 +28,9 @@ _MOST_CELLS_TWICE_AS_WIDE = 300
 _seen: set[int] = set()
 
 
-def _for_matrix(layout: Layout, shape: tuple[int, ...]) -> Layout:
-    """Of a solver on a CPU, whose steps are small products of one matrix for each dataset."""
+def _for_matrix(layout: Layout, data: object) -> Layout:
+    """Of a solver on a CPU, whose steps are small products with the largest matrix in `data`."""
+    shape = max((leaf.shape[1:] for leaf in jax.tree.leaves(data)), key=math.prod)
     # The shortest steps are mostly overhead, which more lanes share.
     wide = layout.lanes > 1 and math.prod(shape) <= _MOST_CELLS_TWICE_AS_WIDE
     fused = max(shape, default=0) <= _LONGEST_FUSED
@@ -154,9 +155,7 @@ class Worker:
         arguments = data, settings, orders, count, scouting, None if self.on_cpu else give_up
         layout = self.suiting(solver).layout
         if self.on_cpu and not hasattr(solver, "step_cells"):
-            layout = _for_matrix(
-                layout, max((x.shape[1:] for x in jax.tree.leaves(data)), key=math.prod)
-            )
+            layout = _for_matrix(layout, data)
         return self.launch(kernels.solve_chunk, solver, layout, *arguments)
 
     def is_first(self, key: Hashable) -> bool:

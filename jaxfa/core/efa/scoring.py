@@ -1,7 +1,7 @@
 """Fisher scoring for ML and least squares, with no line search.
 
-Its direction follows from the residuals by five small matrix products, without the discrepancy or its
-gradient, so a step takes a third of the time of one of `ExtractionSolver`. Nothing forces it to
+Its direction follows from the residuals by five small products, without the discrepancy or its
+gradient, so a step takes less than half the time of one of `ExtractionSolver`. Nothing forces it to
 converge. It nearly always does, and that solver finishes the rest.
 """
 
@@ -41,7 +41,7 @@ _AT_BOUND = 1e-7
 
 class _Problem(NamedTuple):
     cor: jax.Array
-    longest: jax.Array  # move
+    longest: jax.Array  # of a move
 
 
 class _Scalars(NamedTuple):
@@ -67,13 +67,13 @@ class ScoringSolver:
     def init(
         self, data: tuple[jax.Array, Starting], start: jax.Array, settings: ExtractionSettings
     ) -> tuple[_Problem, Scoring]:
-        point = start_point(*data, start, settings, self.n_factors)
-        scalars = jnp.array(_Scalars(*np.array([1, 0, 1, np.inf, 0])))
-        # A first start may leap to a better optimum. Those of a search must each keep to their own.
-        longest = jnp.where(start > FIRST, _LONGEST_IN_SEARCH * len(data[0]) ** 0.5, _LONGEST_MOVE)
-        return _Problem(data[0], longest), Scoring(
-            point, jnp.zeros_like(point[1]), scalars, jnp.array(False)
-        )
+        cor, starting = data
+        point = start_point(cor, starting, start, settings, self.n_factors)
+        # A first start may leap to a better optimum. Those of a search must keep to their own.
+        longest = jnp.where(start > FIRST, _LONGEST_IN_SEARCH * len(cor) ** 0.5, _LONGEST_MOVE)
+        scalars = jnp.array([1, 0, 1, np.inf, 0])
+        state = Scoring(point, jnp.zeros_like(point[1]), scalars, jnp.array(False))
+        return _Problem(cor, longest), state
 
     def step(self, state: Scoring, problem: _Problem, settings: ExtractionSettings) -> Scoring:
         last, (loadings, psi) = _Scalars(*state.scalars), state.point
