@@ -53,7 +53,7 @@ class _Scalars(NamedTuple):
 
 
 class Scoring(NamedTuple):
-    point: Point
+    point: tuple[jax.Array, jax.Array]
     change: Tensor  # of the uniquenesses, in the last direction
     scalars: Tensor  # `_Scalars` in one array
     done: Tensor
@@ -120,6 +120,6 @@ def direction(point: Point, cor: jax.Array, likelihood: bool, floor: float) -> P
     leverage = (dual * loadings).sum(0)
     unexplained = 1 - psi - (reflected * loadings).sum(0)
     unexplained = jnp.where(jnp.abs(unexplained) < _ROUNDING, 0, unexplained)
-    change = unexplained / jnp.maximum(1 - leverage, _LEAST_FREEDOM) ** 2
-    change = bounded_change(change, psi, metric, (floor, CEILING))
+    wanted = unexplained / jnp.maximum(1 - leverage, _LEAST_FREEDOM) ** 2
+    change = bounded_change(wanted, psi, metric, (floor, CEILING))
     return (reflected - loadings) / 2 - dual * (change * (1 - leverage / 2)), change

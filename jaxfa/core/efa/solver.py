@@ -97,7 +97,7 @@ class ExtractionSolver:
 
 def start_point(
     cor: jax.Array, starting: Starting, start: jax.Array, settings: ExtractionSettings, k: int
-) -> Point:
+) -> tuple[jax.Array, jax.Array]:
     guess, anchors, rank = starting
     largest = jnp.where(np.eye(len(cor), dtype=bool), 0, jnp.abs(cor)).max(axis=0)
     largest = jax.lax.optimization_barrier(largest)  # fused with its uses, it is not vectorised
@@ -112,11 +112,15 @@ def start_point(
     loadings = jnp.where(np.arange(k)[:, None] < rank, loadings, 0)
     loadings = jnp.where(start == GUESS, guess[:-1], loadings)
     psi = jnp.where(start == GUESS, guess[-1], 1 - communalities)
-    return project_point((loadings, psi), settings.floor)
+    return loadings, jnp.maximum(psi, settings.floor)
 
 
 def end_at(
-    point: Point, value: Tensor, converged: Tensor, objective: Objective, cor: jax.Array
+    point: tuple[jax.Array, jax.Array],
+    value: Tensor,
+    converged: Tensor,
+    objective: Objective,
+    cor: jax.Array,
 ) -> ExtractionEnd:
     likelihood = value
     if objective != MAXIMUM_LIKELIHOOD:

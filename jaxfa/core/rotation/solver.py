@@ -97,7 +97,7 @@ class RotationSolver:
         unit = jnp.sqrt((slope**2).sum() * (loadings**2).sum())
         first = self._towards_target(axes, loadings, settings.parameter)
         point = jnp.where(start == FIRST, first, settings.random[start] @ axes)
-        rate = 1.0
+        rate: Tensor | float = 1.0
         if self.criterion in criteria.QUARTIC:  # Newton's step, where the structure is simple
             rate = jnp.where(unit > 0, unit / ((loadings**2).sum(0) ** 2).sum(), 1)
         return _Problem(loadings, lengths, jnp.where(unit > 0, unit, 1)), descent.init(point, rate)
