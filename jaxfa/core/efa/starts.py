@@ -100,7 +100,8 @@ def plan(
     """The starts of a dataset that is in doubt."""
     xp, p = namespace(data.cor), len(data.cor)
     unexplained = 1 / xp.maximum(diagonal(definite_inverse(data.cor)), 1)
-    places = _by_promise(data.cor, unexplained, first.point[:-1], policy.rank)
+    loadings = xp.where(xp.isfinite(first.point[:-1]), first.point[:-1], 0)
+    places = _by_promise(data.cor, unexplained, loadings, policy.rank)
     numbers = np.arange(MOST_ANCHORS)
     anchors = xp.where(numbers < doubt.n_anchors, (places == numbers[:, None]).argmax(1), -1)
     # A start needs few digits, and without the last ones it is the same in NumPy and on any device.
@@ -111,7 +112,7 @@ def plan(
         return starting, search.begin(first.value, budget, policy.length)
 
     # Anchors move one factor. Where a second is in doubt too, random starts follow.
-    clear = _clear_factors(data.cor, unexplained, first.point[:-1], doubt.noise)
+    clear = _clear_factors(data.cor, unexplained, loadings, doubt.noise)
     weak = (clear < policy.rank - 1) | (data.n_obs < _SMALL_SAMPLE * p)
     random = doubt.poor_fit | ((policy.rank > 1) & weak)
     least = 1 + doubt.n_anchors + _RANDOM_STARTS * random
@@ -154,10 +155,10 @@ def _clear_factors(cor: Tensor, unexplained: Tensor, loadings: Tensor, noise: Te
     p x p eigenvalues and can only count too few.
     """
     xp = namespace(cor)
-    weights = xp.nan_to_num(loadings) / unexplained @ cor / unexplained
+    weights = loadings / unexplained @ cor / unexplained
     weights = weights / xp.maximum(xp.abs(weights).max(1, keepdims=True), _EXACT)
     excess = (weights @ cor - (1 + noise) * weights * unexplained) @ weights.T
-    return (lapack.eigenvalues(xp.nan_to_num(excess)) > _EXACT).sum()
+    return (lapack.eigenvalues(excess) > _EXACT).sum()
 
 
 def _by_promise(cor: Tensor, unexplained: Tensor, loadings: Tensor, rank: int) -> Tensor:
@@ -167,7 +168,6 @@ def _by_promise(cor: Tensor, unexplained: Tensor, loadings: Tensor, rank: int) -
     its residual variances before and after.
     """
     xp = namespace(cor)
-    loadings = xp.nan_to_num(loadings)
     axes = lapack.eigh(loadings @ loadings.T)[1]
     kept = (np.arange(len(loadings)) < rank - 1)[:, None] * (axes @ loadings)
     uniquenesses = xp.maximum(1 - (kept**2).sum(0), 0.005)
