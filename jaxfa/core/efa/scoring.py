@@ -39,23 +39,23 @@ _ROUNDING = 1e-14  # of a residual, which so little freedom would magnify
 _AT_BOUND = 1e-7
 
 
-class _Problem(NamedTuple):
+class _Constants(NamedTuple):
     cor: jax.Array
     longest: jax.Array  # of a move
 
 
-class _Scalars(NamedTuple):
+class _Pace(NamedTuple):
     rate: Tensor  # the multiple of the last direction that was taken
-    size: Tensor  # of `Scoring.change`
+    size: Tensor  # of `ScoringState.change`
     reach: Tensor  # see `descent.reach`
     distance: Tensor  # from the solution, as far as the last direction tells
     steps: Tensor
 
 
-class Scoring(NamedTuple):
+class ScoringState(NamedTuple):
     point: tuple[jax.Array, jax.Array]
     change: Tensor  # of the uniquenesses, in the last direction
-    scalars: Tensor  # `_Scalars` in one array
+    scalars: Tensor  # `_Pace` in one array
     done: Tensor
 
 
@@ -66,17 +66,19 @@ class ScoringSolver:
 
     def init(
         self, data: tuple[jax.Array, Starting], start: jax.Array, settings: ExtractionSettings
-    ) -> tuple[_Problem, Scoring]:
+    ) -> tuple[_Constants, ScoringState]:
         cor, starting = data
         point = start_point(cor, starting, start, settings, self.n_factors)
         # A first start may leap to a better optimum. Those of a search must keep to their own.
         longest = jnp.where(start > FIRST, _LONGEST_IN_SEARCH * len(cor) ** 0.5, _LONGEST_MOVE)
         scalars = jnp.array([1, 0, 1, np.inf, 0])
-        state = Scoring(point, jnp.zeros_like(point[1]), scalars, jnp.array(False))
-        return _Problem(cor, longest), state
+        state = ScoringState(point, jnp.zeros_like(point[1]), scalars, jnp.array(False))
+        return _Constants(cor, longest), state
 
-    def step(self, state: Scoring, problem: _Problem, settings: ExtractionSettings) -> Scoring:
-        last, (loadings, psi) = _Scalars(*state.scalars), state.point
+    def step(
+        self, state: ScoringState, problem: _Constants, settings: ExtractionSettings
+    ) -> ScoringState:
+        last, (loadings, psi) = _Pace(*state.scalars), state.point
         move, change = direction(state.point, problem.cor, self.likelihood, settings.floor)
         squares = (move**2).sum(0) + change**2, change**2, (change - state.change) ** 2
         # Without the barriers, XLA would compute these numbers afresh for each loading.
@@ -92,16 +94,16 @@ class ScoringSolver:
             sound, (loadings + rate * move, jnp.maximum(psi + rate * change, least)), state.point
         )
         reach = descent.reach(rate, last.reach)
-        now = _Scalars(rate, size, reach, length * reach, last.steps + 1)
+        now = _Pace(rate, size, reach, length * reach, last.steps + 1)
         done = (now.distance < settings.tolerance) | ~sound | (now.steps >= _MAX_STEPS)
-        return Scoring(point, change, descent.stacked(now), done)
+        return ScoringState(point, change, descent.stacked(now), done)
 
     def finish(
-        self, state: Scoring, problem: _Problem, settings: ExtractionSettings
+        self, state: ScoringState, problem: _Constants, settings: ExtractionSettings
     ) -> ExtractionEnd:
         (loadings, psi), objective, cor = state.point, Objective(self.likelihood), problem.cor
         point = loadings, jnp.where(psi < settings.floor + _AT_BOUND, settings.floor, psi)
-        converged = _Scalars(*state.scalars).distance < settings.tolerance
+        converged = _Pace(*state.scalars).distance < settings.tolerance
         return end_at(point, objective(*point, cor)[0], converged, objective, cor)
 
 

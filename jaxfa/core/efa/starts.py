@@ -158,7 +158,8 @@ def _clear_factors(cor: Tensor, unexplained: Tensor, loadings: Tensor, noise: Te
     weights = loadings / unexplained @ cor / unexplained
     weights = weights / xp.maximum(xp.abs(weights).max(1, keepdims=True), _EXACT)
     excess = (weights @ cor - (1 + noise) * weights * unexplained) @ weights.T
-    return (lapack.eigenvalues(excess) > _EXACT).sum()
+    known = xp.where(xp.isfinite(excess), excess, 0)  # without N there is no `noise`
+    return (lapack.eigenvalues(known) > _EXACT).sum()
 
 
 def _by_promise(cor: Tensor, unexplained: Tensor, loadings: Tensor, rank: int) -> Tensor:
