@@ -1,5 +1,6 @@
-"""The examples in the manual run and print what it shows, and its links lead somewhere."""
+"""The manual's examples print what it shows, its links hold, and its reference is current."""
 
+import inspect
 import re
 import shlex
 import shutil
@@ -9,6 +10,8 @@ import warnings
 import pytest
 
 import jaxfa
+from docs import make_api
+from jaxfa.models import extend
 from tests.helpers import ROOT, run
 
 PAGES = pytest.mark.parametrize(
@@ -37,7 +40,7 @@ def require_shown(printed, shown):
 
 @PAGES
 def test_examples_run(page, tmp_path, monkeypatch, request, capsys):
-    if page.name in ("planning.md", "tutorial-scores.md"):  # tens of thousands of fits
+    if page.name == "planning.md":  # its solvers run for longer than they compile
         request.getfixturevalue("optimised")
     for folder in ("jaxfa/datasets", "tests/reference/data", "configs"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
@@ -68,3 +71,37 @@ def test_links(page):
             r"^#+ (.*)", (page.parent / (path or page.name)).read_text("utf-8"), re.M
         )
         assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_readme_links_to_every_page():
+    linked = set(re.findall(r"\]\(docs/([^)#]+\.md)", (ROOT / "README.md").read_text("utf-8")))
+    assert linked == {page.name for page in (ROOT / "docs").glob("*.md")}
+
+
+def test_the_reference_is_current():
+    assert make_api.PAGE.read_text("utf-8") == make_api.page(), "Run python docs/make_api.py"
+
+
+ENTRIES = dict(entry for section in make_api.SECTIONS for entry in make_api.entries(section))
+
+
+def test_the_reference_has_every_public_name():
+    assert {*jaxfa.__all__, *(f"models.extend.{name}" for name in extend.__all__)} <= set(ENTRIES)
+
+
+def test_the_fields_in_the_reference_exist():
+    set_on_instances = ("FactorAnalysis", "StandardErrors")
+    for path in ENTRIES:
+        owner = make_api.found(path)
+        _, _, section = inspect.cleandoc(owner.__doc__ or "").partition("Attributes:")
+        if not section or owner.__name__ in set_on_instances:
+            continue
+        names = {
+            name
+            for item in re.findall(r"^    (\w[\w,\s]*):", section, re.M)
+            for name in re.findall(r"\w+", item)
+        }
+        known = {
+            name for base in owner.__mro__ for name in vars(base) | inspect.get_annotations(base)
+        }
+        assert names and names <= known, path

@@ -13,11 +13,11 @@ import numpy as np
 
 
 class InputError(ValueError):
-    """Data or options that cannot be analysed. The message names the cause."""
+    """Raised for data or options that cannot be analysed. It is a `ValueError`."""
 
 
 class FitWarning(UserWarning):
-    """Some dataset of a call ended with a status other than `Status.CONVERGED`."""
+    """Warns that a fit did not simply converge, or that scoring met doubtful values."""
 
 
 def quoted(names: Iterable[object], most: int = 8) -> str:

@@ -17,12 +17,21 @@ if TYPE_CHECKING:
 
 
 class Result(abc.ABC):
+    """What every result can do. A result prints as tables, and can be pickled.
+
+    Some results hold the rows of your data, and so do their pickles: a bootstrap, and the fit of a
+    model that reads rows (groups, weights, clusters, robust estimators, FIML in an SEM, MNLFA).
+    Pickling drops a lambda, so whatever needs it again, such as a BCa interval for a `statistic`,
+    then raises an error.
+    """
+
     @abc.abstractmethod
-    def to_frame(self) -> "pd.DataFrame": ...
+    def to_frame(self) -> "pd.DataFrame":
+        """The result's main table, as a pandas frame."""
 
     @abc.abstractmethod
     def to_dict(self) -> dict[str, object]:
-        """Field names to numbers and nested lists, ready for JSON: NaN becomes `None`."""
+        """The result's fields as numbers and nested lists, ready for JSON. NaN becomes `None`."""
 
     @abc.abstractmethod
     def blocks(self) -> Blocks:

@@ -73,9 +73,20 @@ def _listed(option: str, given: object) -> tuple[Label, ...] | Literal[True]:
 
 
 @overload
-def declare(
-    data: "pd.DataFrame", *, na: Declared = ..., real: Declared = ...
-) -> "pd.DataFrame": ...
+def declare(data: "pd.DataFrame", *, na: Declared = ..., real: Declared = ...) -> "pd.DataFrame":
+    """Say which values are codes for missing answers, and which outlying ones are real.
+
+    Returns a copy of the data: a pandas frame for any frame, and for an array a table that every
+    model and scorer takes. A fit of that copy, and the fit's scorer, keep the codes.
+
+    Args:
+        na: A number or word that stands for a missing answer, a list of them, or a dict of either
+            by column. Those cells become NaN.
+        real: Outlying numbers that are real answers, given in the same way. `"all"` accepts every
+            value.
+    """
+
+
 @overload
 def declare(data: Table | Array, *, na: Declared = ..., real: Declared = ...) -> Table: ...
 @overload

@@ -39,14 +39,20 @@ _EFFORT = 20  # of ranks, polychoric correlations or EM, in plain fits
 @checks_keywords()
 @dataclass(frozen=True, repr=False, eq=False)
 class Moments(Result):
-    """Covariance or correlation matrices `(..., p, p)`.
+    """A covariance or correlation matrix, or a stack of them, to fit in place of raw data.
 
-    A stack of more than 4 MiB is not copied, so leave it unchanged while its fits are in use.
+    A stack of more than 4 MiB is not copied. Its fits compute residuals and scores from it on
+    demand, and raise an error if it has changed.
 
     Args:
-        n_obs: The rows behind each matrix. Without it there are no test statistics.
+        cov: The matrices `(..., p, p)`.
+        n_obs: The sample size of each matrix. Without it there are no test statistics.
         mean: The variables' means `(..., p)`.
-        names: The variables; by default a frame's columns, or `x1`, `x2`, ...
+        names: The variables' names. The default is a frame's columns, or `x1`, `x2`, and so on.
+
+    Attributes:
+        cor: The matrices as correlations.
+        thresholds: For polychoric correlations, a list with the thresholds of each variable.
     """
 
     cov: Array
@@ -104,11 +110,11 @@ class Moments(Result):
         correlation: str = DEFAULT_CORRELATION,
         **options: Unpack[ExecutionOptions],
     ) -> "Moments":
-        """The moments of a table or of an array `(..., n, p)`.
+        """Compute the moments of a table or of an array `(..., n, p)`.
 
         Args:
             missing: `"listwise"`, `"pairwise"` or `"fiml"`. The last gives ML estimates, whose
-                divisor is n; otherwise it is n - 1.
+                divisor is n. Otherwise the divisor is n - 1.
             correlation: `"pearson"`, `"spearman"` or `"polychoric"`. The last is the default for
                 ordered categoricals.
         """
@@ -169,7 +175,7 @@ class Moments(Result):
         ]
 
     def select(self, names: Sequence[str]) -> "Moments":
-        """These variables, in this order."""
+        """The moments of these variables only, in this order."""
         order = positions_of(names, self.names)
         if order == list(range(len(self.names))):
             return self
@@ -201,9 +207,9 @@ class Moments(Result):
         return dataclasses.replace(self, **fields)
 
     def smoothed(self, least_eigenvalue: float = LEAST_EIGENVALUE) -> "Moments":
-        """Positive definite moments: small eigenvalues of `cor` are raised, and variances kept.
+        """Make the matrices positive definite, by raising the small eigenvalues of `cor`.
 
-        A matrix that this changes gets no test statistics.
+        The variances stay as they are. A matrix that this changes gets no test statistics.
         """
         require_number("least_eigenvalue", least_eigenvalue, 0, 1, strict=True)
         with np.errstate(all="ignore"):

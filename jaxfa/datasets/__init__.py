@@ -12,5 +12,6 @@ def holzinger_swineford() -> pd.DataFrame:
 
     `x1` to `x3` are visual, `x4` to `x6` verbal, and `x7` to `x9` tests of speed. The data are
     Holzinger and Swineford's (1939), in the scaling that the R package lavaan distributes.
+    `datasets.HOLZINGER_SWINEFORD` is the path of the same data as a CSV file.
     """
     return pd.read_csv(HOLZINGER_SWINEFORD)

@@ -26,11 +26,14 @@ def reliability(
     seed: int | None = None,
     **options: object,
 ) -> ReliabilityFit:
-    """Alpha, omega and Schmid-Leiman loadings of a table, an array `(..., n, p)` or `Moments`.
+    """Estimate alpha, omega and the Schmid-Leiman loadings, and return a `ReliabilityFit`.
 
     Args:
-        bootstrap: This many resamples of the rows, kept in the result's `bootstrap`.
-        options: Those of `Reliability`, and `chunk_size`, `n_threads`, `device` and `progress`.
+        data: A table, an array `(..., n, p)` or `Moments`.
+        n_factors, method: As for `Reliability`.
+        bootstrap, seed: The number of resamples for confidence intervals, and their seed.
+        options: The other options of `Reliability`, and `chunk_size`, `n_threads`, `device` and
+            `progress`.
     """
     settings, execution = split_options(options)
     build: Callable[..., Reliability] = Reliability  # which checks its own options
@@ -48,13 +51,14 @@ def score_scales(
     seed: int | None = None,
     **options: object,
 ) -> ScalesFit:
-    """The `scores`, `alpha` and `items` of scales, from a table or an array `(..., n, p)`.
+    """Score a questionnaire by its key, and return a `ScalesFit` with scores and alphas.
 
     Args:
-        keys: Each scale's items, with a minus sign before a reversed one: `{"a": ["x1", "-x2"]}`.
-        method: `"mean"` or `"sum"`.
-        bootstrap: This many resamples of the rows, kept in the result's `bootstrap`.
-        options: Those of `Scales`, and `chunk_size`, `n_threads`, `device` and `progress`.
+        data: A table or an array `(..., n, p)`. `Moments` give everything but the scores.
+        keys, method: As for `Scales`.
+        bootstrap, seed: The number of resamples for confidence intervals, and their seed.
+        options: The other options of `Scales`, and `chunk_size`, `n_threads`, `device` and
+            `progress`.
     """
     settings, execution = split_options(options)
     build: Callable[..., Scales] = Scales

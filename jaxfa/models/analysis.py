@@ -34,10 +34,11 @@ _EXPECTED_OF_JAX = f"{_EXPECTED}, written in JAX unless it has jit=False"
 @checks_keywords()
 @dataclass(frozen=True, eq=False)
 class Analysis(Model):
-    """A model of your own: `f(rows)` returns a dict of numbers or arrays.
+    """Makes your own function a model, which can be fitted, bootstrapped and simulated.
 
     Args:
-        f: A JAX function of `(n, p)` rows, with NaN where a value is missing.
+        f: A JAX function of the rows `(n, p)`, which have NaN where a value is missing. It returns
+            a dict of numbers or arrays.
         jit: If false, `f` is ordinary Python and gets a pandas frame. A dataset on which it raises
             an exception gets the status `RAISED`.
     """

@@ -46,7 +46,7 @@ class Estimator(Protocol):
 
 
 class CoreEstimator(abc.ABC, Generic[Estimate]):
-    """One that is a program of the core, so that its chunks can stay on the device."""
+    """Fits a chunk of datasets by stages of the core, so that the chunk can stay on the device."""
 
     compiled = True  # false if some option needs the host after all
 
@@ -56,11 +56,19 @@ class CoreEstimator(abc.ABC, Generic[Estimate]):
 
     @abc.abstractmethod
     def solve(self, run: AnyRunner, chunk: Chunk) -> Estimate:
-        """A fit stores the fields of the result. They include `status` and `n_obs`."""
+        """Run the stages on a chunk, as in `run.map_compiled(stage, *arguments)`.
+
+        A stage is a JAX function of one dataset. The result is a named tuple whose fields the fit
+        stores, and they must include `status` and `n_obs`.
+        """
 
     @abc.abstractmethod
     def reader(self, level: float) -> tuple[Callable[[Estimate], Readout], list[str]]:
-        """A pytree that reads an estimate for an experiment, and the names of its events."""
+        """How a bootstrap or a simulation reads one estimate.
+
+        Returns a function from the estimate to a `Readout`, which must be a pytree such as a
+        `jax.tree_util.Partial`, and the names of that readout's events.
+        """
 
     def residual_indices(
         self, run: AnyRunner, estimate: Estimate, chunk: Chunk
@@ -69,7 +77,8 @@ class CoreEstimator(abc.ABC, Generic[Estimate]):
         return {}
 
     @abc.abstractmethod
-    def fit_of(self, stored: Arrays, source: Source, ids: Array) -> Fit: ...
+    def fit_of(self, stored: Arrays, source: Source, ids: Array) -> Fit:
+        """Make the model's `Fit` from the arrays that `solve` gave."""
 
     def estimate(self, worker: Worker, chunk: Chunk) -> Arrays:
         run = runner_for(worker, len(chunk.n_obs))
@@ -117,7 +126,10 @@ def workload(label: str, count: int, estimator: Estimator, source: Source, effor
 
 
 def entered(run: AnyRunner, chunk: Chunk) -> tuple[Tensor, Tensor, Tensor]:
-    """`cov`, `n_obs` and `testable`, as a program takes them."""
+    """A chunk's `cov`, `n_obs` and `testable`, in the form that `run` passes to a stage.
+
+    `testable` says whether a matrix holds the plain covariances of complete rows.
+    """
     n_obs = chunk.n_obs.astype(float) if isinstance(chunk.n_obs, np.ndarray) else chunk.n_obs
     return run.enter((chunk.cov, n_obs, chunk.testable))
 

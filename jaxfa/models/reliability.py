@@ -26,7 +26,13 @@ from jaxfa.results.reliability import ReliabilityFit
 @checks_keywords()
 @dataclass(frozen=True)
 class Reliability(MatrixModel):
-    """Of the sum of all items, with `n_factors` group factors below one general factor."""
+    """Alpha and omega of the sum of all items, as a model for bootstraps and simulations.
+
+    Args:
+        n_factors: The number of group factors below the general factor.
+        method: The extraction at both levels: `"minres"`, `"ml"`, `"ipf"` or `"pf"`.
+        missing, correlation, smooth: As for `EFA`.
+    """
 
     n_factors: int = 3
     method: str = "minres"

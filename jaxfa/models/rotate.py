@@ -29,7 +29,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Rotated(Result):
-    """Rotated loadings. The input times `rotation_matrix` gives `loadings`, the pattern."""
+    """The result of `rotate`.
+
+    Attributes:
+        loadings, structure, factor_correlation: As in an `EFAFit`.
+        rotation_matrix: The matrix that the given loadings were multiplied by.
+        criterion: The minimum of the criterion. It is NaN for promax and for one factor.
+        status: How the rotation ended, as a `Status`.
+    """
 
     loadings: Array
     factor_correlation: Array
@@ -69,7 +76,12 @@ class Rotated(Result):
 def rotate(
     loadings: object, rotation: RotationLike = "oblimin", **options: Unpack[ExecutionOptions]
 ) -> Rotated:
-    """Rotate `(..., p, k)` loadings of uncorrelated factors by a name, function or `Rotation`."""
+    """Rotate loadings that come from anywhere, and return them as `Rotated`.
+
+    Args:
+        loadings: The loadings `(..., p, k)` of uncorrelated factors.
+        rotation: The name of a criterion, a JAX function or a `Rotation`.
+    """
     execution = Execution(**options)
     chosen: Rotation = as_rotation(rotation)
     values = real_array("loadings", loadings)

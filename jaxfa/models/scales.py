@@ -38,15 +38,20 @@ from jaxfa.results.scales import ScalesFit
 @checks_keywords()
 @dataclass(frozen=True, eq=False)
 class Scales(Model):
-    """Scores and alpha of each scale in `keys`, such as `{"agree": ["-A1", "A2", "A3"]}`.
+    """Scale scores and their alphas, as a model for bootstraps and simulations.
 
     Args:
-        method: `"mean"` of the answers given, or `"sum"`: that mean times the number of items.
-        min_answers: With fewer, a score is missing. A number, a share of the items, or `"all"`.
-        range: The lowest and highest possible answer, between which items are reversed; or a dict
-            of such pairs by scale or item. By default the answers show it.
-        missing: Which rows alpha and the items' statistics use: `"pairwise"`, or `"listwise"`
-            for those that have every item of every scale.
+        keys: The items of each scale, with a minus sign before a reversed one, as in `{"agree":
+            ["-A1", "A2", "A3"]}`.
+        method: `"mean"` of the answers given, or `"sum"`, which is that mean times the number of
+            items.
+        min_answers: A person with fewer answers gets no score. It is a number, a share of the items
+            such as 0.8, or `"all"`. A scale that is shorter than the number needs all its items.
+        range: The lowest and highest possible answer, or a dict of such pairs by scale or item. A
+            reversed answer is their sum less the answer, and an answer outside them is an error. By
+            default the range is taken from the data.
+        missing: The rows that alpha and the item statistics use: `"pairwise"`, as in psych, or
+            `"listwise"` for those that have every item of every scale.
     """
 
     keys: Keys

@@ -41,14 +41,17 @@ SCORES = ("regression", "bartlett", "sum", "mnlfa")
 @checks_keywords()
 @dataclass(frozen=True)
 class ScoreRegression(Model):
-    """The `~` lines of the syntax, by least squares on scores of the `=~` factors.
+    """Scores the factors, and then runs regressions on the scores by least squares.
 
-    Slopes are for standardised factors, and for observed variables in their own units.
+    Slopes are for standardised factors, and for observed variables in their own units. Its `fit`
+    returns a `RegressionFit`.
 
     Args:
+        syntax: The factors as `=~` lines of lavaan's syntax, and the regressions as `~` lines.
         scores: `"regression"` or `"bartlett"`, from a separate fit of each factor; standardised
-            `"sum"` scores; or `"mnlfa"`, which takes `moderators`, `dif` and `ordered`.
-        croon: Correct the scores' covariances for their unreliability.
+            `"sum"` scores; or `"mnlfa"`.
+        croon: Correct the scores' covariances for their unreliability, by Croon's method.
+        moderators, dif, ordered: The options of the `MNLFA` behind `scores="mnlfa"`.
     """
 
     syntax: str

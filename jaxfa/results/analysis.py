@@ -21,7 +21,12 @@ Shapes = tuple[tuple[str, tuple[int, ...]], ...]  # the keys of a result, with t
 
 @dataclass(frozen=True, repr=False, eq=False)
 class AnalysisFit(Fit):
-    """`fit["key"]` is what the function returned under that key, with the batch axes first."""
+    """The fit of an `Analysis`. `fit["key"]` is what the function returned under that key.
+
+    Attributes:
+        indices: A dict of the values that are single numbers.
+        messages: The message of the exception that each dataset raised, or an empty string.
+    """
 
     shapes: Shapes
 

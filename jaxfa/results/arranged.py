@@ -29,13 +29,16 @@ WithLoadings = EFAFit | SEMFit | ReliabilityFit
 def loading_table(
     fit: object, *, sort: bool = True, cut: float = SALIENT, group: Label | None = None
 ) -> LoadingTable:
-    """The loadings of an EFA, the standardised ones of an SEM, or those of `reliability`.
+    """Arrange loadings as a paper prints them, and return a `LoadingTable`.
 
     Args:
-        sort: Put each item with the factor of its largest loading, and the larger ones first. In
-            a bifactor solution that is a group factor.
-        cut: Hide loadings that are smaller than this in size.
-        group: The label of one of an SEM's groups; by default the first.
+        fit: The fit of an EFA; of an SEM, for its standardised loadings; or of `reliability`, for
+            its Schmid-Leiman loadings.
+        sort: List each item under the factor of its largest loading, with the larger loadings
+            first. In a bifactor solution that is a group factor. Items that show no loading come
+            last.
+        cut: Hide the loadings that are smaller than this in absolute value.
+        group: The label of one of an SEM's groups. The default is the first.
     """
     fit, arrangement = with_loadings(fit), Arrangement(sort, cut)
     if isinstance(fit, SEMFit):

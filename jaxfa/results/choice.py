@@ -50,7 +50,26 @@ class RetentionOptions(Protocol):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class FactorChoice(Fit):
-    """Criteria have an element for each of 1 to `max_factors` factors, NaN where undefined."""
+    """The result of `choose_factors`.
+
+    A criterion has an element for each of 1 to `max_factors` factors, which is NaN where the
+    degrees of freedom would be negative.
+
+    Attributes:
+        suggested: A dict with each rule's number of factors, or `None` if the rule does not apply.
+            A batch has arrays, with NaN for `None`.
+        eigenvalues: The p eigenvalues of the correlations.
+        parallel_observed, parallel_limits: The p eigenvalues that parallel analysis compares, and
+            their percentiles in data without factors.
+        ekc_limits: The p reference values of the empirical Kaiser criterion.
+        map, vss1, vss2, bic, rmsea, chi_square, df, p_value: The criteria of those names.
+        caf: The Hull method's criterion, the common part accounted for.
+        comparison_error: The criterion of comparison data: the median root mean square difference
+            between their eigenvalues and the sample's.
+        kmo, kmo_items: The Kaiser-Meyer-Olkin measure of sampling adequacy, overall and for each
+            item.
+        sphericity_chi_square, sphericity_df, sphericity_p_value: Bartlett's test of sphericity.
+    """
 
     model: RetentionOptions
 
@@ -208,7 +227,7 @@ class FactorChoice(Fit):
         return {name: part[..., : self._n_tried] for name, part in columns.items()}
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each number of factors that was tried, of each dataset."""
+        """The criteria, with a row for each number of factors that was tried."""
         import pandas as pd
 
         index = batch_index(self.ids.shape, n_factors=range(1, self._n_tried + 1))

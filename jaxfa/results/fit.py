@@ -34,7 +34,18 @@ Selection = int | np.integer | slice | EllipsisType | Sequence[int] | Array | No
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Fit(Result):
-    """One fit or a batch, with the batch axes first. What is not stored is computed on demand."""
+    """What the fits of all models have in common.
+
+    The fit of a batch holds many datasets. Each of its fields has the batch axes first, and
+    `fits[i]` or any other NumPy index selects from them. What is not stored is computed on demand.
+
+    Attributes:
+        model: The model that was fitted.
+        names: The names of the variables.
+        n_obs: The number of rows used, or NaN for a matrix that was given without it.
+        status: How the fit ended, as a `Status`. A batch has an array of their numbers.
+        converged: Whether the status is `CONVERGED` or `EMPTY_FACTORS`.
+    """
 
     model: Any
     stored: Arrays
@@ -113,14 +124,15 @@ class Fit(Result):
     @property
     @abc.abstractmethod
     def listing(self) -> Listing:
-        """The rows of a table of `parameter_fields`."""
+        """The labels of `parameter_fields`, as the rows of a table."""
 
     @abc.abstractmethod
     def parameter_fields(self) -> Arrays:
-        """What a bootstrap or a simulation summarises."""
+        """The arrays, by name, that a bootstrap or a simulation summarises."""
 
     @abc.abstractmethod
-    def heading(self) -> str: ...
+    def heading(self) -> str:
+        """The lines that are printed above the fit's tables."""
 
     def _estimates(self) -> Arrays:
         return {"estimate": self.listing.flatten(self.parameter_fields())}
@@ -149,6 +161,7 @@ class Fit(Result):
         raise InputError(f"A {kind} bootstrap does not apply to {type(self.model).__name__}.")
 
     def describe_data(self) -> str:
+        """A line with the numbers of variables and rows, for a heading."""
         rows = "sample size not given"
         if np.size(self.n_obs) and np.isfinite(self.n_obs).all():
             least = int(np.min(self.n_obs))

@@ -60,7 +60,7 @@ class Arrangement:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class LoadingTable(Result):
-    """`to_frame()` has NaN where a loading is hidden, or fixed at zero."""
+    """Sorted and cut loadings, ready to print."""
 
     title: str
     matrix: Array  # (p, k), in the order of `names`
@@ -121,6 +121,7 @@ class LoadingTable(Result):
         return [self.grid(), *self.notes()]
 
     def to_frame(self) -> "pd.DataFrame":
+        """The table, with NaN where a loading is hidden or fixed at zero."""
         return matrix_frame(self.shown, self.labels, self.factor_names)
 
     def to_dict(self) -> dict[str, object]:

@@ -32,7 +32,7 @@ class Cells(NamedTuple):
 
 
 class Listing(dict[str, Cells]):
-    """Field by field, the rows of a table of parameters."""
+    """The rows of a table of parameters: a dict from each field's name to its labelled cells."""
 
     @property
     def labels(self) -> list[str]:
@@ -49,7 +49,7 @@ class Listing(dict[str, Cells]):
 
 
 def all_cells(field: str, *axes: tuple[str, ...]) -> Cells:
-    """Every entry, labelled as `field[row,column]`."""
+    """Label every entry of a field as `field[row,column]`, given the names along each axis."""
     shape = tuple(map(len, axes))
     names = (
         ",".join(axis[i] for axis, i in zip(axes, index, strict=True))
@@ -125,6 +125,7 @@ class WaldErrors(Parameters):
         self._estimates = {name: getattr(fit, name) for name in errors}
 
     def interval(self, level: float = 0.95) -> tuple[Parameters, Parameters]:
+        """The lower and upper confidence limits, each with the same fields as the errors."""
         z = normal_quantile(level)
         lower, upper = (
             Parameters(title, self._moved(sign * z), self._listing)

@@ -47,10 +47,19 @@ class ReliabilityOptions(Protocol):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ReliabilityFit(Fit):
-    """Alpha is of the raw sum; the other coefficients are of the sum of standardised items.
+    """The reliability of the sum of all items.
 
-    They are of the answers, whatever was correlated. Only `ordinal_alpha` is of the normal
-    variables behind them.
+    `alpha` describes the raw sum, and the other coefficients the sum of the standardised items.
+
+    Attributes:
+        alpha, alpha_standardized: Cronbach's alpha from the covariances, and from the correlations.
+        omega_total: The share of the sum's variance that all the factors explain.
+        omega_hierarchical: The share that the general factor explains.
+        ordinal_alpha: Alpha of the polychoric correlations, or NaN if others were used.
+        schmid_leiman: The loadings `(p, 1 + k)` on the general factor, and then on the group
+            factors.
+        first_order: The oblimin `EFAFit` whose factor correlations give the general factor.
+        bootstrap: The `Bootstrap`, if one was asked for.
     """
 
     model: ReliabilityOptions

@@ -34,7 +34,15 @@ class ScalesDescription(Protocol):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ScalesFit(Fit):
-    """A batch's frames have the dataset's number in their index."""
+    """The result of `score_scales`. For a batch, each index also has the dataset's number.
+
+    Attributes:
+        scores, n_answered: Frames with a row for each row of the data and a column for each scale.
+        alpha, alpha_standardized: Series by scale, from the covariances and from the correlations.
+        items: A frame with a row for each item of each scale. `item_rest` is its correlation with
+            the sum of the others, and `alpha_if_dropped` is the scale's alpha without it.
+        bootstrap: The `Bootstrap`, if one was asked for.
+    """
 
     model: ScalesDescription
     bootstrap: ResampledCoefficients | None = None  # if `score_scales` was asked for one

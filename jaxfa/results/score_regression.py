@@ -24,9 +24,12 @@ class RegressionDescription(Protocol):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class RegressionFit(VectorFit):
-    """With MNLFA scores, `se` counts the uncertainty of the MNLFA too.
+    """The slopes of a `ScoreRegression`.
 
-    With linear ones it is that of least squares, which takes the scores for data.
+    Attributes:
+        estimates, labels: The slopes, and their names such as `y~x`.
+        se: Their standard errors. With MNLFA scores these include the uncertainty of the MNLFA.
+            With other scores they are those of least squares, which treats the scores as observed.
     """
 
     model: RegressionDescription

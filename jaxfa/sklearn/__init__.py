@@ -40,16 +40,26 @@ class _LenientEFA(EFA):
 
 
 class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """Factor scores of standardised features. The options are those of `jaxfa.EFA`.
+    """A scikit-learn transformer that fits an EFA and returns factor scores.
 
-    `scores` is the scoring method. NaN is allowed in `fit` and in `transform`, and `na` and `real`
-    declare codes as in `jaxfa.declare`. `out_of_range` is as for a `Scorer`; its default lets a
-    fold hold an extreme answer that the others lack.
+    It allows NaN and ordered categoricals, and supports feature names and `set_output`. Unlike
+    `EFA`, it only warns when there are too few features to identify the factors, because
+    scikit-learn requires that.
+
+    Args:
+        n_factors, method, rotation, missing, correlation, n_starts, min_uniqueness, smooth: As for
+            `EFA`.
+        scores: The scoring method, as for `EFAFit.scorer`.
+        na, real: As for `declare`.
+        out_of_range: As for a `Scorer`. The default is `"allow"`, since one fold of a
+            cross-validation may hold an answer that the others lack.
 
     Attributes:
         fit_: The `EFAFit`, with its statistics and standard errors.
         scorer_: The `Scorer` behind `transform`.
-        loadings_: `(n_features, n_factors)`; `components_` is its transpose.
+        loadings_, components_: The loadings `(n_features, n_factors)`, and their transpose.
+        factor_correlation_, uniquenesses_, communalities_: As in the `EFAFit`.
+        mean_, scale_: The means and standard deviations of the features.
     """
 
     def __init__(
@@ -82,6 +92,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         self.out_of_range = out_of_range
 
     def fit(self, X: object, y: object = None) -> "FactorAnalysis":
+        """Fit the EFA to `X`. `y` is ignored."""
         options = self.get_params(deep=False)
         scores = require_method(options.pop("scores"))
         out_of_range = options.pop("out_of_range")
@@ -117,6 +128,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         return self
 
     def transform(self, X: object) -> Array:
+        """The factor scores of the rows of `X`."""
         check_is_fitted(self)
         if is_frame(X) and set(map(str, X.columns)) >= set(self.scorer_.names):
             validate_data(self, X, reset=False, skip_check_array=True)

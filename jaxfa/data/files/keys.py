@@ -24,7 +24,7 @@ _Row = tuple[int, list[str]]  # with its number in the file
 
 @checks_keywords()
 def read_keys(path: FileName, **options: Unpack[ReadOptions]) -> Listed:
-    """Keys for `score_scales`, from TOML, JSON, or a table.
+    """Read the scoring keys for `score_scales` from a TOML or JSON file, or from a table.
 
     A table has the columns `scale`, `item` and perhaps `reversed`. Or it has a row for each item
     and a column for each scale, with 1, -1, and 0 or nothing.

@@ -28,9 +28,14 @@ def read_matrix(
     columns: Sequence[str] | None = None,
     **options: Unpack[ReadOptions],
 ) -> Moments:
-    """`Moments` from a file that holds a matrix. A diagonal that is left out is taken as ones.
+    """Read a full or triangular matrix from a file, and return it as `Moments`.
 
-    Means and standard deviations, in rows or columns of their own, go with the correlations.
+    A diagonal that is left out is taken as ones. Means and standard deviations, in rows or columns
+    of their own, are read with the correlations.
+
+    Args:
+        n_obs: The sample size, if the file does not state it.
+        columns: The variables to keep. The default is all.
     """
     with reading(path) as file:
         if options.get("real") is not None or isinstance(options.get("na"), Mapping):

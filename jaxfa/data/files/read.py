@@ -30,10 +30,13 @@ if TYPE_CHECKING:
 def read_table(
     path: FileName, columns: Sequence[str] | None = None, **options: Unpack[ReadOptions]
 ) -> "pd.DataFrame":
-    """A frame from CSV, TSV, Parquet, Arrow, Excel, SPSS, Stata or SAS, as the commands read them.
+    """Read a CSV, TSV, Parquet, Arrow, Excel, SPSS, Stata or SAS file into a pandas frame.
 
-    Text, identifiers and categories stay as they are, and a column of row names with no name of
-    its own becomes the index. A fit of the frame, and its scorer, keep `na` and `real`.
+    Text, identifiers and categories stay as they are, and an unnamed column of row names becomes
+    the index. A fit of the frame, and its scorer, keep the codes in `na` and `real`.
+
+    Args:
+        columns: The columns to read, as names and ranges such as `"x1:x9"`. The default is all.
     """
     import pandas as pd
 

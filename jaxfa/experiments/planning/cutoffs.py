@@ -29,14 +29,14 @@ def fit_cutoffs(
     n_replications: int = 4000,
     **options: Unpack[ExecutionOptions],
 ) -> FitCutoffs:
-    """Cutoffs for CFI, RMSEA and SRMR that suit this model and N (McNeish and Wolf, 2023).
+    """Simulate cutoffs for CFI, RMSEA and SRMR that suit one SEM and its N, as `FitCutoffs`.
 
-    The model is fitted to samples from its own estimates, which is level 0, and from populations
-    that also have cross-loadings or correlated residuals. The samples keep the fit's groups,
-    thresholds and rates of missing values.
+    This is McNeish and Wolf's (2023) method. The model is fitted to samples from its own estimates,
+    which is level 0, and to samples from populations that also have cross-loadings or correlated
+    residuals.
 
     Args:
-        n_replications: At each level.
+        n_replications: The number of samples at each level.
     """
     if not isinstance(fit, SEMFit):
         raise InputError(f"fit_cutoffs takes the fit of an SEM, not {type(fit).__name__}.")

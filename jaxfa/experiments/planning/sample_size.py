@@ -56,16 +56,19 @@ def sample_size(
     max_n_obs: int = 100_000,
     **options: Unpack[ExecutionOptions],
 ) -> RequiredSample:
-    """The fewest rows at which a Wald test tells `parameter` from zero with this `power`.
+    """Find by simulation the N at which a Wald test of one parameter has a target power.
 
-    A replication that does not converge counts as a miss. With groups, N is their total.
+    Returns a `RequiredSample`. A replication that does not converge counts as a miss.
 
     Args:
-        parameter: A row of `monte_carlo`'s summary, such as `"f1~~f2"`, or a label of the model.
-        level: The test rejects when the interval at this level leaves zero out.
-        se: As for `monte_carlo`. A robust estimator has its own errors by default.
-        n_replications: At each point of the power curve.
-        max_n_obs: A power that needs more rows than this is refused.
+        model, population: As for `monte_carlo`.
+        parameter: A row of `monte_carlo`'s summary, such as `"f=~x2"`, `"f~1.g2"` or
+            `"standardized[y~x]"`, or a label in the model's syntax.
+        power: The target.
+        level: The test rejects when the confidence interval at this level leaves out zero.
+        se: `"information"` or `"sandwich"`. A robust estimator uses its own errors.
+        n_replications: The number of samples at each point of the power curve.
+        max_n_obs: The largest N that is tried. A power that needs more rows is refused.
     """
     require_model(model)
     if not isinstance(population, Population):

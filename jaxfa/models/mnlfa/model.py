@@ -49,18 +49,28 @@ _CONFOUNDED = {"factor_mean": "intercept", "factor_log_variance": "loading"}
 @checks_keywords()
 @dataclass(frozen=True)
 class MNLFA(Model):
-    """Factors in `=~` syntax, whose parameters are functions of covariates.
+    """Moderated nonlinear factor analysis: a CFA whose parameters depend on covariates.
+
+    Its `fit` returns an `MNLFAFit`.
 
     Args:
-        moderators: Columns, their powers (`"age^2"`) and their products (`"age:sex"`). A column of
-            text or categories gets a contrast with its first level for each other one.
-        dif: The items whose intercept, loading and residual variance are moderated, or `"all"`.
-        impact: Whether the factors' means and variances are. Their correlations always are.
-        moderation: Replaces all three with an exact list: kind -> item or factor -> moderators.
-        ordered: The binary and ordinal items, or `True` for all. Ordered categoricals always are.
-        centres: The values of numeric moderators at which baselines are given, by name, or one
-            number for all. By default, their means; a moderator coded 0 and 1 stays as it is.
-        n_nodes: Fixes the quadrature on each factor. By default, it is refined until it holds.
+        syntax: The factors and their items, as `=~` lines of lavaan's syntax.
+        moderators: The covariates: columns, powers such as `"age^2"`, and products such as
+            `"age:sex"`. A column of text or categories is dummy coded against its first level,
+            which for text is the first in sorted order.
+        dif: The items whose intercept, loading and residual variance are moderated, or `"all"`. The
+            residual variance of a binary item never is.
+        impact: Whether the factors' means and variances are moderated. Their correlations always
+            are.
+        moderation: An exact list of effects, in place of `dif`, `impact` and the moderated
+            correlations, such as `{"intercept": {"x2": ["sex"]}}`.
+        ordered: The binary and ordinal items, or `True` for all. Ordered categoricals need not be
+            named.
+        centres: The values of the numeric moderators at which the baselines are estimated: a dict
+            such as `{"age": 40}`, or one number for all. The default is their means, but a
+            moderator coded 0 and 1 stays as it is.
+        n_nodes: Integrate ordinal items over this many nodes on each factor, from -6 to 6. By
+            default the grid is refined until the estimates stop changing.
     """
 
     syntax: str

@@ -29,14 +29,17 @@ from jaxfa.results.mnlfa.screen import CORRECTIONS, ScreenResult
 @checks_keywords()
 @dataclass(frozen=True)
 class DIFScreen(Model):
-    """Tests each item's intercept, loading and residual variance on all moderators at once.
+    """Tests each item for differential item functioning (DIF), as a model for simulations.
+
+    An item's test covers the effects of all moderators on its intercept, loading and residual
+    variance.
 
     Args:
-        model: An `MNLFA` without item bias. What it says of the factors is kept.
-        anchors: Items known to be unbiased. All others are then free, and are tested by fixing one
-            at a time. Without anchors, each item is freed in turn; the worst that is significant
-            stays free, and the rest are tested again.
-        correction: `"holm"`, `"fdr"` or `"none"`.
+        model: An `MNLFA` without `dif`. Its effects on the factors are kept in every test.
+        anchors: Items that are known to be unbiased. Without any, the screen searches for the
+            biased items one at a time.
+        correction: The correction for testing many items: `"holm"`, `"fdr"` or `"none"`.
+        alpha: An item is flagged if its corrected p-value is below this.
     """
 
     model: MNLFA
@@ -130,6 +133,10 @@ class _Options(_Settings, ExecutionOptions):
 
 @checks_keywords(DIFScreen, Execution)
 def dif_screen(model: MNLFA, data: object, **options: Unpack[_Options]) -> ScreenResult:
-    """`options` are those of `DIFScreen`, and those that every batch call takes."""
+    """Test each item of an `MNLFA` for bias in `data`, and return a `ScreenResult`.
+
+    Args:
+        options: The options of `DIFScreen`, and `chunk_size`, `n_threads`, `device` and `progress`.
+    """
     settings, execution = split_options(options)
     return DIFScreen(model, **cast(_Settings, settings)).fit(data, **execution)

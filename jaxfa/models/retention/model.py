@@ -37,17 +37,25 @@ _USED_BY = {
 @checks_keywords()
 @dataclass(frozen=True)
 class Retention(MatrixModel):
-    """Rules for the number of factors.
+    """Rules for the number of factors, as a model for simulations.
+
+    An option that none of the chosen rules uses is refused.
 
     Args:
-        max_factors: The most that the rules based on fits try.
-        method: Of the fits behind VSS and the Hull method. The others always use ML.
-        seed: Of parallel analysis and comparison data.
-        rules: Some of `RULES`, or `"all"`. By default, all but `"hull"` and `"comparison_data"`.
-        eigenvalues: What parallel analysis compares: those of `"components"`, or of `"factors"`
-            with squared multiple correlations as communalities.
-        null: Its data without factors: `"normal"`, or the data `"permuted"` within each column.
-            By default normal, unless the matrix is not the Pearson one of complete rows.
+        max_factors: The most factors that are fitted. Parallel analysis and the empirical Kaiser
+            criterion fit nothing, and can suggest more.
+        method: The extraction for VSS and the Hull method. The other rules that fit always use ML.
+        seed: The seed of parallel analysis and of comparison data.
+        rules: The names of the rules to run, or `"all"`, which adds `"hull"` and
+            `"comparison_data"` to the default.
+        eigenvalues: Whether parallel analysis compares the eigenvalues of `"components"`, or of
+            `"factors"` with squared multiple correlations as communalities.
+        null: How parallel analysis makes data without factors: `"normal"` draws, or the data
+            `"permuted"` within each column, with missing cells left in place. The default is normal
+            for Pearson correlations of complete rows, and otherwise permuted.
+        n_draws, percentile: How many such datasets it makes, and the percentile of their
+            eigenvalues that the sample's must exceed. The Hull method uses them too.
+        missing, correlation, n_starts: As for `EFA`.
     """
 
     max_factors: int = 8
@@ -122,9 +130,13 @@ def choose_factors(
     seed: int | None = 0,
     **options: object,
 ) -> FactorChoice:
-    """What each rule suggests for a table, an array `(..., n, p)` or `Moments`.
+    """Suggest a number of factors by each of several rules, and return a `FactorChoice`.
 
-    `options` are those of `Retention`, and `chunk_size`, `n_threads`, `device` and `progress`.
+    Args:
+        data: A table, an array `(..., n, p)` or `Moments`.
+        max_factors, method, seed: As for `Retention`.
+        options: The other options of `Retention`, and `chunk_size`, `n_threads`, `device` and
+            `progress`.
     """
     settings, execution = split_options(options)
     build: Callable[..., Retention] = Retention  # which checks its own options

@@ -50,7 +50,28 @@ class EFADescription(EFAOptions, Protocol):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class EFAFit(EFANumbers):
-    """Estimates on the standardised scale."""
+    """The solution of an EFA with p variables and k factors, on the standardised scale.
+
+    Attributes:
+        loadings: The pattern matrix `(p, k)`: the variables' regression weights on the factors.
+        structure: The correlations `(p, k)` between variables and factors.
+        factor_correlation: The correlations `(k, k)` between the factors.
+        factor_names: `F1`, `F2`, and so on.
+        unrotated_loadings, rotation_matrix: `(p, k)` and `(k, k)`. Their product is `loadings`.
+        communalities, uniquenesses: The share `(p,)` of each variable's variance that the factors
+            explain, and the rest.
+        complexity: Hofmann's index `(p,)`, which is about how many factors a variable loads on.
+        heywood: Whether each variable `(p,)` is a Heywood case.
+        explained_variance: The variance `(k,)` that each factor explains.
+        implied, residuals: The correlations `(p, p)` that the model implies, and the observed less
+            the implied ones.
+        discrepancy: The ML discrepancy at the estimates, whichever method made them.
+        chi_square, df, p_value: The test of exact fit, with Bartlett's correction.
+        indices: A dict with `rmsea`, its 90% limits `rmsea_ci_lower` and `rmsea_ci_upper`, `cfi`,
+            `tli`, `srmr`, `rmsr`, `aic` and `bic`.
+        n_starts, n_optima: How many starts the search made, and how many optima they reached.
+        smoothed: Whether `smooth=True` had to change the matrix.
+    """
 
     model: EFADescription
 
@@ -71,10 +92,14 @@ class EFAFit(EFANumbers):
     def standard_errors(
         self, kind: str = "information", data: object = None, **options: Unpack[ExecutionOptions]
     ) -> StandardErrors:
-        """Errors of the rotated solution, by implicit differentiation. The divisor is N - 1.
+        """Analytic standard errors of the rotated solution, as `StandardErrors`.
 
-        `"information"` assumes normal data and a true model. `"sandwich"` assumes neither, and
-        needs the raw `data`.
+        They come from implicit differentiation, with the divisor N - 1.
+
+        Args:
+            kind: `"information"` assumes normal data and a true model. `"sandwich"` assumes
+                neither.
+            data: The rows that were fitted, which sandwich errors need.
         """
         return self.model.standard_errors(
             self, kind, data, dataclasses.replace(self.execution, **options)
@@ -89,13 +114,16 @@ class EFAFit(EFANumbers):
         sd: ArrayLike | None = None,
         **options: Unpack[ScoringOptions],
     ) -> Scorer:
-        """Weights by `"regression"`, `"bartlett"`, `"anderson-rubin"` or `"ten-berge"`.
+        """Make a `Scorer`, which computes factor scores for these or for new data.
 
-        `"map"` and `"eap"` are the posterior mode and mean. After polychoric correlations they
-        take the items as ordinal; otherwise both are regression scores of the implied correlations.
-
-        `mean` and `sd` standardise new data in place of the training sample's, which a fit to a
-        matrix lacks. The options are those of `Scorer.with_options`.
+        Args:
+            method: `"regression"`, `"bartlett"`, `"anderson-rubin"` or `"ten-berge"`; or the
+                posterior mode `"map"` or mean `"eap"`. After polychoric correlations the last two
+                take the items as ordinal. After Pearson correlations both are regression scores
+                from the implied correlations.
+            mean, sd: Standardise new data by these, in place of the fitted sample's means and
+                standard deviations. The fit of a correlation matrix needs them.
+            options: The options of `Scorer.with_options`.
         """
         method, answers = require_method(method), self.answers
         rule: Rule | BatchRules
@@ -181,7 +209,7 @@ class EFAFit(EFANumbers):
         se: bool = False,
         **options: Unpack[ScoringOptions],
     ) -> "Array | pd.DataFrame":
-        """`fit.scorer(method)(data)`."""
+        """Factor scores of `data`. This is short for `fit.scorer(method)(data)`."""
         return self.scorer(method, **options)(data, se=se)
 
     @property
@@ -233,7 +261,7 @@ class EFAFit(EFANumbers):
         return plain({name: getattr(self, name) for name in _REPORTED} | {"model": model})
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each variable of each dataset: its pattern, communality and uniqueness."""
+        """A row for each variable, with its loadings, communality, uniqueness and complexity."""
         return matrix_frame(self.loadings, self.names, self.factor_names).assign(
             communality=self.communalities.ravel(),
             uniqueness=self.uniquenesses.ravel(),

@@ -42,7 +42,19 @@ _REPORTED = (
 
 @dataclass(frozen=True, repr=False, eq=False)
 class MNLFAFit(VectorFit):
-    """Baselines are the values for a person at the `centres`, and in the first categories."""
+    """The solution of an MNLFA. Baselines are the values for a person at the `centres`.
+
+    Attributes:
+        estimates, se: The free parameters, and their standard errors from the observed information.
+        labels: The names of `estimates`: `loading[f,x1]` for a baseline, and `loading[f,x1]:age`
+            for an effect.
+        centres: A dict with what was subtracted from each numeric moderator.
+        minus2ll: Minus twice the log-likelihood.
+        indices: A dict with `npar`, `minus2ll`, `logl`, `aic` and `bic`.
+        admissible: False if a variance has gone to zero or a correlation to its limit.
+        n_nodes: The quadrature nodes on each factor that the fit ended with, or 0 if it needed
+            none.
+    """
 
     model: MNLFADescription
     levels: Levels
@@ -176,9 +188,12 @@ class MNLFAFit(VectorFit):
 
     @checks_keywords()
     def scorer(self, method: str = "eap", **options: Unpack[ScoringOptions]) -> Scorer:
-        """The posterior mean or, by `"map"`, the mode, given a person's answers and moderators.
+        """Make a `Scorer`, whose factor scores are corrected for the item bias in the model.
 
-        So scores are corrected for item bias. The options are those of `Scorer.with_options`.
+        Args:
+            method: The posterior mean `"eap"` or mode `"map"`, given a person's answers and
+                moderators.
+            options: The options of `Scorer.with_options`.
         """
         method = require_method(method, [*POSTERIOR_METHODS, "regression"])
         method, covariates = "eap" if method == "regression" else method, self.model.covariates
@@ -216,13 +231,14 @@ class MNLFAFit(VectorFit):
         se: bool = False,
         **options: Unpack[ScoringOptions],
     ) -> "Array | pd.DataFrame":
-        """`fit.scorer(method)(data)`."""
+        """Factor scores of `data`. This is short for `fit.scorer(method)(data)`."""
         return self.scorer(method, **options)(data, se=se)
 
     def modification_indices(self) -> "pd.DataFrame":
-        """Score tests of the effects left out: the fall in -2 log L, and the change `epc`.
+        """A score test of each effect that the model leaves out.
 
-        A batch has rows for each of its converged fits, under the fit's number.
+        `mi` is the expected fall in -2 log L, and `epc` the expected value of the effect. A batch
+        has rows for each of its converged fits, under the fit's number.
         """
         import pandas as pd
 
@@ -257,7 +273,7 @@ class MNLFAFit(VectorFit):
         return result[..., self.layout.free]
 
     def to_frame(self, level: float = 0.95) -> "pd.DataFrame":
-        """`parameters()`, with the limits `lower` and `upper`."""
+        """`parameters()`, with the confidence limits `lower` and `upper`."""
         import pandas as pd
 
         listed = self.free_parameters
@@ -267,7 +283,10 @@ class MNLFAFit(VectorFit):
         return table.assign(moderator=pd.Series(names["moderator"] * self.ids.size, dtype=object))
 
     def parameters(self) -> "pd.DataFrame":
-        """A row for each parameter: its `type`, `name` and `moderator` (`None` for a baseline)."""
+        """The table of parameters, with an SEM's columns and `type`, `name` and `moderator`.
+
+        The moderator of a baseline is `None`.
+        """
         return self.to_frame().drop(columns=["lower", "upper"])
 
     def heading(self) -> str:

@@ -42,7 +42,14 @@ class ScreenDescription(Protocol):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ScreenResult(Fit):
-    """Arrays have an element for each item. Anchors are not tested, and have NaN."""
+    """The tests of `dif_screen`. Each array has an element for each item.
+
+    Attributes:
+        chi_square, df, p_value: The likelihood ratio tests. Anchors are not tested, and have NaN.
+        p_adjusted: The p-values after the correction.
+        flagged: Whether each corrected p-value is below `alpha`.
+        biased: The names of the flagged items, ready for `MNLFA(dif=...)`.
+    """
 
     model: ScreenDescription
 

@@ -54,7 +54,17 @@ def cutoff_between(right: Array, wrong: Array | None, direction: int) -> LevelCu
 
 @dataclass(frozen=True, repr=False, eq=False)
 class FitCutoffs(Result):
-    """Level 0 is the fitted model itself. A fit that meets a cutoff is better than that level."""
+    """The result of `fit_cutoffs`. A fit that meets a level's cutoff has less misfit than it.
+
+    Attributes:
+        cutoffs: A frame with a row for each level, and the columns `cfi`, `rmsea` and `srmr`.
+        observed: A dict with the fit's own value of each index.
+        level_met: A dict with the lowest level whose cutoff each index meets, or `None`.
+        index_names: The keys in `fit.indices` that were used, such as `"cfi_robust"`.
+        omitted: For each level, the paths that were added and their standardised values.
+        populations: The `Population` of each level.
+        replicates: A dict with the simulated values `(levels, replications)` of each index.
+    """
 
     observed: Mapping[str, float]
     index_names: Mapping[str, str]  # the keys in `fit.indices`, such as `"cfi_robust"`
@@ -102,7 +112,7 @@ class FitCutoffs(Result):
         ]
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each level and index: the cutoff, its Monte Carlo error and its error rates."""
+        """Each cutoff with its Monte Carlo error `mcse`, `sensitivity` and `specificity`."""
         import pandas as pd
 
         return pd.DataFrame(self._records())

@@ -13,6 +13,18 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class RequiredSample(Result):
+    """The result of `sample_size`.
+
+    Attributes:
+        n_obs: The sample size that has the target power. With groups, it is their total.
+        interval: 95% limits for the Monte Carlo error of `n_obs`, about 2% to each side by default.
+        group_sizes: `n_obs` split among the groups, in the population's proportions.
+        value: The parameter's value when the model is fitted to the population.
+        curve: A frame with `n_obs`, `power`, `power_mcse` and `not_converged` for each N that was
+            simulated.
+        seed: The seed that repeats the result.
+    """
+
     parameter: str
     value: float  # what the model estimates for it in the population
     power: float  # the target

@@ -19,7 +19,7 @@ _LEAST_SHOWN = 25
 
 @styled
 def scree(choice: FactorChoice, *, ax: Axes | None = None) -> Axes:
-    """The leading eigenvalues, against those that parallel analysis finds in noise."""
+    """Draw a scree plot of the leading eigenvalues, with the limits of parallel analysis."""
     require_single(choice, FactorChoice, "scree", _WANTED)
     ax = one_panel(ax, 6, 3.8)
     kept = choice.suggested.get("parallel")
@@ -43,7 +43,7 @@ def scree(choice: FactorChoice, *, ax: Axes | None = None) -> Axes:
 
 @styled
 def vss(choice: FactorChoice, *, ax: Axes | None = None) -> Axes:
-    """The fit of very simple structure by the number of factors, with each peak filled."""
+    """Draw very simple structure at complexity 1 and 2 by the number of factors, with its peaks."""
     require_single(choice, FactorChoice, "vss", _WANTED)
     if np.isnan(choice.vss1).all():
         raise InputError("There is no VSS to draw: include 'vss1' in the rules.")
@@ -65,7 +65,7 @@ def vss(choice: FactorChoice, *, ax: Axes | None = None) -> Axes:
 
 @styled
 def hull(choice: FactorChoice, *, ax: Axes | None = None) -> Axes:
-    """The common part accounted for by each number of factors, with the elbow filled."""
+    """Draw the Hull method's measure of fit by the number of factors, and mark its elbow."""
     require_single(choice, FactorChoice, "hull", _WANTED)
     values = np.append(1 - choice.kmo, choice.caf)
     ax = _chosen_among(choice, "hull", np.arange(len(values)), values, ax)
@@ -75,7 +75,7 @@ def hull(choice: FactorChoice, *, ax: Axes | None = None) -> Axes:
 
 @styled
 def comparison_data(choice: FactorChoice, *, ax: Axes | None = None) -> Axes:
-    """How far the eigenvalues lie from those of data with each number of factors."""
+    """Draw how far the eigenvalues lie from those of data with each number of factors."""
     require_single(choice, FactorChoice, "comparison_data", _WANTED)
     values = choice.comparison_error
     ax = _chosen_among(choice, "comparison_data", 1 + np.arange(len(values)), values, ax)

@@ -194,9 +194,15 @@ def path_diagram(
     group: Label | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Standardised paths of at least `cut`: by default 0.3 for an EFA, and all for an SEM.
+    """Draw the path diagram of an EFA or SEM, with standardised values.
 
-    Of several groups, `group` chooses one by its label; the default is the first.
+    Each factor's items stand together. In a bifactor solution the general factor is on their left,
+    and the group factors are on their right.
+
+    Args:
+        cut: Hide smaller paths. The default is none for an SEM and 0.3 for an EFA, whose factor
+            correlations are shown from a third of the cut.
+        group: The label of the group to draw. The default is the first.
     """
     require_single(fit, CovarianceFit, "path_diagram", "a fit")
     n_latent = len(fit.factor_names)

@@ -37,7 +37,7 @@ def _histograms(columns: Sequence[Array], titles: Sequence[str]) -> Array:
 
 @styled
 def scores(scores: object) -> Array:
-    """A histogram of each column of a frame or array of factor scores."""
+    """Draw a histogram of each column of a frame or array of factor scores."""
     if is_frame(scores):
         table = as_table(scores)
         values, names = table.values, table.names
@@ -61,9 +61,12 @@ def bootstrap(
     level: float = 0.95,
     method: str = "percentile",
 ) -> Array:
-    """Replicates with the estimate and its interval. By default, of the least certain parameters.
+    """Draw a histogram of each parameter's replicates, with its estimate and interval.
 
-    `parameters` are named as in `boot.to_frame()`.
+    Args:
+        parameters: Their names, as in `boot.to_frame()`. The default is the nine with the largest
+            standard errors.
+        level, method: As for `Bootstrap.interval`.
     """
     if not isinstance(boot, Resampled):
         raise InputError(f"This plot takes the result of bootstrap, not a {type(boot).__name__}.")

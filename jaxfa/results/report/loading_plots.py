@@ -35,14 +35,17 @@ def loadings(
     group: Label | None = None,
     **interval: str,
 ) -> Array:
-    """The loadings of an EFA, the standardised ones of an SEM, or those of `reliability`.
-
-    An SEM, a bootstrap (`method=`) and an EFA's standard errors have intervals.
+    """Draw the loadings of a fit, with confidence intervals where there are any.
 
     Args:
+        result: A fit that `loading_table` takes, its bootstrap, or an EFA's standard errors. The
+            last two have intervals, and so has an SEM.
+        level: The level of those intervals.
         sort, cut, group: As for `loading_table`.
-        kind: `"dots"`, with a panel for each factor; or `"table"`, with shaded numbers and no
-            intervals. That is the default past 60 items, unless intervals were passed.
+        kind: `"dots"` has a panel for each factor. `"table"` has shaded numbers and no intervals,
+            in columns side by side, so that 135 items fit a page. It is the default for a fit of
+            more than 60 items.
+        interval: The `method` of a bootstrap's intervals.
     """
     fit, table = with_loadings(result), loading_table(result, sort=sort, cut=cut, group=group)
     is_long = fit is result and MOST_DOTTED < len(table.names) <= _MOST_IN_TABLE

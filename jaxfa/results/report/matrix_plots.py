@@ -65,7 +65,12 @@ def correlations(
     correlation: str = "pearson",
     ax: Axes | None = None,
 ) -> Axes:
-    """Of a table, an array or `Moments`, ordered by average-linkage clustering of 1 - |r|."""
+    """Draw the correlations of a table, an array or `Moments` as a heat map.
+
+    Args:
+        cluster: Put similar variables side by side, by average-linkage clustering of 1 - |r|.
+        missing, correlation: As for `Moments.from_data`.
+    """
     moments = data if isinstance(data, Moments) else Moments.from_data(data, missing, correlation)
     if moments.batch_shape:
         raise InputError("correlations draws one dataset, not a batch.")
@@ -76,7 +81,10 @@ def correlations(
 
 @styled
 def residuals(fit: CovarianceFit, *, ax: Axes | None = None) -> Axes:
-    """Observed less implied correlations. With several groups, the largest of each cell."""
+    """Draw the observed less the implied correlations of an EFA or SEM as a heat map.
+
+    With several groups, each cell shows its largest residual.
+    """
     require_single(fit, CovarianceFit, "residuals", "a fit")
     p = len(fit.names)
     stack = fit.correlation_residuals.reshape(-1, p, p)

@@ -57,11 +57,16 @@ def moderation(
     parameters: Sequence[str] | None = None,
     level: float | None = 0.95,
 ) -> Array:
-    """A panel for each of the `parameters`; by default, the first 24 that are moderated.
+    """Draw how the parameters of an MNLFA change across a covariate, with a panel for each.
 
-    The covariate `across` is by default the first continuous one. Another with few values gives
-    the lines, and the rest are held at their medians. Bands are pointwise intervals at `level`, by
-    the delta method; `None` leaves them out.
+    A second covariate with few values gives separate lines, and the others are held at their
+    medians.
+
+    Args:
+        across: The covariate on the horizontal axis. The default is the first continuous one.
+        parameters: The parameters to draw. The default is the first 24 that are moderated.
+        level: The level of the pointwise bands, which come from the delta method. `None` leaves
+            them out.
     """
     from jaxfa.results.mnlfa.curves import moderated_curves
     from jaxfa.results.mnlfa.fit import MNLFAFit

@@ -131,12 +131,12 @@ def write_report(
     cut: float = 0,
     **interval: Unpack[IntervalOptions],
 ) -> None:
-    """Write any result as one HTML file, which needs no network and holds no script.
+    """Write any result's tables and plots to one HTML file, which needs no network or script.
 
     Args:
-        data: The rows of an EFA, for histograms of their scores.
+        data: The rows that an EFA was fitted to, which add histograms of their scores.
         sort, cut: Arrange the tables and plots of loadings, as in `loading_table`.
-        interval: `level` and `method`, for a bootstrap or standard errors.
+        interval: The `level` and `method` of the intervals of a bootstrap or of standard errors.
     """
     if not isinstance(result, Result):
         raise InputError(f"write_report takes a jaxfa result, not a {type(result).__name__}.")

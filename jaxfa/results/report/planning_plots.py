@@ -19,7 +19,7 @@ def _require_result(result: object, kind: type, name: str) -> None:
 
 @styled
 def sample_size(result: RequiredSample, *, ax: Axes | None = None) -> Axes:
-    """Power by N with 95% Monte Carlo limits, and the N that reaches the target."""
+    """Draw the power curve with 95% Monte Carlo limits, and mark the N that reaches the target."""
     _require_result(result, RequiredSample, "sample_size")
     ax, points = one_panel(ax, 6, 3.8), result.points
     reach = normal_quantile(0.95) * points["power_mcse"]
@@ -36,7 +36,7 @@ def sample_size(result: RequiredSample, *, ax: Axes | None = None) -> Axes:
 
 @styled
 def fit_cutoffs(result: FitCutoffs) -> Array:
-    """For each level and index: its values there and at level 0, the cutoff, and the fit's own."""
+    """Draw each index under the right model and each wrong one, with its cutoff and your value."""
     _require_result(result, FitCutoffs, "fit_cutoffs")
     n_levels, n_indices = len(result.omitted) - 1, len(result.replicates)
     grid = panels(n_levels * n_indices, (3.1, 1.9), (0.3, 0.7), n_indices, sharex="col")  # type: ignore[arg-type]

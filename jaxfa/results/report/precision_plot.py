@@ -30,10 +30,14 @@ def _curves(rule: object) -> tuple[Array, Array]:
 
 @styled
 def precision(result: Scorer | EFAFit | SEMFit | MNLFAFit, data: object = None) -> Array:
-    """A panel for each factor, with the error to expect of a person who answers every item.
+    """Draw the standard error of a score across each factor's range, for complete answers.
 
-    A fit stands for its default scorer, or for posterior means after polychoric correlations.
-    Covariates are at 0, and moderators at their baseline. With `data`, each person is a dot.
+    Covariates are held at 0, and moderators at their baseline.
+
+    Args:
+        result: A scorer, or a fit for its default scorer. An EFA of polychoric correlations uses
+            posterior means.
+        data: Add a dot for each of these people.
     """
     if isinstance(result, EFAFit) and (own := result.answers) and own.levels is not None:
         result = result.scorer("eap")

@@ -49,10 +49,14 @@ def _title(measure: str) -> str:
 
 @canvas.styled
 def study(result: Studied, measure: str | None = None) -> Array:
-    """A column of `result.conditions()`; by default, the first that the study's folder plots.
+    """Draw one outcome of a study across its design.
 
-    Sample size runs across, the next column of the design gives lines, and the rest panels. Past
-    24 panels, the last columns are averaged over.
+    Sample size is on the horizontal axis. The next setting that varies gives the lines, and the
+    others give the panels. Past 24 panels, the last settings are averaged over.
+
+    Args:
+        measure: A column of `result.conditions()`. The default is the first that the study's folder
+            has a plot of.
     """
     if not isinstance(result, Studied):
         raise InputError(f"This plot takes the result of a Study, not a {type(result).__name__}.")

@@ -81,10 +81,18 @@ def batch_rules(
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Scorer(DescribedScorer):
-    """Call it on data. New data are read as the fitted ones were.
+    """Computes factor scores. Get one from `fit.scorer()` or `Scorer.load`, and call it on data.
 
-    A row is scored from the items that it has. One with too few, or without its group or a
-    moderator, gets NaN.
+    Attributes:
+        method: The scoring method.
+        names: The columns that it reads, in the order that an array must have them.
+        factor_names: The factors that it scores.
+        coding: A dict with each column's declared codes, ordered categories and range.
+        weights, mean, sd: The weights `(p, k)` of a weighted sum, and the means and standard
+            deviations by which the items are standardised first.
+        determinacy: The correlation of each weighted sum with its factor, for complete rows.
+        standard_errors: The root mean square difference between each weighted sum and its factor,
+            for complete rows.
     """
 
     def with_coding(self, coding: Coding) -> "Scorer":
@@ -93,19 +101,21 @@ class Scorer(DescribedScorer):
         return dataclasses.replace(self, coding=own)
 
     def declare(self, *, na: Declared = None, real: Declared = None) -> "Scorer":
-        """This scorer with more codes, given as to `jaxfa.declare`."""
+        """A copy of this scorer that knows further codes, given as to `jaxfa.declare`."""
         return self.with_coding(merged(self.coding, declarations(self.names, na, real)))
 
     @checks_keywords()
     def with_options(self, **options: Unpack[ScoringOptions]) -> "Scorer":
-        """This scorer with other defaults. A saved one keeps the first two.
+        """A copy of this scorer with other defaults. The first two are saved with it.
 
         Args:
             min_answered: A row with fewer answers gets NaN.
-            out_of_range: What a value outside the fitted range does. `"stop"` raises, `"missing"`
-                counts it as missing and warns, and `"allow"` scores it unless it looks like a code.
-            device: Where posterior scores are compiled and run. By default NumPy takes few rows.
-            n_threads: For compiled code.
+            out_of_range: What to do with a value outside the fitted range. `"stop"` raises an
+                error, `"missing"` counts the value as missing and warns, and `"allow"` scores it
+                unless it looks like a code.
+            device: Compile posterior scores at once, and run them on this device. By default small
+                jobs run in NumPy.
+            n_threads: The number of threads for compiled code.
         """
         if not options:
             return self
@@ -129,9 +139,14 @@ class Scorer(DescribedScorer):
         return {x: dataclasses.replace(own, strays=run.strays) for x, own in self.coding.items()}
 
     def __call__(self, data: Any, *, se: bool = False, **options: Unpack[ScoringOptions]) -> Any:
-        """Scores `(n, k)`: a frame for a frame, matched by name; an array for an array.
+        """Score each row of `data`. A frame gives a frame, and an array gives an array `(n, k)`.
 
-        `se` adds a column `<factor>_se` for each factor, and then `n_answered`.
+        A row is scored from the items that it has. A row with too few answers, or without its group
+        or a moderator, gets NaN.
+
+        Args:
+            se: Add a column `<factor>_se` for each factor, and then `n_answered`.
+            options: The options of `with_options`.
         """
         if options:
             return self.with_options(**options)(data, se=se)
@@ -301,7 +316,7 @@ class Scorer(DescribedScorer):
         return scores
 
     def save(self, path: FileName) -> None:
-        """Write versioned JSON, atomically."""
+        """Write the scorer to a JSON file, which holds nobody's answers."""
         if self.batch_shape:
             raise InputError(
                 "A batch of scorers cannot be saved. Save one: fits[i].scorer().save(path)."
@@ -310,4 +325,5 @@ class Scorer(DescribedScorer):
 
     @classmethod
     def load(cls, path: FileName) -> "Scorer":
+        """Read a scorer that `save` or the option `--save` wrote."""
         return cls(**vars(storage.load(path)))

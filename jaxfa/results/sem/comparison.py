@@ -15,7 +15,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison(Result):
-    """A small `p_value` says that the restricted model fits worse."""
+    """The test of nested models. A small `p_value` says that the restricted one fits worse.
+
+    Attributes:
+        chi_square, df, p_value: The difference test.
+        method: The name of that test.
+        general, restricted: The fit indices of each model.
+    """
 
     chi_square: Any  # the difference
     df: int

@@ -68,7 +68,7 @@ class SEMDerived(SEMNumbers):
         return with_batch_shape(found, self.ids.shape)
 
     def reliability(self, total: bool = False) -> "pd.DataFrame":
-        """A row for each factor: `omega` of its items' sum, `ave`, and more.
+        """A row for each factor, with the `omega` of its items' sum, `ave`, and related measures.
 
         Args:
             total: Add a row for the sum of all the factors' items.
@@ -76,7 +76,11 @@ class SEMDerived(SEMNumbers):
         return self.composites.frame(self.reliability_fields, require_flag("total", total))
 
     def htmt(self, geometric: bool = True) -> "pd.DataFrame":
-        """The heterotrait-monotrait ratio of each two factors; by geometric means it is HTMT2."""
+        """The heterotrait-monotrait ratio of each pair of factors.
+
+        Args:
+            geometric: Use geometric means, which gives HTMT2, and not arithmetic ones.
+        """
         name = "htmt2" if require_flag("geometric", geometric) else "htmt"
         return self.composites.pairs_frame(self.reliability_fields[name])
 

@@ -29,7 +29,38 @@ _REPORTED = (
 
 @dataclass(frozen=True, repr=False, eq=False)
 class SEMFit(SEMScores, SEMDraws, SEMDerived):
-    """Estimates in the units of the data. With groups, matrices gain an axis after the batch's."""
+    """The solution of an SEM, in the units of the data.
+
+    With groups, each matrix has an axis for the groups, after those of the batch.
+
+    Attributes:
+        estimates, se, vcov: The free parameters, their standard errors and their sampling
+            covariances.
+        labels: The names of `estimates`, such as `f=~x2`, or `x1~1.g2` in the second group.
+        defined: The values of the parameters that `:=` defines.
+        standardized: The column `std_all` of `parameters()`. A bootstrap has errors and limits for
+            this field and for `defined` too.
+        loadings, factor_correlation, uniquenesses: The standardised solution, laid out as in an
+            EFA.
+        factor_covariance: The covariances of the factors.
+        factor_names, group_labels: The names of the factors, and the labels of the groups.
+        chi_square, df, p_value: The estimator's own test of fit, which is scaled for a robust one.
+        discrepancy: The minimum of the fit function, which is twice lavaan's `fmin`.
+        indices: A dict of fit measures under lavaan's names: `npar`, `chisq`, `df`, `pvalue`,
+            `cfi`, `tli`, `rmsea` with its 90% limits `rmsea_ci_lower` and `rmsea_ci_upper`, `srmr`,
+            `logl`, `aic` and `bic`. Robust estimators add names that end in `_scaled` and
+            `_robust`.
+        moments: The sample's `Moments`.
+        implied, implied_mean: The covariances and means that the model implies.
+        residuals, correlation_residuals: The observed less the implied covariances, as they are and
+            in units of the observed standard deviations.
+        admissible: False if a variance is negative or a correlation is impossible.
+        lower_inadmissible: The discrepancy of an inadmissible optimum that fitted better and was
+            passed over, or NaN.
+        unidentified: The parameters that these data do not determine, if the status is
+            `NOT_IDENTIFIED`.
+        n_starts, n_optima: How many starts the search made, and how many optima they reached.
+    """
 
     def paths(self, cut: float | None, group: Any) -> list[Path]:
         number = {name: i for i, name in enumerate(self.factor_names + self.names)}
@@ -68,11 +99,16 @@ class SEMFit(SEMScores, SEMDraws, SEMDerived):
         )
 
     def parameters(self) -> "pd.DataFrame":
-        """A row for each parameter. `group` counts from 1, and is 0 for a defined one."""
+        """The table of parameters, like lavaan's `parameterEstimates`.
+
+        Its columns are `lhs`, `op`, `rhs`, `group`, `est`, `se`, `z`, `p_value`, the standardised
+        value `std_all` and its error `std_se`. `group` counts from 1, and is 0 for a defined
+        parameter.
+        """
         return self.to_frame().drop(columns=["label", "lower", "upper"])
 
     def to_frame(self, level: float = 0.95) -> "pd.DataFrame":
-        """`parameters()`, with each `label` and the limits `lower` and `upper`."""
+        """`parameters()`, with each `label` and the confidence limits `lower` and `upper`."""
         names, numbers = self.columns()
         return parameter_table(names, numbers | {"std_se": self.standardized_se}, level)
 

@@ -23,7 +23,13 @@ _OF_TESTS = "chi_square", "df", "p_value"
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Invariance(Result):
-    """A small `p_value_diff` says that a step fits worse than the one before it."""
+    """The steps of a test of measurement invariance.
+
+    Attributes:
+        fits: A dict with the `SEMFit` of each step, such as `"scalar"`.
+        comparisons: A dict with each step's `Comparison` to the step before, or the reason why
+            there is none.
+    """
 
     fits: Mapping[str, SEMFit]  # by step
     comparisons: Mapping[str, Comparison | str]  # with the step before; or why there is none
@@ -65,7 +71,7 @@ class Invariance(Result):
         return columns | {f"delta_{one}": np.diff(columns[one], prepend=np.nan) for one in _CHANGED}
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each step, of each dataset."""
+        """A row for each step. A small `p_value_diff` says that it fits worse than the last."""
         import pandas as pd
 
         index = batch_index(self._first.ids.shape, model=list(self.fits))

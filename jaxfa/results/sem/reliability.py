@@ -136,7 +136,7 @@ class CompositeTable:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class CompositeFit(Fit):
-    """The coefficients of `CompositeReliability`. The last sum is of all the factors' items."""
+    """The coefficients that `CompositeReliability` estimates."""
 
     table: CompositeTable
     title: str
@@ -159,7 +159,7 @@ class CompositeFit(Fit):
         return {"inadmissible": ~self.stored["admissible"]}
 
     def reliability(self, total: bool = False) -> "pd.DataFrame":
-        """As `SEMFit.reliability`."""
+        """The same table as `SEMFit.reliability`."""
         return self.table.frame(self.stored, total)
 
     def heading(self) -> str:

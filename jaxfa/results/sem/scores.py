@@ -44,12 +44,13 @@ class SEMScores(SEMNumbers):
         group: Label | None = None,
         **options: Unpack[ScoringOptions],
     ) -> Scorer:
-        """Scores on the factors' own scales. The options are those of `Scorer.with_options`.
+        """Make a `Scorer`, which computes factor scores on the factors' own scales.
 
         Args:
             method: `"regression"` (the default) or `"bartlett"`. With ordinal items, the posterior
                 mode `"map"` (the default) or mean `"eap"`.
-            group: The one whose model scores every row. By default each row's own does.
+            group: Score everyone by this group's model. By default each row's own group is used.
+            options: The options of `Scorer.with_options`.
         """
         method = sem_method(method, bool(self.model.ordered))
         if not self.factor_names:
@@ -92,7 +93,7 @@ class SEMScores(SEMNumbers):
         se: bool = False,
         **options: Unpack[ScoringOptions],
     ) -> "Array | pd.DataFrame":
-        """`fit.scorer(method)(data)`. A row without a group gets NaN."""
+        """Factor scores of `data`. This is short for `fit.scorer(method)(data)`."""
         return self.scorer(method, **options)(data, se=se)
 
     def _with_means(self) -> Implied:
