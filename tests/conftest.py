@@ -36,14 +36,6 @@ def pytest_configure(config):
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the workers keep every core busy already
 
 
-@pytest.fixture(scope="session", autouse=True)
-def unoptimised_light_stages():
-    """Their own level would overrule the flag."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(compiler, "_LIGHT_OPTIMISATION", 0)
-        yield
-
-
 @pytest.fixture
 def optimised(monkeypatch):
     """For a test whose solvers run for longer than they compile."""

@@ -157,7 +157,7 @@ def test_a_batch_equals_its_single_fits(hs, options):
 
 @pytest.mark.parametrize(
     "options",
-    [{"std_lv": True}, {"estimator": "mlm"}, {"group": "school", "group_equal": "loadings"}],
+    [{"estimator": "mlm", "std_lv": True}, {"group": "school", "group_equal": "loadings"}],
 )
 def test_a_resample_can_be_refitted(school, options):
     model = SEM(THREE + "; visual ~~ a*textual; twice := 2*a", **options)

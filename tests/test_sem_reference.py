@@ -55,7 +55,7 @@ def test_lavaan(case):
             )
 
 
-def test_the_power_of_muthen_and_muthen():
+def test_the_power_of_muthen_and_muthen(optimised):
     summary = (
         jaxfa.Study.from_toml(ROOT / "configs" / "power.toml")
         .run()
