@@ -105,3 +105,11 @@ def test_the_fields_in_the_reference_exist():
             name for base in owner.__mro__ for name in vars(base) | inspect.get_annotations(base)
         }
         assert names and names <= known, path
+
+
+def test_everything_in_the_reference_has_a_docstring():
+    for path, methods in ENTRIES.items():
+        owner = make_api.found(path)
+        assert all(one.__doc__ for one in (owner, *(getattr(owner, name) for name in methods))), (
+            path
+        )

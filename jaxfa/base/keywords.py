@@ -20,7 +20,7 @@ def checks_keywords(*takers: Callable[..., object]) -> Callable[[_Callable], _Ca
 
     def decorate(target: _Callable) -> _Callable:
         if isinstance(target, type):
-            target.__init__ = _checked(vars(target)["__init__"], takers)  # type: ignore[misc]
+            target.__init__ = _checked(target.__init__, takers)  # type: ignore[misc]
             return cast(_Callable, target)
         return cast(_Callable, _checked(target, takers))
 

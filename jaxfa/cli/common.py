@@ -46,7 +46,7 @@ Progress = Annotated[
     bool | None, typer.Option("--progress/--no-progress", help="Default: on a terminal.")
 ]
 Threads = Annotated[int | None, typer.Option(help="Default: enough for every core.")]
-Device = Annotated[str | None, typer.Option(help="cpu or gpu. Default: a GPU if JAX sees one.")]
+Device = Annotated[str | None, typer.Option(help="cpu or gpu. Default: a GPU for large jobs.")]
 
 
 @dataclass(frozen=True)

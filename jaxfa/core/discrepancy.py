@@ -60,9 +60,10 @@ class UserDiscrepancy:
 
 
 def ml_discrepancy(implied: ArrayLike, cov: ArrayLike) -> jax.Array:
-    """log|Sigma| + tr(S Sigma^-1) - log|S| - p, of two `(p, p)` matrices in any units.
+    """The ML fit function, log|Sigma| + tr(S Sigma^-1) - log|S| - p.
 
-    NaN unless both are positive definite. Each is read as its symmetric part.
+    `implied` is Sigma and `cov` is S, both `(p, p)` and in any units. Each is read as its symmetric
+    part, and the result is NaN unless both are positive definite.
     """
     with callers_float64():
         sigma, sample = (jnp.asarray(matrix, float) for matrix in (implied, cov))

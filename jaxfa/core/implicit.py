@@ -13,9 +13,13 @@ from jaxfa.core.precision import callers_float64
 
 
 def solution_of(conditions: Callable[[T], object], solution: T) -> T:
-    """`solution`, with its derivatives by whatever `conditions` closes over.
+    """Make the solution of some equations differentiable, however it was found.
 
-    `conditions(solution)` must be zero, and have as many numbers as the solution has.
+    Returns `solution`. Its derivatives, by the variables that `conditions` closes over, come from
+    the implicit function theorem.
+
+    Args:
+        conditions: A function that is zero at `solution`, and returns as many numbers as that has.
     """
     with callers_float64():
         flat, unravel = ravel_pytree(lax.stop_gradient(solution))

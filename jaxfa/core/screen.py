@@ -48,6 +48,10 @@ def _soundness(cov: Tensor, cor: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def screen(cov: Tensor, n_obs: Tensor) -> Screened:
+    """Turn one covariance matrix into correlations, and check that it can be analysed.
+
+    The result has `cor`, its log-determinant `logdet`, a `status` and `n_obs`.
+    """
     xp, cor = namespace(cov), correlations(cov)
     symmetric, finite = _soundness(cov, cor)
     pivots = lapack.cholesky_diagonal(cor) ** 2

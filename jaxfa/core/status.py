@@ -12,7 +12,13 @@ if TYPE_CHECKING:
 
 
 class Status(enum.IntEnum):
-    """Codes from `NOT_FINITE` on mean that the dataset was refused and its estimates are NaN."""
+    """How the analysis of one dataset ended.
+
+    The codes from `NOT_FINITE` on mean that the dataset was refused and its estimates are NaN.
+
+    Attributes:
+        message: A sentence that explains the code.
+    """
 
     CONVERGED = 0
     EMPTY_FACTORS = 1

@@ -16,7 +16,13 @@ from jaxfa.core.status import is_converged
 
 
 class Readout(NamedTuple):
-    """An estimate of any model, in the form that experiments need."""
+    """One estimate, in the form that a bootstrap or a simulation summarises.
+
+    Attributes:
+        fields: The parameters by name. JAX sorts a plain dict, and keeps an `OrderedDict` in order.
+        events: A vector of indicators or scores to average, with NaN where one is undefined.
+        status: The number of the fit's `Status`.
+    """
 
     fields: Mapping[str, Tensor]  # the parameters; JAX keeps the order of an `OrderedDict`
     events: Tensor  # indicators and scores; NaN where one is undefined

@@ -58,7 +58,10 @@ class Data(NamedTuple):
 
 
 class Model(abc.ABC):
-    """A frozen description of an analysis, which any source of datasets can run."""
+    """The base of all models. A model describes an analysis, and holds no data.
+
+    Every model has `fit`, and can be given to `bootstrap` and `monte_carlo`.
+    """
 
     missing: str
     correlation: str = "pearson"
@@ -80,7 +83,11 @@ class Model(abc.ABC):
 
     @abc.abstractmethod
     def estimator(self, names: tuple[str, ...], guide: Guide) -> Estimator:
-        """Raises `InputError` if the model does not suit these variables."""
+        """A subclass returns here the object that fits datasets with these variables.
+
+        It raises `InputError` if the model does not suit them. `guide` holds what is known
+        beforehand, such as a solution to align to.
+        """
 
     def with_errors(self, kind: str, n_variables: int) -> "Model":
         """A model whose fits have errors of this kind. Raises `InputError` if none does."""
@@ -159,7 +166,12 @@ class Model(abc.ABC):
 
     @checks_keywords()
     def fit(self, data: Any, **options: Unpack[ExecutionOptions]) -> Any:
-        """Fit a table, an array `(..., n, p)` of raw data, or `Moments`."""
+        """Fit the model to one dataset, or to each dataset of a batch.
+
+        Args:
+            data: A pandas, Polars or Arrow table, a list of tables, an array `(..., n, p)` of raw
+                data, or `Moments`.
+        """
         execution = Execution(**options)
         model, sample = self.prepared(data, execution)
         fit = model.fit_data(sample, execution, Guide())

@@ -19,7 +19,12 @@ from jaxfa.core.traced import TracedRunner
 
 
 class EFASolution(NamedTuple):
-    """The fields of `EFAFit` of the same names, as JAX arrays."""
+    """The result of the function that `EFA.function` makes, as a named tuple of JAX arrays.
+
+    Attributes:
+        loadings, factor_correlation, uniquenesses, implied, discrepancy, chi_square, status,
+            n_starts, n_optima: As in an `EFAFit`.
+    """
 
     loadings: Tensor
     factor_correlation: Tensor

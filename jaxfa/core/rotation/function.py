@@ -23,9 +23,9 @@ from jaxfa.core.traced import TracedRunner
 def rotate(
     loadings: ArrayLike, rotation: str | Rotation | Callable[..., jax.Array] = "oblimin"
 ) -> RotatedLoadings:
-    """Rotate `(p, k)` loadings of uncorrelated factors, with the search of `jaxfa.rotate`.
+    """Rotate the loadings `(p, k)` of uncorrelated factors, and return `RotatedLoadings`.
 
-    Returns `loadings`, `factor_correlation`, `rotation_matrix`, `criterion` and `status`.
+    It takes the same rotations and makes the same search as `jaxfa.rotate`.
     """
     with callers_float64():
         values = jnp.asarray(loadings, float)

@@ -23,21 +23,22 @@ _FLAGS = {"promax": "normalize_target", "target": "literal_target"}
 @checks_keywords()
 @dataclass(frozen=True, repr=False)
 class Rotation:
-    """A criterion and its options. Those left at `None` take the criterion's usual choice.
+    """A rotation criterion with its options. An option left at `None` takes its usual value.
 
     Args:
-        criterion: A name such as `"geomin"`, or a JAX function from `(p, k)` loadings to the
-            scalar to minimise.
+        criterion: A name such as `"geomin"`, or a JAX function from the loadings `(p, k)` to the
+            number to minimise.
         oblique: Whether the factors may correlate.
-        normalize: Kaiser normalisation; on for varimax and promax and off otherwise.
-        n_starts: A number, or `"auto"` to add random starts where local minima are possible.
-        kappa: The weight of factor complexity in `"cf"` (0).
-        gamma: The weight in `"oblimin"` (0, which is quartimin).
-        delta: What `"geomin"` adds to each squared loading (0.01).
-        power: The power in `"promax"` and `"promax-psych"` (4).
+        normalize: Whether to use Kaiser normalisation, which by default only varimax and promax do.
+        n_starts: The number of starts, or `"auto"` to add random starts where local minima are
+            possible.
+        kappa: The weight of factor complexity in `"cf"`, 0 by default.
+        gamma: The weight in `"oblimin"`. The default of 0 gives quartimin.
+        delta: The constant that `"geomin"` adds to each squared loading, 0.01 by default.
+        power: The power in `"promax"` and `"promax-psych"`, 4 by default.
         normalize_target: Build promax's target from row-normalised loadings, as SAS and SPSS do.
-        target: The `(p, k)` matrix for `"target"`; NaN marks a free cell.
-        literal_target: Confirms that the ones of a target of zeros and ones are loadings of 1.
+        target: The matrix `(p, k)` for `"target"`, in which NaN marks a free cell.
+        literal_target: Confirms that the ones in a target of zeros and ones mean loadings of 1.
     """
 
     criterion: str | Callable[[jax.Array], ArrayLike]

@@ -24,7 +24,11 @@ _CLEAR_STRUCTURE, _BALANCED = 0.3, 0.25
 
 
 class RotatedLoadings(NamedTuple):
-    """The unrotated `(p, k)` loadings times `rotation_matrix` give `loadings`, the pattern."""
+    """The result of `core.rotate`, as a named tuple of JAX arrays.
+
+    Attributes:
+        loadings, factor_correlation, rotation_matrix, criterion, status: As in `Rotated`.
+    """
 
     loadings: Tensor
     factor_correlation: Tensor

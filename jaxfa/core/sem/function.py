@@ -21,7 +21,12 @@ from jaxfa.core.traced import TracedRunner
 
 
 class SEMSolution(NamedTuple):
-    """The fields of `SEMFit` of the same names, as JAX arrays."""
+    """The result of the function that `SEM.function` makes, as a named tuple of JAX arrays.
+
+    Attributes:
+        estimates, defined, standardized, implied, implied_mean, discrepancy, chi_square, status,
+            admissible, n_starts, n_optima: As in an `SEMFit`.
+    """
 
     estimates: Tensor
     defined: Tensor

@@ -53,18 +53,24 @@ def bootstrap(
     align: str = "order",
     **options: Unpack[ExecutionOptions],
 ) -> Bootstrap:
-    """Repeat the whole analysis on resamples of one table, and align each to the full sample's.
+    """Repeat a whole analysis on resamples of one table, and return a `Bootstrap`.
+
+    The factors of each resample are aligned to those of the full sample.
 
     Args:
-        seed: Resample `i` depends on this and `i` alone. The result records a fresh seed.
-        kind: `"rows"`; `"parametric"`, normal draws from the fitted model; or `"bollen-stine"`,
-            rows transformed so that the model holds.
-        cluster: A column's name, or a label for each row. Whole clusters are drawn. By default
-            they are the model's own, if it has any. Rows keep their sampling weights.
-        strata: Likewise. Each stratum keeps its number of rows or clusters.
-        statistic: A JAX function of the aligned fit and the resample's row weights.
-        align: `"order"` matches order and signs. `"procrustes"` rotates to the full sample's
-            loadings instead, which leaves out the uncertainty of the rotation itself.
+        seed: Resample `i` depends only on this and `i`. By default a fresh seed is drawn, which the
+            result records.
+        kind: `"rows"` draws rows with replacement, `"parametric"` draws normal samples from the
+            fitted model, and `"bollen-stine"` draws rows that were transformed so that the model
+            holds.
+        cluster: A column's name, or a label for each row. Whole clusters are then drawn. The
+            default is the model's own `cluster`, and rows keep their sampling weights.
+        strata: A column's name, or a label for each row. Each stratum keeps its number of rows or
+            clusters.
+        statistic: A JAX function `f(fit, weights)` to bootstrap too. It gets the aligned fit, and
+            how often each row was drawn.
+        align: `"order"` matches the order and signs of the factors. `"procrustes"` rotates to the
+            full sample's loadings instead, which leaves out the uncertainty of the rotation itself.
     """
     require_model(model)
     require_count("n_resamples", n_resamples, 2, MAX_DATASETS)

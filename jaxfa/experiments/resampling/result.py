@@ -43,7 +43,20 @@ _DOUBTS = {
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Bootstrap(Result):
-    """Errors and intervals use every replicate that converged: see `used` and `counts`."""
+    """The result of `bootstrap`. Errors and intervals use every resample that converged.
+
+    Attributes:
+        fit: The fit of the full sample.
+        replicates: The batch of the resamples' fits, aligned to `fit`.
+        se: The standard errors, under the names of the fit's fields, as in `boot.se.loadings`.
+        used: Whether each resample counts towards the errors and intervals.
+        counts: A dict with the numbers of `resamples`, of those `used` and `failed`, and of
+            doubtful ones such as Heywood cases.
+        p_value: The test of fit of a parametric or Bollen-Stine bootstrap, and otherwise NaN.
+        statistic, statistic_replicates: Your statistic in the full sample and in each resample, or
+            `None`.
+        seed: The seed that repeats the result.
+    """
 
     fit: Any
     replicates: Any  # a batch aligned to `fit`
@@ -126,7 +139,11 @@ class Bootstrap(Result):
     def interval(
         self, level: float = 0.95, method: str = "percentile"
     ) -> tuple[Parameters, Parameters]:
-        """Lower and upper limits by `"percentile"`, `"basic"`, `"normal"`, `"bc"` or `"bca"`."""
+        """The lower and upper confidence limits, each with the same fields as `se`.
+
+        Args:
+            method: `"percentile"`, `"basic"`, `"normal"`, `"bc"` or `"bca"`.
+        """
         require_interval(level, method, self.kind)
         lower, upper = intervals.limits(
             self._table(self.fit, self._observed)[0],
@@ -171,7 +188,7 @@ class Bootstrap(Result):
         )
 
     def to_frame(self, level: float = 0.95, method: str = "percentile") -> "pd.DataFrame":
-        """A row for each parameter: `parameter`, `estimate`, `se`, `lower`, `upper`."""
+        """A row for each `parameter`, with its `estimate`, `se`, `lower` and `upper`."""
         return parameter_frame(self._listing, self._columns(level, method))
 
     def to_dict(self, level: float = 0.95, method: str = "percentile") -> dict[str, object]:

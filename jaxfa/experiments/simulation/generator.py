@@ -37,13 +37,14 @@ _EXPECTED = "A Generator with jit=False must be a function of (rng, n_obs) that 
 @checks_keywords()
 @dataclass(frozen=True, eq=False)
 class Generator:
-    """A function that draws the rows of each replication, as an array or a frame.
+    """Your own function that draws the rows of each replication, as an array or a frame.
 
     Args:
-        f: A JAX function of `(key, n_obs)`. After the population's columns come the weights, and
-            then the clusters, that a model names.
-        jit: If false, `f` is ordinary Python, of `(rng, n_obs)` with a `numpy.random.Generator`. A
-            replication in which it raises an exception gets the status `RAISED`.
+        f: A JAX function of `(key, n_obs)`. It returns the population's columns, and then the
+            weights and the clusters if a model names any.
+        jit: If false, `f` is ordinary Python and takes `(rng, n_obs)`, with a
+            `numpy.random.Generator`. A replication in which it raises an exception gets the status
+            `RAISED`.
     """
 
     f: Callable[..., object]

@@ -52,27 +52,32 @@ def monte_carlo(
     target_mcse: float | None = None,
     **options: Unpack[ExecutionOptions],
 ) -> MonteCarlo:
-    """Fit `model` to samples of `n_obs` rows, and judge the estimates against the population.
+    """Fit a model to many samples from a population, and return a `MonteCarlo`.
 
     Args:
-        model: Or a dict of models by name, which are all fitted to the same draws.
-        n_obs: With groups, their total, or a list with the size of each.
-        seed: Replication `i` depends on this, the population, `n_obs` and `i`, and on no other
-            argument. Runs with one seed therefore compare analyses on the same draws.
+        model: A model, or a dict of models by name, which are all fitted to the same samples.
+        population: The `Population` to draw from.
+        n_obs: The size of each sample. With groups, their total or a list with the size of each.
+        n_replications: The number of samples.
+        seed: Replication `i` depends only on this, the population, `n_obs` and `i`. Runs with one
+            seed therefore compare analyses on the same samples.
         truth: What bias and coverage refer to: the `"generating"` values on the model's own scale;
             the `"limit"`, which is the model's fit to the population; or a dict of numbers by
             parameter, which replace the generating ones.
-        se: `"information"` or `"sandwich"` errors in each replication.
-        bootstrap: Or this many resamples in each replication, with `interval` as their method
-            (`"percentile"` by default). A list, which may include `"wald"`, gives several.
-        bollen_stine: This many resamples in each replication, for a bootstrap test of fit.
+        se: Compute `"information"` or `"sandwich"` standard errors in each replication.
+        bootstrap: Draw this many resamples in each replication, in place of `se`.
+        level: The level of confidence intervals. The test of fit rejects below `1 - level`.
+        interval: The method of the bootstrap's intervals, `"percentile"` by default. A list gives
+            several, and may include `"wald"`.
+        bollen_stine: Draw this many resamples in each replication, for a bootstrap test of fit.
         cutoffs: Rules such as `"cfi < 0.95 and srmr > 0.08"`, whose rates are counted.
-        compare: Pairs of the models' names. By default each is compared with the one before it.
-        level: Of intervals; the test of fit rejects below `1 - level`.
-        generator: A JAX function of `(key, n_obs)` that draws the rows in the population's place,
-            or a `Generator`.
-        statistic: A function of the aligned fit, or of a dict of fits, summarised like a parameter.
-        target_mcse: Stop before `n_replications` once no bias has a larger Monte Carlo error.
+        compare: The pairs of models to compare, by name. By default each is compared with the one
+            before it.
+        generator: A JAX function `f(key, n_obs)` or a `Generator`, which draws the rows in the
+            population's place.
+        statistic: A function of the aligned fit, or of a dict of fits, which is summarised like a
+            parameter.
+        target_mcse: Stop early, once no parameter's bias has a larger Monte Carlo error than this.
     """
     execution = Execution(**options)
     ids = np.arange(require_count("n_replications", n_replications, most=MAX_DATASETS))

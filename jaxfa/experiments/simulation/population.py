@@ -47,38 +47,44 @@ ByVariable = ArrayLike | Mapping[str, ArrayLike]  # one for all, one for each, o
 @checks_keywords()
 @dataclass(frozen=True, repr=False, eq=False, init=False)
 class Population(Distribution):
-    """Variables with the covariances L Phi L' + Psi, before any model error or categorising.
+    """The factor model that a simulation draws its samples from.
 
-    With `groups`, each is a population of its own, and the parameters here are the first one's.
+    Its covariances are L Phi L' + Psi, before any model error or thresholds. The options that
+    describe variables take one value for all, a list with one for each, or a dict by name.
 
     Args:
-        loadings: `(p, k)`, or `(p,)` for one factor.
-        factor_correlation: `(k, k)`, or one number for all pairs. By default, none.
-        uniquenesses: `(p,)`, one number, or `(p, p)` residual covariances. By default, those
-            that give unit variances.
-        skewness: One number, one for each variable, or a dict by name.
-        kurtosis: Likewise; excess kurtosis, so 0 is normal.
-        nonnormal: How those two come about: `"vale-maurelli"`, or `"independent"`.
-        t_df: Multivariate t with these degrees of freedom, scaled to the same covariances.
-        thresholds: Cuts in standard deviations that make items scored 1, 2, ...: one list for
-            all items, one for each, or a dict by name. An item without any stays continuous.
-        binary: Predictors that are 0 or 1: their names, or a dict of their shares of ones.
-        missing_rate: The chance that a value is missing: one number, one for each, or a dict.
+        loadings: The loadings `(p, k)`, or `(p,)` for one factor.
+        factor_correlation: A matrix `(k, k)`, or one number for all pairs. The default is 0.
+        uniquenesses: A vector `(p,)`, one number, or the residual covariances `(p, p)`. The default
+            gives every variable a variance of 1.
+        skewness, kurtosis: The shape of each variable. Kurtosis is excess, so 0 is normal.
+        nonnormal: The generator for those shapes: `"vale-maurelli"` or `"independent"`.
+        t_df: Draw from a multivariate t with these degrees of freedom and the same covariances.
+        thresholds: The standard scores at which items are cut into the categories 1, 2, and so on.
+            An item without any stays continuous.
+        binary: The predictors that are 0 or 1: their names, or a dict of their shares of ones.
+        missing_rate: The chance that a value is missing.
         missing_mechanism: `"mcar"`; `"mar"`, where that chance is higher when a cause is above its
             median; or `"mnar"`, where each variable is its own cause.
-        missing_cause: For `"mar"`: a name, or a dict from variables to their causes. By default,
-            the first variable.
-        missing_ratio: How many times higher the chance is above the median; 4 by default.
-        rmsea: Model error: minor factors are added until `rmsea_of` has this population RMSEA.
-        rmsea_of: `"efa"`, with the true number of factors; `"cfa"`, the population's own model
-            with its values freed; or the syntax of any SEM.
-        model_error_seed: Fixes the loadings of those minor factors.
-        moderators: Covariates by name, which samples hold as further columns: `"binary"`, 0 and 1
-            in equal numbers, or `"normal"`.
-        moderation: Their effects: kind -> item or factor -> moderator -> slope, as in `MNLFA`.
-        groups: A number of groups, or for each a dict of the options in which it differs.
-        group_sizes: In proportion to these, the groups share an `n_obs` that is one number.
-        group_name: Of the column that numbers the groups from 1; `"group"` by default.
+        missing_cause: The cause for `"mar"`: a name, or a dict from variables to their causes. The
+            default is the first variable.
+        missing_ratio: How many times higher the chance is above the median, 4 by default.
+        rmsea: Add model error, as minor factors, until `rmsea_of` has this population RMSEA.
+        rmsea_of: `"efa"`, with the true number of factors; `"cfa"`, the population's own model with
+            its values freed; or the syntax of any SEM.
+        model_error_seed: The seed of the minor factors' loadings.
+        means, names, factor_names: The variables' means and names, and the factors' names.
+        moderators: A dict of covariates, which samples hold as further columns. Each is `"normal"`,
+            or `"binary"` for 0 and 1 in equal numbers.
+        moderation: Their effects, as in `{"intercept": {"x2": {"sex": 0.5}}}`.
+        groups: A number of groups, or a list with a dict for each, of the options in which it
+            differs. Each group is a population of its own, and this one's parameters are the
+            first's.
+        group_sizes: The proportions in which the groups share a total `n_obs`.
+        group_name: The name of the column that numbers the groups from 1, `"group"` by default.
+
+    Attributes:
+        cov: The covariances of the complete data that `sample` draws.
     """
 
     skewness: ByVariable
@@ -240,10 +246,10 @@ class Population(Distribution):
 
     @classmethod
     def from_syntax(cls, syntax: str, **options: object) -> "Population":
-        """From lavaan syntax in which every loading, regression and covariance has a value.
+        """Make a population from lavaan syntax that gives each of its parameters a value.
 
-        Covariances and means that are left out are zero. A variance that is left out gets the
-        value that gives its variable a total variance of 1. Values in `c()` make groups.
+        Covariances and means that are left out are zero. A variance that is left out gets the value
+        that gives its variable a total variance of 1. Values in `c()` make groups.
         """
         from jaxfa.models.sem.population import describe
 
@@ -266,7 +272,7 @@ class Population(Distribution):
 
     @classmethod
     def from_fit(cls, fit: object, **options: object) -> "Population":
-        """The population in which a fitted EFA or SEM is true, with its thresholds and groups."""
+        """Make the population in which a fitted EFA or SEM is true, with thresholds and groups."""
         from jaxfa.experiments.simulation.fitted import describe_fit
 
         described, suggested = describe_fit(fit)
@@ -278,7 +284,7 @@ class Population(Distribution):
     def from_cov(
         cls, cov: ArrayLike, mean: ArrayLike | None = None, **options: object
     ) -> "Population":
-        """Variables with these covariances and no stated factors. A frame gives their names."""
+        """Make a population with these covariances and no factors. A frame gives the names."""
         moments = cov if isinstance(cov, Moments) else Moments(cov)  # type: ignore[arg-type]
         matrix = checks.checked_covariances(moments.cov)
         described = {"loadings": np.zeros((len(matrix), 0)), "uniquenesses": matrix}
@@ -301,10 +307,14 @@ class Population(Distribution):
         n_cross_loadings: int | None = None,
         **options: object,
     ) -> "Population":
-        """Simple structure. Each factor's loadings fall evenly over the range `loadings`.
+        """Make a population with simple structure.
 
-        The last `n_cross_loadings` items of each factor also load `cross_loading` on the next.
-        With no factors there are `items_per_factor` unrelated items.
+        With no factors, it has `items_per_factor` unrelated items.
+
+        Args:
+            loadings: One number, or a range over which each factor's loadings fall evenly.
+            cross_loading, n_cross_loadings: The last `n_cross_loadings` items of each factor, one
+                by default, also load `cross_loading` on the next factor.
         """
         pattern = checks.simple_structure(
             n_factors, items_per_factor, loadings, cross_loading, n_cross_loadings
@@ -314,7 +324,7 @@ class Population(Distribution):
         return checks_keywords(cls, cls.simple)(build)(**options)
 
     def to_dict(self) -> dict[str, object]:
-        """The settings that state this population under a study's `[population]`."""
+        """The settings that describe this population in a study's `[population]` table."""
         return plain(dict(self._settings))
 
     def sized(self, n_obs: SampleSize) -> tuple["Population", int]:
@@ -335,7 +345,7 @@ class Population(Distribution):
         return GroupRecipes.of([group.recipe for group in self.groups], ends)
 
     def sample(self, n_obs: SampleSize, seed: int | None = None) -> "pd.DataFrame":
-        """With groups, `n_obs` is their total or a list of their sizes."""
+        """Draw one sample as a frame. With groups, `n_obs` is their total or a list of sizes."""
         import pandas as pd
 
         population, total = self.sized(n_obs)

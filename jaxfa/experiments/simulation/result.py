@@ -28,10 +28,19 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True, repr=False, eq=False)
 class MonteCarlo(Result):
-    """Summaries use the replications that converged, Heywood cases included. None is redrawn.
+    """The result of `monte_carlo`.
 
-    With several models, tables have the column `model`, `replicates`, `population_fit` and
-    `uncertainty` are dicts, and `runs[name]` is the result of one model.
+    Summaries use the replications that converged, Heywood cases included, and none is redrawn. With
+    several models, the tables have a column `model`, the first three fields are dicts, and
+    `runs[name]` is the result of one model.
+
+    Attributes:
+        replicates: The batch of fits, aligned to the population.
+        population_fit: The model's fit to the population, which gives the column `limit`.
+        uncertainty: A dict with the `se`, `lower` and `upper` of each replication, in the order of
+            the summary's rows.
+        statistic_replicates: Your statistic in each replication, or `None`.
+        seed: The seed that repeats the result.
     """
 
     _simulation: Simulation
@@ -95,7 +104,7 @@ class MonteCarlo(Result):
         return self._found.ledger.failure_table()
 
     def replay(self, i: int) -> Fit | dict[str, Fit]:
-        """Runs replication `i` again and returns its fit. An exception of yours is not caught."""
+        """Run replication `i` again and return its fit, without catching your code's exceptions."""
         return self._simulation.replay(require_position(i, len(self._found.ids)), self._execution)
 
     def _measured(self, cutoffs: CutoffOption | None = None, limits: bool = False) -> Ledger:
@@ -121,11 +130,15 @@ class MonteCarlo(Result):
         return self._as_stated if trial.cutoffs or tested else self._found.ledger
 
     def summary(self) -> "pd.DataFrame":
-        """A row for each parameter, with Monte Carlo errors and the denominator `n`."""
+        """A row for each parameter: its bias, spread and coverage, with Monte Carlo errors."""
         return self._found.ledger.summary()
 
     def rates(self, cutoffs: CutoffOption | None = None) -> "pd.DataFrame":
-        """Non-convergence, improper solutions, rejections, and the run's and these `cutoffs`."""
+        """The rates of non-convergence, improper solutions, rejections and cutoffs.
+
+        Args:
+            cutoffs: Further rules to count, beside those that `monte_carlo` was given.
+        """
         return (self._with_rates if cutoffs is None else self._measured(cutoffs)).rates()
 
     def indices(self, rmsea_limits: bool = False) -> "pd.DataFrame":
@@ -133,11 +146,11 @@ class MonteCarlo(Result):
         return self._measured(limits=rmsea_limits).indices()
 
     def differences(self) -> "pd.DataFrame":
-        """As `indices`, for the changes between pairs of models and for their nested tests."""
+        """The table of `indices()` for the differences between models, and their nested tests."""
         return self._of_several(None).differences()
 
     def comparisons(self, cutoffs: CutoffOption | None = None) -> "pd.DataFrame":
-        """As `rates`: of nested tests, of cutoffs for changes, and of selection by AIC and BIC."""
+        """How often nested tests reject, differences meet cutoffs, and AIC or BIC picks a model."""
         return self._of_several(cutoffs).comparison_rates()
 
     def _of_several(self, cutoffs: CutoffOption | None) -> Ledger:

@@ -52,6 +52,13 @@ _HEADINGS = {
 
 @dataclass(frozen=True, repr=False, eq=False)
 class StudyResult(Result):
+    """The tables of a study. They are those of a `MonteCarlo`, with rows for each condition.
+
+    Attributes:
+        seed: The study's seed.
+        n_run: The number of replications that this run added.
+    """
+
     seed: int
     truth: TruthOption
     _tallies: dict[Cell, Ledger]
@@ -81,6 +88,7 @@ class StudyResult(Result):
         return self._by_condition(Ledger.summary)
 
     def rates(self) -> pd.DataFrame:
+        """The rates of non-convergence, improper solutions, rejections and cutoffs."""
         return self._by_condition(Ledger.rates)
 
     def indices(self) -> pd.DataFrame:
@@ -113,7 +121,7 @@ class StudyResult(Result):
         return [str(name) for kind in _PLOTTED for name in names if _family(name) == kind]
 
     def plot(self, measure: str | None = None) -> Array:
-        """A column of `conditions()` across the design. Returns the matplotlib axes."""
+        """Draw a column of `conditions()` across the design, and return the matplotlib axes."""
         from jaxfa.results.report.study_plot import study
 
         return study(self, measure)

@@ -30,10 +30,11 @@ _MOST_IN_GPU_TASK = 250_000  # replications, whose fits the host then holds
 
 
 class Study:
-    """A design from a dict with the structure of the TOML file. Every condition is checked here.
+    """A factorial simulation. All its conditions are checked when it is made.
 
     Args:
-        functions: Your own, by the names that the config uses for them.
+        config: A dict with the structure of a study's TOML file.
+        functions: A dict of your own functions, under the names that the config uses for them.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class Study:
 
     @classmethod
     def from_toml(cls, path: FileName, functions: Mapping[str, Function] | None = None) -> "Study":
+        """Read a study from a TOML file."""
         try:
             study = cls(read_toml(path), functions)
         except InputError as error:
@@ -65,12 +67,13 @@ class Study:
         executor: Executor | None = None,
         **options: Unpack[ExecutionOptions],
     ) -> StudyResult:
-        """Run what is left to run, and write the results to the folder `out` if one is given.
+        """Run the replications that have not run yet, and return a `StudyResult`.
 
         Args:
-            out: Running again with the same folder resumes or extends the study.
-            executor: Runs the tasks, in other processes or on a cluster. By default, threads
-                on every local core or device do.
+            out: A folder for the results. Running again with the same folder resumes or extends the
+                study.
+            executor: A `concurrent.futures.Executor` that runs the work in other processes or on a
+                cluster. The default uses threads on every local core or device.
         """
         execution = Execution(**options)
         if out is None and self.config.save_replicates:
@@ -109,10 +112,10 @@ class Study:
         return result
 
     def replay(self, condition: str, replication: int) -> Fit | dict[str, Fit]:
-        """Runs one replication again here and returns its fit. An exception of yours is not caught.
+        """Run one replication again and return its fit, without catching your code's exceptions.
 
         Args:
-            condition: As in the column `condition` of the tables.
+            condition: The condition, as it appears in the column `condition` of the tables.
         """
         config = self.config.for_one_run()
         cells = {cell.key: cell for cell in config.cells}

@@ -44,24 +44,27 @@ from jaxfa.results.efa.standard_errors import StandardErrors
 @checks_keywords()
 @dataclass(frozen=True)
 class EFA(MatrixModel):
-    """Exploratory factor analysis of the correlation matrix.
+    """Exploratory factor analysis of the correlation matrix. Its `fit` returns an `EFAFit`.
+
+    With `group` or `method="wlsmv"`, it is fitted as an SEM and returns an `SEMFit`.
 
     Args:
-        method: `"ml"`, `"minres"`, `"ipf"`, `"pf"`, `"pca"` or `"triads"`; or a JAX function
-            `f(implied, sample)` to minimise, whose arguments hold correlations in `cov`.
-            `"wlsmv"` is for ordinal items, and gives them a test of fit and errors.
-        rotation: `None`, a name, a JAX function or a `Rotation`.
-        missing: `"listwise"`, `"pairwise"` or `"fiml"`; how raw data become a matrix.
-        correlation: `"pearson"`, `"spearman"` or `"polychoric"`; likewise. The last is the default
-            for ordered categoricals.
-        n_starts: A number, or `"auto"` to search for a better optimum wherever one is likely.
-            `1` also holds for the rotation, unless that is a `Rotation`.
-        min_uniqueness: The lower bound of uniquenesses. A variable at it is a Heywood case.
+        n_factors: The number of factors to extract.
+        method: The extraction: `"ml"`, `"minres"`, `"ipf"`, `"pf"`, `"pca"`, `"triads"`, or
+            `"wlsmv"` for ordinal items. It can also be a JAX function `f(implied, sample)` to
+            minimise, whose arguments hold correlations in `cov`.
+        rotation: The name of a criterion, a JAX function, a `Rotation`, or `None` for no rotation.
+        missing: How missing values are handled: `"listwise"`, `"pairwise"` or `"fiml"`.
+        correlation: `"pearson"`, `"spearman"` or `"polychoric"`. The last is the default for
+            ordered categoricals.
+        n_starts: The number of starts, or `"auto"` to search wherever a better optimum is likely.
+            With `1` the rotation makes one start too, unless it is given as a `Rotation`.
+        min_uniqueness: The lower bound on uniquenesses, from 1e-6 to 0.9. A variable at the bound
+            is a Heywood case.
         smooth: Repair a matrix that is not positive definite, as `Moments.smoothed` does.
-        weights: The column of sampling weights. With it or `cluster`, errors and tests are robust.
-        cluster: The column that labels the clusters that rows were sampled in.
-        group: The column that labels the groups. With it or WLSMV, the fit is that of an `SEM`.
-        group_equal: As for `SEM`, such as `["loadings", "intercepts"]`. So is `group_partial`.
+        weights, cluster: The columns of sampling weights and of cluster labels. With either,
+            standard errors and tests are robust.
+        group, group_equal, group_partial: As for `SEM`.
     """
 
     n_factors: int
@@ -147,13 +150,13 @@ class EFA(MatrixModel):
         return EFAEstimator(self, len(names), guide)
 
     def function(self, variables: int | Sequence[str]) -> Callable[..., EFASolution]:
-        """A pure function of `(cov, n_obs, mean=None)` that equals `fit` on those `Moments`.
+        """The fit as a pure JAX function of `(cov, n_obs, mean=None)`, for `jit`, `vmap`, `grad`.
 
-        It takes one dataset, and works under `jit`, `vmap`, `grad` and `jvp`, in float64. A matrix
-        that cannot be analysed gets a status and NaN. Means do not change an EFA.
+        The function takes one dataset in float64, and returns a `core.EFASolution`. A matrix that
+        cannot be analysed gets a status and NaN. Means do not change an EFA.
 
         Args:
-            variables: Their number, or their names.
+            variables: The number of variables, or their names.
         """
         if self.is_structural:
             raise InputError("Groups and WLSMV need the rows of data, not a matrix.")

@@ -37,7 +37,7 @@ from jaxfa.models.mnlfa.estimator import MNLFAEstimator
 from jaxfa.models.mnlfa.follow_up import MNLFASolutions
 from jaxfa.models.mnlfa.refusal import explanation
 from jaxfa.models.model import Data, Model
-from jaxfa.models.sem.model import chosen_items
+from jaxfa.models.sem.options import chosen_items
 from jaxfa.results.fit import Fit
 from jaxfa.results.mnlfa.fit import MNLFAFit
 

@@ -22,7 +22,7 @@ from jaxfa.engine.runners import AnyRunner
 from jaxfa.models.estimator import CoreEstimator, Guide
 from jaxfa.models.mnlfa.model import MNLFA
 from jaxfa.models.model import Data, Model
-from jaxfa.models.sem.model import chosen_items
+from jaxfa.models.sem.options import chosen_items
 from jaxfa.results.mnlfa.screen import CORRECTIONS, ScreenResult
 
 

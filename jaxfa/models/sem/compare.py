@@ -15,10 +15,11 @@ from jaxfa.results.sem.fit import SEMFit
 
 
 def compare(fit_a: Fit, fit_b: Fit) -> Comparison:
-    """Of two SEMs or two MNLFAs fitted to the same data, in either order; batches pair up.
+    """Test one model against another in which it is nested, and return a `Comparison`.
 
-    That one model is a restriction of the other is for you to know. It is only checked that the
-    one with fewer parameters does not fit better.
+    It takes the fits of two SEMs or two MNLFAs to the same data, in either order. Two batches are
+    compared dataset by dataset. It cannot tell whether the models are really nested, and checks
+    only that the one with fewer parameters does not fit better.
     """
     if type(fit_a) is not type(fit_b) or "npar" not in getattr(fit_a, "indices", ()):
         raise InputError("compare takes the fits of two SEMs, or of two MNLFAs.")

@@ -33,12 +33,15 @@ class _Step(NamedTuple):
 def invariance(syntax: str, data: object, group: str, **options: object) -> Invariance:
     """Fit the configural, metric, scalar and strict models, and test each against the one before.
 
-    Ordinal items get a step for their thresholds first, as in Wu and Estabrook (2016).
+    Returns an `Invariance`. Ordinal items get a step for their thresholds first, as in Wu and
+    Estabrook (2016).
 
     Args:
+        syntax: The model in lavaan's syntax.
         group: The column that labels the groups.
-        options: Those of `SEM`, and `chunk_size`, `n_threads`, `device` and `progress`. Each
-            exception in `group_partial` holds from the step that would make it equal.
+        options: The options of `SEM` except `group_equal`, and `chunk_size`, `n_threads`, `device`
+            and `progress`. A parameter in `group_partial` stays free from the step that would have
+            made it equal.
     """
     settings, running = split_options(options)
     if "group_equal" in settings:

@@ -1,4 +1,4 @@
-"""`SEM`: a checked, frozen description of a structural equation model."""
+"""`SEM`: a structural equation model, and how it reads its data."""
 
 import copy
 import functools
@@ -11,27 +11,21 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxfa.base.arrays import Array
-from jaxfa.base.errors import InputError, quoted, require_choice, require_flag, suggestion
+from jaxfa.base.errors import InputError
 from jaxfa.base.keywords import checks_keywords
-from jaxfa.core.discrepancy import DiscrepancyFunction, UserDiscrepancy
 from jaxfa.core.precision import callers_float64
-from jaxfa.core.search import Starts, require_starts
-from jaxfa.core.sem import estimators
 from jaxfa.core.sem import function as sem_function
-from jaxfa.core.sem.estimators import Method
 from jaxfa.core.sem.function import SEMSolution
 from jaxfa.core.status import Status
 from jaxfa.data.codes import admitted
-from jaxfa.data.coding import Columns, coding_of, name_list, ordinal_codes
+from jaxfa.data.coding import Columns, coding_of, ordinal_codes
 from jaxfa.data.frame_end import require_only_cases
 from jaxfa.data.meaning import PLAIN, ColumnCoding
 from jaxfa.data.moments import Moments
-from jaxfa.data.reduction import MISSING_POLICIES, Reduction
-from jaxfa.data.syntax.blocks import with_covariances
+from jaxfa.data.reduction import Reduction
 from jaxfa.data.syntax.parser import parse, require_variables
 from jaxfa.data.syntax.products import columns_behind, multiplied
 from jaxfa.data.syntax.structure import Structure
-from jaxfa.data.syntax.table import GROUP_EQUAL, Options, Roles, build_table, key_of
 from jaxfa.data.table import Levels, Table, default_names, positions_of
 from jaxfa.data.weighted import design_columns
 from jaxfa.engine.execution import Execution, ExecutionOptions
@@ -42,218 +36,45 @@ from jaxfa.models.sem.diagnosis import require_every_category, why_refused
 from jaxfa.models.sem.estimator import SEMEstimator, program_for
 from jaxfa.models.sem.follow_up import SEMSolutions
 from jaxfa.models.sem.identification import require_identified
-from jaxfa.models.sem.rotations import (
-    LAVAANS,
-    BlockRotations,
-    RotationOption,
-    by_block,
-    orthogonal_blocks,
-    rotators_for,
-)
+from jaxfa.models.sem.options import SEMOptions
 from jaxfa.results.fit import Fit
 from jaxfa.results.sem.fit import SEMFit
 
 
 @checks_keywords()
 @dataclass(frozen=True, init=False)
-class SEM(Model):
-    """A model in lavaan's syntax, with the defaults of its `sem()` and `cfa()`.
+class SEM(SEMOptions):
+    """A confirmatory factor or structural equation model. Its `fit` returns an `SEMFit`.
 
     Args:
+        syntax: The model in lavaan's syntax. The defaults are those of its `sem()` and `cfa()`.
         estimator: `"ml"`, `"mlm"`, `"mlmv"`, `"mlr"`, `"gls"`, `"uls"`, `"ulsmv"`, `"dwls"`,
-            `"wls"`, `"wlsmv"`, or your own discrepancy, a JAX function of `(implied, sample)`. By
-            default ML, or WLSMV for ordered items.
-        missing: `"listwise"`; `"fiml"` with ML or MLR; `"pairwise"` with ordered items.
+            `"wls"`, `"wlsmv"`, or a JAX function `f(implied, sample)` to minimise. The default is
+            ML, or WLSMV if some items are ordinal.
+        missing: `"listwise"`; `"fiml"` with ML or MLR; or `"pairwise"` with ordinal items.
         std_lv: Fix the factors' variances at 1, and not their first loadings.
-        meanstructure: By default, means are modelled only where the model or options need them.
-        group: The column that labels the groups, which are numbered as they first appear.
+        meanstructure: Whether to model the means. By default they are modelled with groups,
+            intercepts, FIML, `growth`, `cluster` or ordinal items.
+        group: The column that labels the groups.
         group_equal: The kinds of parameter that are equal across groups, such as `"loadings"`.
-        group_partial: Exceptions to that, such as `"x3 ~ 1"`.
-        ordered: The ordinal items, or `True` for all but covariates. Ordered categoricals need not
-            be named.
+        group_partial: Parameters that are exempt from `group_equal`, such as `"x3 ~ 1"`.
+        ordered: The ordinal variables, or `True` for all but the covariates. Ordered categoricals
+            need not be named.
         parameterization: `"delta"` fixes the scales of ordinal items, and `"theta"` their residual
             variances.
-        orthogonal: Factors do not covary, unless the syntax says that they do.
-        growth: As lavaan's `growth()`: the factors have means, and the items no intercepts.
-        fixed_x: Take the moments of observed predictors as they are, and do not estimate them.
-            That is the default for ML. With FIML, `False` keeps the rows that lack a predictor.
+        weights, cluster: The columns of sampling weights and of cluster labels. With either,
+            standard errors and tests are robust.
+        orthogonal: Fix the factors' covariances at 0, except for those that the syntax states.
+        growth: Free the factors' means and fix the items' intercepts at 0, as lavaan's `growth()`.
+        fixed_x: Whether observed predictors keep their sample moments, as they do by default under
+            ML and with ordinal items. `False` estimates those moments, so that FIML keeps the rows
+            that lack a predictor.
         likelihood: `"wishart"` gives ML the multiplier N - 1, as in LISREL, EQS and Amos.
-        rotation: Of the `efa()` blocks: anything that `EFA` takes, or a dict with one for each.
-        weights: The column of sampling weights. With it or `cluster`, errors and tests are robust.
-        cluster: The column that labels the clusters that rows were sampled in.
-        n_starts: A number, or `"auto"` to search wherever the first solution is in doubt.
+        rotation: The rotation of `efa()` blocks: anything that `EFA` takes, or a dict with one for
+            each block.
+        n_starts: The number of starts, or `"auto"` to search wherever the first solution is in
+            doubt.
     """
-
-    syntax: str
-    chosen_estimator: str | UserDiscrepancy | None
-    missing: str
-    std_lv: bool
-    chosen_meanstructure: bool | None
-    group: str | None
-    group_equal: tuple[str, ...]
-    group_partial: tuple[str, ...]
-    ordered: tuple[str, ...]
-    parameterization: str
-    weights: str | None
-    cluster: str | None
-    orthogonal: bool
-    growth: bool
-    fixed_x: bool | None
-    likelihood: str
-    rotations: BlockRotations
-    n_starts: Starts
-    by_number = False  # whether it was fitted to an array, whose columns are x1, x2, ...
-
-    def __init__(
-        self,
-        syntax: str,
-        *,
-        estimator: str | DiscrepancyFunction | None = None,
-        missing: str = "listwise",
-        std_lv: bool = False,
-        meanstructure: bool | None = None,
-        group: str | None = None,
-        group_equal: Sequence[str] | str = (),
-        group_partial: Sequence[str] | str = (),
-        ordered: Sequence[str] | str | bool = (),
-        parameterization: str = "delta",
-        weights: str | None = None,
-        cluster: str | None = None,
-        orthogonal: bool = False,
-        growth: bool = False,
-        fixed_x: bool | None = None,
-        likelihood: str = "normal",
-        rotation: RotationOption = LAVAANS,
-        n_starts: Starts = "auto",
-    ) -> None:
-        roles = Roles.of(parse(syntax).terms)
-        observed = roles.observed
-        chosen: str | UserDiscrepancy | None = None
-        if callable(estimator):
-            chosen = UserDiscrepancy.of(estimator, len(observed))
-        elif estimator is not None:
-            chosen = estimator.lower() if isinstance(estimator, str) else estimator
-            require_choice("estimator", chosen, list(estimators.ESTIMATORS))
-        require_choice("missing", missing, MISSING_POLICIES)
-        require_choice("parameterization", parameterization, ["delta", "theta"])
-        require_choice("likelihood", likelihood, ["normal", "wishart"])
-        require_starts(n_starts)
-        if meanstructure is not None:
-            meanstructure = require_flag("meanstructure", meanstructure)
-        equal = tuple(kind.replace("_", ".") for kind in name_list("group_equal", group_equal))
-        named = chosen_items("ordered", ordered, observed)
-        vars(self).update(
-            syntax=syntax,
-            chosen_estimator=chosen,
-            missing=missing,
-            std_lv=require_flag("std_lv", std_lv),
-            chosen_meanstructure=meanstructure,
-            group=group,
-            group_equal=equal,
-            group_partial=name_list("group_partial", group_partial),
-            ordered=tuple(name for name in named if name not in roles.covariates),
-            parameterization=parameterization,
-            weights=weights,
-            cluster=cluster,
-            orthogonal=require_flag("orthogonal", orthogonal),
-            growth=require_flag("growth", growth),
-            fixed_x=None if fixed_x is None else require_flag("fixed_x", fixed_x),
-            likelihood=likelihood,
-            rotations=by_block(rotation, parse(syntax).blocks),
-            n_starts=n_starts,
-        )
-        self._require_groups()
-        self.design.require_apart_from([*observed, group])
-        # The data may yet turn out to hold ordered categoricals, which would make sense of these.
-        ordinal = missing == "pairwise" or "thresholds" in equal
-        takes_them = chosen is None or any(
-            method.is_ordinal for method in estimators.methods_of(chosen, len(observed))
-        )
-        awaits_data = takes_them and (ordinal or chosen == "wlsmv" or self.ordered)
-        if not awaits_data or len(self.ordered) == len(observed):
-            _ = self.method, self.meanstructure
-            if group is None and not self.ordered:
-                rotators_for(_structure(self, 1, ()), self.rotations)
-
-    def _require_groups(self) -> None:
-        for kind in self.group_equal:
-            require_choice("Each of group_equal", kind, GROUP_EQUAL)
-        if self.group is None and (self.group_equal or self.group_partial):
-            raise InputError("group_equal and group_partial apply only with group=.")
-        if self.group is not None and (
-            not isinstance(self.group, str) or self.group in self.roles.observed
-        ):
-            raise InputError(
-                f"group must name a column that is not in the model, not {self.group!r}."
-            )
-
-    @functools.cached_property
-    def roles(self) -> Roles:
-        roles = Roles.of(parse(self.syntax).terms)
-        if self.fixed_x is False:
-            return roles._replace(covariates=(), random=roles.covariates)
-        return roles
-
-    @functools.cached_property
-    def meanstructure(self) -> bool:
-        needed = bool(self.ordered) or self.missing == "fiml" or self.growth
-        if self.chosen_meanstructure is None:
-            stated = any(term.op == "~1" for term in parse(self.syntax).terms)
-            return needed or stated or self.group is not None or self.cluster is not None
-        if needed and not self.chosen_meanstructure:
-            raise InputError(
-                "FIML, growth and ordered items need the means, so meanstructure cannot be False."
-            )
-        if {"intercepts", "means"} & set(self.group_equal) and not self.chosen_meanstructure:
-            raise InputError("Equal intercepts or means need a mean structure.")
-        return self.chosen_meanstructure
-
-    @functools.cached_property
-    def method(self) -> Method:
-        """The estimator. Raises `InputError` if it does not suit the other options."""
-        chosen = self.chosen_estimator or ("wlsmv" if self.ordered else "ml")
-        methods = estimators.methods_of(chosen, len(self.roles.observed))
-        self._require_items_for(methods)
-        for method in methods:
-            if (method.missing, method.is_ordinal) == (self.missing, bool(self.ordered)):
-                is_held = method.discrepancy.likelihood or method.is_ordinal or method.name == "gls"
-                if self.fixed_x and self.roles.covariates and not is_held:
-                    raise InputError(
-                        f"fixed_x=True works with ML and GLS, not with {method.title}."
-                    )
-                method = estimators.for_survey(method, **self.design.flags)
-                return method if self.likelihood == "normal" else estimators.by_wishart(method)
-        pairwise = self.missing == "pairwise"
-        kind = "ordered items, and " * pairwise + estimators.names_with(self.missing, pairwise)
-        items = " and ordered items" if self.ordered else " and continuous items" * pairwise
-        raise InputError(
-            f"missing={self.missing!r} works with {kind}; not with {methods[0].title}{items}."
-        )
-
-    def _require_items_for(self, methods: list[Method]) -> None:
-        items = self.ordered
-        if items and not any(method.is_ordinal for method in methods):
-            raise InputError(
-                f"Ordered items such as {items[0]!r} need the estimator WLSMV, or another kind of "
-                f"least squares, not {methods[0].title}. To treat them as continuous, give them as "
-                "plain numbers, without ordered=."
-            )
-        if items and self.roles.random:
-            raise InputError(
-                "With ordered items a model is given its covariates, so fixed_x holds."
-            )
-        if not items and "thresholds" in self.group_equal:
-            raise InputError("Equal thresholds need ordered=, the ordinal items.")
-        all_follow = {*items, *self.roles.covariates} == set(self.roles.observed)
-        if all_follow and "residuals" in self.group_equal and self.parameterization == "delta":
-            raise InputError(
-                "The residual variances of ordered items follow from their scales, so group_equal "
-                "cannot make them equal. Use parameterization='theta'."
-            )
-
-    @property
-    def estimator_name(self) -> str:
-        return self.method.name
 
     @property
     def reduction(self) -> Reduction | None:
@@ -295,20 +116,9 @@ class SEM(Model):
         columns.coding = {**columns.coding, **dict.fromkeys(products, ColumnCoding(real=True))}
         return columns
 
-    def changed(self, **options: object) -> "SEM":
-        chosen = self.chosen_estimator
-        own = chosen.function if isinstance(chosen, UserDiscrepancy) else chosen
-        given: dict[str, object] = {"estimator": own, "meanstructure": self.chosen_meanstructure}
-        given |= {"rotation": dict(self.rotations)}
-        return SEM(self.syntax, **{**self._plain_options(), **given, **options})  # type: ignore[arg-type]
-
     def origin(self, n_rows: int, complete: bool) -> str:
         gaps = "casewise likelihood" if self.missing == "fiml" else super().origin(n_rows, complete)
         return ", ".join(filter(None, [self.design.describe(), "" if complete else gaps]))
-
-    def structure(self, levels: Levels) -> Structure:
-        n_groups = 1 if self.group is None else len(levels[self.group])
-        return _structure(self, n_groups, tuple(len(levels[name]) for name in self.ordered))
 
     def estimator(self, names: tuple[str, ...], guide: Guide) -> SEMEstimator:
         return SEMEstimator(self, _identified(self.structure(guide.levels)), guide)
@@ -385,26 +195,15 @@ class SEM(Model):
             )
         return self.changed(estimator=method.with_sandwich)
 
-    def _plain_options(self) -> dict[str, object]:
-        names = "missing std_lv group group_equal group_partial ordered n_starts".split()
-        names += ["weights", "cluster"]
-        names += ["parameterization", "orthogonal", "growth", "fixed_x", "likelihood"]
-        return {name: getattr(self, name) for name in names}
-
-    def options(self) -> dict[str, object]:
-        """As they took effect."""
-        chosen = {"estimator": self.method.name, "meanstructure": self.meanstructure}
-        rotations = {block: one and one.to_dict() for block, one in self.rotations}
-        return chosen | self._plain_options() | ({"rotation": rotations} if rotations else {})
-
     def function(self, variables: int | Sequence[str]) -> Callable[..., SEMSolution]:
-        """A pure function of `(cov, n_obs, mean=None)` that equals `fit` on those `Moments`.
+        """The fit as a pure JAX function of `(cov, n_obs, mean=None)`, for `jit`, `vmap`, `grad`.
 
-        It takes one dataset, and works under `jit`, `vmap`, `grad` and `jvp`, in float64. A matrix
-        that cannot be analysed gets a status and NaN.
+        The function takes one dataset in float64, and returns an `SEMSolution`. A matrix that
+        cannot be analysed gets a status and NaN.
 
         Args:
-            variables: The names of the matrix's variables, or their number if they are `x1`, ...
+            variables: The names of the matrix's variables, or their number if they are `x1`, `x2`,
+                and so on.
         """
         names = names_of(variables)
         self.moments(Moments(np.eye(len(names)), 1, np.zeros(len(names)), names))
@@ -429,49 +228,6 @@ class SEM(Model):
         if data.table is None or data.moments is not None:
             return super().explain(status, data)
         return why_refused(status, data.table, self.roles, self.method)
-
-
-def chosen_items(option: str, chosen: object, items: tuple[str, ...]) -> tuple[str, ...]:
-    """Some of the model's items by name, or all for `True`, in the model's order."""
-    if isinstance(chosen, bool) or chosen is None:
-        return items if chosen else ()
-    named = name_list(option, chosen)
-    if unknown := [name for name in named if name not in items]:
-        raise InputError(
-            f"{option} names {quoted(unknown)}, which is no item of the "
-            f"model.{suggestion(unknown[0], items)}"
-        )
-    return tuple(name for name in items if name in named)
-
-
-@functools.lru_cache(maxsize=32)
-def _structure(model: SEM, n_groups: int, categories: tuple[int, ...]) -> Structure:
-    syntax = parse(model.syntax)
-    partial = frozenset(
-        key_of(*term[1:4]) for text in model.group_partial for term in parse(text).terms
-    )
-    options = Options(
-        model.std_lv,
-        model.meanstructure,
-        model.method.discrepancy.likelihood or bool(model.ordered)
-        if model.fixed_x is None
-        else model.fixed_x,
-        n_groups,
-        model.group_equal,
-        partial,
-        dict(zip(model.ordered, categories, strict=True)),
-        model.parameterization == "theta",
-        orthogonal=model.orthogonal,
-        growth=model.growth,
-        exploratory=syntax.blocks,
-    )
-    table = with_covariances(
-        build_table(syntax.terms, model.roles, options),
-        syntax.blocks,
-        orthogonal_blocks(model.rotations),
-        equal="lv.covariances" in model.group_equal,
-    )
-    return Structure(model.roles, table, syntax)
 
 
 @functools.lru_cache(maxsize=32)

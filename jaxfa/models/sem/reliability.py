@@ -28,7 +28,13 @@ from jaxfa.results.sem.reliability import CompositeFit, CompositeTable
 
 @dataclass(frozen=True)
 class CompositeReliability(Model):
-    """The numbers of `model.fit(data).reliability()`, for `bootstrap` and `monte_carlo`."""
+    """A model whose parameters are the omegas and other numbers of `SEMFit.reliability`.
+
+    Give it to `bootstrap` for their confidence intervals, or to `monte_carlo`.
+
+    Args:
+        model: The `SEM` whose factors they describe.
+    """
 
     model: SEM
 

@@ -17,7 +17,11 @@ if TYPE_CHECKING:
 
 
 class StandardErrors(WaldErrors):
-    """`loadings`, `factor_correlation` and `uniquenesses` hold the errors of those fields."""
+    """The analytic standard errors of an EFA.
+
+    Attributes:
+        loadings, factor_correlation, uniquenesses: The errors of the fit's fields of those names.
+    """
 
     def __init__(self, kind: str, errors: Arrays, fit: Fit) -> None:
         super().__init__(errors, fit)
@@ -32,6 +36,7 @@ class StandardErrors(WaldErrors):
         return with_limits(self._listing.flatten(self._estimates), self, *self.interval(level))
 
     def to_frame(self, level: float = 0.95) -> "pd.DataFrame":
+        """A row for each `parameter`, with its `estimate`, `se`, `lower` and `upper`."""
         return parameter_frame(self._listing, self._columns(level))
 
     def to_dict(self, level: float = 0.95) -> dict[str, object]:

@@ -231,9 +231,11 @@ class SEMNumbers(CovarianceFit):
         return self.residuals / sd[..., None] / sd[..., None, :]
 
     def modification_indices(self) -> "pd.DataFrame":
-        """For each parameter that could be freed: the fall in chi-square, and the change `epc`.
+        """A score test of each parameter that could be freed, with the largest first.
 
-        A batch has rows for each of its converged fits, under the fit's number.
+        `mi` is the expected fall in chi-square, which is unscaled for the robust estimators too,
+        and `epc` is the expected change of the parameter. A batch has rows for each of its
+        converged fits, under the fit's number.
         """
         if not self.ids.ndim and not (self.converged and self.stored["testable"]):
             raise InputError("Modification indices need a converged fit that has a test.")
