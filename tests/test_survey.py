@@ -156,3 +156,11 @@ def test_the_command_line_takes_clusters(survey, tmp_path):
     assert (
         f"Chi-square {SEM(TWO, cluster='school').fit(survey).chi_square:.2f} (Yuan" in shown.stdout
     )
+
+
+def test_a_models_clusters_are_resampled_as_the_bootstraps_own(survey):
+    rows = survey[["c1", "c2", "c3", "c4", "c5", "c6", "school"]]
+    own = jaxfa.bootstrap(EFA(2, cluster="school"), rows, 20, seed=1)
+    given = jaxfa.bootstrap(EFA(2), rows, 20, seed=1, cluster="school")
+    close(own.replicates.loadings, given.replicates.loadings, 1e-8)
+    close(own.replicates[3].residuals, given.replicates[3].residuals, 1e-8)

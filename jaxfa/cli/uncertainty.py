@@ -85,20 +85,21 @@ class UncertaintyOptions:
         align: _Text = None,
     ) -> tuple[Any, Any]:
         """The fit, and its bootstrap if one was asked for."""
-        # An EFA of clusters has no Bollen-Stine test, though its rows can be drawn by them.
-        if self.cluster is not None and hasattr(model, "cluster") and self.kind != "bollen-stine":
-            model = model.changed(cluster=self.cluster)
-            data = _with_labels(data, self.cluster, labels[self.cluster])
+        robust, labelled = model, data
+        if self.cluster is not None and hasattr(model, "cluster"):
+            robust = model.changed(cluster=self.cluster)
+            labelled = _with_labels(data, self.cluster, labels[self.cluster])
         elif self.resamples is None:
             common.require_only_with("--bootstrap", False, cluster=self.cluster)
         if self.resamples is None:
-            return model.fit(data, **execution), None
+            return robust.fit(labelled, **execution), None
         from jaxfa.experiments.resampling.bootstrap import bootstrap
 
+        # Clusters change no estimate, and the plain model's resamples are far quicker.
         options = common.given(kind=self.kind, seed=self.seed, align=align)
         options |= {option: labels[column] for option, column in self.design.items()}
         boot = bootstrap(model, data, self.resamples, **options, **execution)
-        return boot.fit, boot
+        return boot.fit if robust is model else robust.fit(labelled, **execution), boot
 
     def show(self, fit: Result, errors: Any, as_json: bool) -> None:
         if errors is None:

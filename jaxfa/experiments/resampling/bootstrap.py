@@ -13,6 +13,7 @@ from jaxfa.base.limits import MAX_DATASETS, require_memory
 from jaxfa.core.numerics.random import seed_words
 from jaxfa.core.samplers import NormalSampler
 from jaxfa.core.status import Status
+from jaxfa.data.design import SurveyDesign
 from jaxfa.data.drawing import NormalDraws
 from jaxfa.data.moments import Moments
 from jaxfa.data.source import Source
@@ -146,10 +147,15 @@ def _resamples(fit: Fit, sample: Data, design: Design, seed: Array, imposed: boo
             table.values[chosen, : len(cov)] = rows + (centre if mean is None else mean)
     reduction, reducer = model.reduction, None
     names = table.names if reduction is None else reduction.variables(table.names)
-    if moments is not None and reduction.from_sums:
+    # Clusters change no covariance, so only a design with weights needs more than sums.
+    if (
+        moments is not None
+        and model.design.weights is None
+        and dataclasses.replace(reduction, design=SurveyDesign()).from_sums
+    ):
         pairwise = reduction.keeps_incomplete and not moments.testable
-        terms = standardised_terms(table, design, moments, pairwise)
-    if terms is None or model.needs_rows:
+        terms = standardised_terms(table.select(names), design, moments, pairwise)
+    if terms is None or model.needs_rows or model.design:
         values = table.values[design.rows].astype(np.float64, copy=False)
         if terms is None and reduction is not None:
             reducer = reduction.reducer_of(values, names)

@@ -132,7 +132,8 @@ class Resamples(Source):
         replicates, testable = run.enter(ids.astype(np.int32)), bool(self.moments.testable)
         found = run.in_lanes(lanes, kernel, replicates, Shared((plan, terms, units, testable)))
         with_rows = None if self.values is None else rows
-        return Chunk(found.cov, found.n_obs, found.testable, found.mean, rows=with_rows)
+        chunk = Chunk(found.cov, found.n_obs, found.testable, found.mean, rows=with_rows)
+        return chunk if with_rows is None else chunk.reduced_by(self.moments.reduction)
 
     def _table(self, ids: Array, run: AnyRunner) -> RawRows:
         shared, replicates = self.shared(run.worker), run.enter(ids.astype(np.int32))
