@@ -21,7 +21,7 @@ from jaxfa.core.scores import METHODS
 from jaxfa.datasets import HOLZINGER_SWINEFORD
 from jaxfa.results.scoring.device import on_accelerator
 from jaxfa.results.scoring.stream import score_file
-from tests.helpers import ROOT, close, command, refuses
+from tests.helpers import ROOT, close, command, refuses, run
 
 SAVED = ROOT / "tests" / "formats" / "scorer-1.json"
 
@@ -319,3 +319,13 @@ def test_an_sem_scores_the_array_that_it_was_fitted_to(hs, tmp_path):
     close(jax.jit(scorer)(values[:, :6]), wanted, 1e-5)  # in float32
     by_name = model.fit(hs).scorer()
     close(by_name(hs[list(by_name.names)].to_numpy()), wanted, 1e-10)
+
+
+def test_a_product_is_made_again_for_new_data(hs, tmp_path):
+    syntax, made = "f =~ x1 + x2 + x3; f ~ x4 + x5 + x4:x5", hs.assign(both=hs.x4 * hs.x5)
+    wanted = jaxfa.SEM(syntax.replace("x4:x5", "both")).fit(made).scores(made)
+    close(jaxfa.SEM(syntax).fit(hs).scores(hs), wanted, 1e-9)
+    (tmp_path / "model.lav").write_text(syntax)
+    out = tmp_path / "scores.csv"
+    run("sem", HOLZINGER_SWINEFORD, "--model", tmp_path / "model.lav", "--scores-out", out)
+    close(pd.read_csv(out)[["f"]], wanted, 1e-9)

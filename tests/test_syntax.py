@@ -6,7 +6,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from jaxfa import SEM, InputError
-from jaxfa.data.syntax.expressions import evaluate, text_of
+from jaxfa.data.syntax.expressions import evaluate
 from jaxfa.data.syntax.parser import parse, written
 from tests.helpers import refuses
 
@@ -174,15 +174,14 @@ ARITHMETIC = st.recursive(
 
 
 @given(ARITHMETIC)
-def test_arithmetic_survives_printing(pair):
+def test_arithmetic_keeps_its_value_and_its_wording(pair):
     text, value = pair
-    for _ in range(2):
-        (definition,) = parse(f"{ONE}; d := {text}").definitions
-        with np.errstate(all="ignore"):
-            assert np.isnan(value) or evaluate(
-                definition.right, {"a": 0.7, "b": 1.9}, definition.line
-            ) == pytest.approx(value)
-        text = text_of(definition.right)
+    syntax = parse(f"{ONE}; d := {text.replace(')', ' )')} # why")
+    ((line, _, _, expression),) = syntax.definitions
+    assert syntax.wordings == {"d": text}
+    with np.errstate(all="ignore"):
+        found = evaluate(expression, {"a": 0.7, "b": 1.9}, line)
+    assert np.isnan(value) or found == pytest.approx(value)
 
 
 def test_precedence():

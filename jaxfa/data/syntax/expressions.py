@@ -36,25 +36,6 @@ def names_in(node: Expression) -> set[str]:
     return set().union(*map(names_in, node.children[node.data == "call" :]))
 
 
-def text_of(node: Expression, nested: bool = False) -> str:
-    """Without spaces, as lavaan prints it."""
-    if isinstance(node, lark.Token):
-        return str(node)
-    if node.data == "call":
-        return f"{node.children[0]}({','.join(map(text_of, node.children[1:]))})"
-    bare = {
-        "sum": ("product", "signed", "power"),
-        "product": ("signed", "power"),
-        "signed": ("power",),
-    }
-    parts = [
-        text_of(child, getattr(child, "data", "") not in bare.get(node.data, ()))
-        for child in node.children
-    ]
-    text = ("^" if node.data == "power" else "").join(parts)
-    return f"({text})" if nested else text
-
-
 def evaluate(node: Expression, values: Mapping[str, Value], line: Line) -> Value:
     """For NumPy or JAX arrays, or `Linear` forms."""
     if isinstance(node, lark.Token):

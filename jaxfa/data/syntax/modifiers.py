@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import lark
 import numpy as np
 
-from jaxfa.data.syntax.expressions import evaluate, names_in, text_of
+from jaxfa.data.syntax.expressions import evaluate, names_in
 from jaxfa.data.syntax.statements import FREE, Expression, Line, Modifier, is_a
 
 _KINDS = {name: name for name in ("start", "lower", "upper", "label")} | {"equal": "label"}
@@ -74,13 +74,13 @@ def _setting(line: Line, node: Expression, kind: str | None) -> Modifier:
 
 
 def _number(line: Line, node: Expression) -> float:
-    if names_in(node) - {"pi"}:
+    if names := names_in(node) - {"pi"}:
         raise line.error(
-            f"{text_of(node)} is no number, and a calculation in a modifier takes only numbers. "
+            f"{min(names)!r} is no number, and a calculation in a modifier takes only numbers. "
             "To tie parameters together, label them and write a constraint such as b == 2*a."
         )
     with np.errstate(all="ignore"):
         value = float(evaluate(node, {}, line))  # type: ignore[arg-type]
     if not math.isfinite(value):
-        raise line.error(f"{text_of(node)} is too large, or no number.")
+        raise line.error("a modifier is too large, or no number.")
     return value

@@ -51,7 +51,9 @@ _PLAIN = {0xFEFF: None, 0x2DC: "~", 0x223C: "~", 0x2212: "-", 0x201C: '"', 0x201
 
 @functools.cache
 def _parser() -> lark.Lark:
-    return lark.Lark(_GRAMMAR, parser="lalr", lexer_callbacks={"NAME": _bare})
+    return lark.Lark(
+        _GRAMMAR, parser="lalr", propagate_positions=True, lexer_callbacks={"NAME": _bare}
+    )
 
 
 def _bare(name: lark.Token) -> lark.Token:
@@ -86,8 +88,9 @@ def parse(text: object) -> Syntax:
 @functools.lru_cache(maxsize=32)
 def _parse(text: str) -> Syntax:
     lines = [_cleaned(line) for line in text.splitlines()]
+    text = "\n".join(lines)
     try:
-        tree: Expression = _parser().parse("\n".join(lines))
+        tree: Expression = _parser().parse(text)
     except lark.UnexpectedInput as error:
         _refuse_sections(lines)
         found = str(getattr(error, "char", None) or getattr(error, "token", "")).strip()
@@ -96,7 +99,8 @@ def _parse(text: str) -> Syntax:
             raise line.error("the statement is incomplete.") from None
         raise line.error(f"{found!r} is not expected here.{_HINTS.get(found, '')}") from None
     blocks: dict[str, str] = {}
-    syntax = Syntax([], [], [], blocks)
+    wordings: dict[str, str] = {}
+    syntax = Syntax([], [], [], blocks, wordings)
     for statement in tree.children:
         left, operator, right = statement.children
         line, op = Line(operator.line, lines[operator.line - 1]), "".join(operator.split())
@@ -105,6 +109,8 @@ def _parse(text: str) -> Syntax:
             if op == ":=" and not is_a(left, "NAME"):
                 raise line.error("the left of := must be one new name.")
             equations = syntax.definitions if op == ":=" else syntax.constraints
+            if op == ":=":
+                wordings[str(left)] = _wording(text, operator.end_pos, statement.meta.end_pos)
             equations.append(Equation(line, left, op, right))
         else:
             for term in _terms(line, lines, _subjects(line, left, op, blocks), op, right):
@@ -115,6 +121,12 @@ def _parse(text: str) -> Syntax:
         raise InputError("The model has no formula, such as f =~ x1 + x2 + x3.")
     _refuse_latent_products(syntax.terms)
     return syntax
+
+
+def _wording(text: str, start: int, end: int) -> str:
+    """As lavaan prints it. A tree keeps no brackets, so its `end` may fall short of the last."""
+    closing = re.compile(r"[\s)]*").match(text, end)
+    return "".join(text[start : closing.end() if closing else end].split())
 
 
 def _refuse_sections(lines: list[str]) -> None:

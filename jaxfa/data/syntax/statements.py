@@ -54,3 +54,4 @@ class Syntax(NamedTuple):
     definitions: list[Equation]
     constraints: list[Equation]
     blocks: Mapping[str, str] = MappingProxyType({})  # of each factor that is marked by `efa()`
+    wordings: Mapping[str, str] = MappingProxyType({})  # of each definition, without spaces

@@ -19,6 +19,7 @@ from jaxfa.data.coding import Columns
 from jaxfa.data.files.writing import FileName
 from jaxfa.data.frames import as_narwhals, is_frame, is_frame_list, require_names
 from jaxfa.data.meaning import PLAIN, Coding, ColumnCoding, Strays, merged
+from jaxfa.data.syntax.products import columns_behind
 from jaxfa.data.table import Table, default_names, positions_of
 from jaxfa.results.scoring import storage
 from jaxfa.results.scoring.admission import Admission, NewRows, OutOfRange, RowReader
@@ -287,7 +288,7 @@ class Scorer(DescribedScorer):
             width = len(score_columns(self.factor_names, run.se))
             return np.empty((*(self.batch_shape or data.values.shape[:-2]), 0, width))
         columns = Columns(data, self.coding_for(run))
-        positions_of(self.names, columns.names)
+        positions_of(columns_behind(self.names, columns.names), columns.names)
         scorer = self if columns.coding == self.coding else self.with_coding(columns.coding)
         parts = [columns.uncleaned(name) for name in self.names]
         if self.batch_shape:

@@ -2,6 +2,8 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
@@ -43,11 +45,17 @@ def score_file(
     run.is_frugal, headings = True, score_columns(scorer.factor_names, run.se)
     scorer = scorer.declare(na=notation_of(list, options).declared, real=options.get("real"))
     coding = list(map(scorer.coding_for(run).get, scorer.names))
-    options = options | {"na": {name: own.na for name, own in scorer.coding.items()}}
+    is_read = {name: ":" not in name or own.real is not True for name, own in scorer.coding.items()}
+    codes = {name: own.na for name, own in scorer.coding.items() if is_read[name]}  # not products
+    options = options | {"na": codes}
     with reading(path) as file:
         sheet = open_sheet(file, options)
-        read = [sheet.find(name) for name in scorer.names]
-        items = [sheet.find(name) for name in scorer.items]
+        read = {name: _columns_of(sheet, name) for name in scorer.names}
+        if run.strays is not None and max(map(len, read.values())) > 1:
+            raise InputError(
+                "With a product, name the codes with --na, not --out-of-range missing."
+            )
+        items = [j for name in scorer.items for j in read[name]]
         kept = _other_columns(sheet, items) if keep is None else _positions(sheet, keep)
         names = _kept_names(sheet, kept, headings)
 
@@ -57,8 +65,8 @@ def score_file(
             batches = (batch for batch in sheet.batches() if len(batch[0]))
             for batch, following in itertools.pairwise(itertools.chain(batches, [[]])):
                 columns = [
-                    _answers(sheet, j, batch[j], own, done)
-                    for j, own in zip(read, coding, strict=True)
+                    reduce(mul, (_answers(sheet, j, batch[j], own, done) for j in parts))
+                    for parts, own in zip(read.values(), coding, strict=True)
                 ]
                 closing.add_cells(done, batch)
                 closing.add_numbers(done, columns)
@@ -84,9 +92,15 @@ def score_file(
             write([*others, *_columns(scores, headings)])
             rows += len(scores)
             unscored += int(blank.sum())
-            partial += int(((answered < len(items)) & ~blank).sum())
+            partial += int(((answered < len(scorer.items)) & ~blank).sum())
             advance(len(scores))
     return Scored(rows, partial, unscored, names)
+
+
+def _columns_of(sheet: Sheet, name: str) -> list[int]:
+    """The one column of that name, or else the parts of a product."""
+    present = {one.casefold() for one in sheet.names}
+    return [*map(sheet.find, [name] if name.casefold() in present else name.split(":"))]
 
 
 def _answers(
@@ -113,7 +127,7 @@ def columns_to_keep(
     with reading(path) as file:
         sheet = open_sheet(file, options)
         if keep is None:
-            taken = set(map(sheet.find, used))
+            taken = {j for name in used for j in _columns_of(sheet, name)}
             others = [j for j in range(len(sheet.names)) if j not in taken]
             batches = [[batch[j] for j in others] for batch in sheet.batches()]
             kept = [

@@ -10,7 +10,6 @@ from jaxfa.base.display import Blocks, counted, printable, wrapped
 from jaxfa.base.errors import quoted
 from jaxfa.base.result import plain
 from jaxfa.core.status import is_refused
-from jaxfa.data.syntax.expressions import text_of
 from jaxfa.results.fit import Path
 from jaxfa.results.parameters import parameter_table
 from jaxfa.results.problems import describe_problems
@@ -82,8 +81,7 @@ class SEMFit(SEMScores, SEMDraws, SEMDerived):
             for row in own
         ]
         rows += [
-            (str(name), ":=", text_of(right), 0, str(name))
-            for _, name, _, right in self.structure.syntax.definitions
+            (name, ":=", text, 0, name) for name, text in self.structure.syntax.wordings.items()
         ]
         fields = "lhs", "op", "rhs", "group", "label"
         names = {field: [row[j] for row in rows] for j, field in enumerate(fields)}

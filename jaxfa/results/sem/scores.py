@@ -12,7 +12,7 @@ from jaxfa.core.numerics.lapack import host_inverse
 from jaxfa.core.posterior.fixed import ROUNDING, ItemParameters, padded_cuts
 from jaxfa.core.scores import POSTERIOR_METHODS, Solution, require_method
 from jaxfa.core.sem.algebra import Implied
-from jaxfa.data.meaning import Label
+from jaxfa.data.meaning import PLAIN, Label
 from jaxfa.data.moments import to_correlations
 from jaxfa.results.scoring.linear import FactorUnits, LinearRule, linear_rule
 from jaxfa.results.scoring.posterior import fixed_rule
@@ -55,6 +55,11 @@ class SEMScores(SEMNumbers):
         method = sem_method(method, bool(self.model.ordered))
         if not self.factor_names:
             raise InputError("This model has no factors to score.")
+        for name in self.names:  # new data are cleaned by the codes of the model's own columns
+            if self.coding.get(name, PLAIN).real is True and not set(name.split(":")) <= set(
+                self.names
+            ):
+                raise InputError(f"To score with {name}, the model must hold both its parts too.")
         implied, number, coding = self._with_means(), self.group_number(group), self.coding
         covariates = self.model.roles.covariates
         items = tuple(name for name in self.names if name not in covariates)
