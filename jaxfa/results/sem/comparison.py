@@ -54,9 +54,12 @@ class Comparison(Result):
             ]
         own = own_suffix(self.general)
         chisq = "chisq_scaled" if own else "chisq"
+        # Least-squares fits are customarily judged by the scaled indices, so these come first.
+        kinds = ["_scaled", own] if own and not np.isfinite(self.general["logl"]) else [own]
+        shown = [index + kind for kind in kinds for index in ("cfi", "rmsea")]
         both = {
             name: [self.general[name], self.restricted[name]]
-            for name in ("npar", "df", chisq, f"cfi{own}", f"rmsea{own}", "aic", "bic")
+            for name in ("npar", "df", chisq, *shown, "aic", "bic")
             if name in self.general
             and (name not in ("aic", "bic") or np.isfinite(self.general[name]))
         }
