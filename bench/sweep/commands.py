@@ -18,6 +18,7 @@ from bench.common import DATA, ROOT
 from bench.sweep import scoring
 from bench.sweep.job import BATCH, SINGLE, Job, Jobs, Peer
 from jaxfa.datasets import HOLZINGER_SWINEFORD
+from jaxfa.experiments.study.cell import Terms
 
 RECOVERY = ROOT / "configs" / "recovery.toml"
 SYNTAX = ROOT / "configs" / "three-abilities.lav"
@@ -66,7 +67,7 @@ def study() -> Job:
     def peer(_: Any) -> Peer:
         total = 0
         for cell in config.cells:
-            one = cell.condition(config.seed, config.level)
+            (one,) = cell.trial(Terms(config.seed, config.level)).conditions.values()
             cov, k = one.population.cov.tolist(), one.population.loadings.shape[1]
             total += r.run("simulate", cov=cov, k=k, n=one.n_obs, seconds=0.3)["seconds"]
         return Peer("rWishart, factanal", total * config.n_replications)
