@@ -11,24 +11,21 @@ from jaxfa.base.errors import InputError, quoted, require_choice, require_number
 from jaxfa.base.keywords import checks_keywords
 from jaxfa.core.mnlfa.problem import width_for
 from jaxfa.core.mnlfa.screen import ScreenEstimate, ScreenRules, screened
-from jaxfa.core.status import Status
 from jaxfa.core.summaries import Readout
-from jaxfa.data.moments import Moments
 from jaxfa.data.source import Chunk, Source
 from jaxfa.data.syntax.coefficients import OF_ITEMS
-from jaxfa.data.table import Levels, Table
 from jaxfa.engine.execution import Execution, ExecutionOptions, split_options
 from jaxfa.engine.runners import AnyRunner
 from jaxfa.models.estimator import CoreEstimator, Guide
 from jaxfa.models.mnlfa.model import MNLFA
-from jaxfa.models.model import Data, Model
 from jaxfa.models.sem.options import chosen_items
+from jaxfa.models.wrapping import WrappingModel
 from jaxfa.results.mnlfa.screen import CORRECTIONS, ScreenResult
 
 
 @checks_keywords()
 @dataclass(frozen=True)
-class DIFScreen(Model):
+class DIFScreen(WrappingModel):
     """Tests each item for differential item functioning (DIF), as a model for simulations.
 
     An item's test covers the effects of all moderators on its intercept, loading and residual
@@ -78,23 +75,6 @@ class DIFScreen(Model):
 
     def suited_to(self, data: object) -> "DIFScreen":
         return replace(self, model=self.model.suited_to(data))
-
-    def table(
-        self, data: object, without: Sequence[str] = (), levels: Levels | None = None
-    ) -> Table:
-        return self.model.table(data, without, levels)
-
-    def moments(self, given: Moments) -> Moments:
-        return self.model.moments(given)
-
-    def used_rows(self, table: Table) -> Array:
-        return self.model.used_rows(table)
-
-    def origin(self, n_rows: int, complete: bool) -> str:
-        return self.model.origin(n_rows, complete)
-
-    def explain(self, status: Status, data: Data) -> str:
-        return self.model.explain(status, data)
 
 
 class _ScreenEstimator(CoreEstimator[ScreenEstimate]):

@@ -12,22 +12,20 @@ from jaxfa.core.sem import follow_up
 from jaxfa.core.sem.problem import SEMEstimate, SEMProblem
 from jaxfa.core.sem.reliability import Composites, coefficients
 from jaxfa.core.sem.sample import SEMSample
-from jaxfa.core.status import Status
 from jaxfa.core.summaries import Readout
-from jaxfa.data.moments import Moments
 from jaxfa.data.reduction import Reduction
 from jaxfa.data.source import Chunk, Source
-from jaxfa.data.table import Levels, Table
 from jaxfa.engine.execution import Execution
 from jaxfa.engine.runners import AnyRunner
 from jaxfa.models.estimator import CoreEstimator, Guide
 from jaxfa.models.model import Data, Model
 from jaxfa.models.sem.model import SEM
+from jaxfa.models.wrapping import WrappingModel
 from jaxfa.results.sem.reliability import CompositeFit, CompositeTable
 
 
 @dataclass(frozen=True)
-class CompositeReliability(Model):
+class CompositeReliability(WrappingModel):
     """A model whose parameters are the omegas and other numbers of `SEMFit.reliability`.
 
     Give it to `bootstrap` for their confidence intervals, or to `monte_carlo`.
@@ -58,26 +56,6 @@ class CompositeReliability(Model):
         model, data = self.model.prepared(given, execution, without)
         assert isinstance(model, SEM)
         return CompositeReliability(model), data
-
-    def table(
-        self, data: object, without: Sequence[str] = (), levels: Levels | None = None
-    ) -> Table:
-        return self.model.table(data, without, levels)
-
-    def moments(self, given: Moments) -> Moments:
-        return self.model.moments(given)
-
-    def used_rows(self, table: Table) -> Array:
-        return self.model.used_rows(table)
-
-    def groups(self, table: Table) -> Array | None:
-        return self.model.groups(table)
-
-    def origin(self, n_rows: int, complete: bool) -> str:
-        return self.model.origin(n_rows, complete)
-
-    def explain(self, status: Status, data: Data) -> str:
-        return self.model.explain(status, data)
 
     def estimator(self, names: tuple[str, ...], guide: Guide) -> "_CompositeEstimator":
         return _CompositeEstimator(self, names, guide)
