@@ -171,7 +171,7 @@ def test_an_edit_of_a_stack_too_large_to_copy_is_noticed(hs):
     ("make", "message"),
     [
         (lambda: EFA(0), "n_factors"),
-        (lambda: EFA(2.0), "n_factors"),
+        (lambda: EFA(2.5), "n_factors"),
         (lambda: EFA(101), "limit is 100"),
         (lambda: EFA(2, method="minrez"), "Did you mean 'minres'"),
         (lambda: EFA(2, rotation="Varimax"), "Did you mean 'varimax'"),

@@ -23,6 +23,7 @@ import jaxfa
 from jaxfa import Study
 from jaxfa.cli.app import app
 from jaxfa.experiments.study import lock
+from jaxfa.experiments.study.schema import checked_condition
 from tests.helpers import ROOT, close, python, refuses
 
 CONFIG = """
@@ -261,6 +262,49 @@ def test_outputs_replace_no_config_and_no_other_study(finished, tmp_path):
 def test_a_setting_without_an_effect_is_refused(changes, message):
     with refuses(message):
         Study(config(vary={}, n_obs=100) | changes)
+
+
+@pytest.mark.parametrize(
+    "analysis",
+    [
+        'rotation = "oblimin", missing = "listwise", n_starts = "auto", min_uniqueness = 0.005, '
+        'correlation = "pearson", smooth = false, extra_factors = 0',
+        'kind = "choose_factors", max_factors = 8, eigenvalues = "components", n_draws = 1000, '
+        'percentile = 95, method = "minres"',
+        'syntax = "f =~ x1 + x2 + x3", estimator = "ml", std_lv = false, ordered = false, '
+        'group_equal = [], group_partial = [], interval = "percentile", bootstrap = 20.0',
+        'kind = "reliability", n_factors = 3',
+        'kind = "dif_screen", dif = [], impact = true, anchors = [], correction = "holm"',
+        'kind = "score_regression", scores = "regression", croon = false, moderators = []',
+    ],
+    ids=range(6),
+)
+def test_the_defaults_that_stored_studies_leave_out_of_their_keys(analysis):
+    """A changed default would give a stored condition another key, and orphan its checkpoint."""
+    given = tomllib.loads(
+        f"n_obs = 100\nanalysis = {{ {analysis} }}\n"
+        "[population]\nloadings = 1\ncross_loading = 0\nn_cross_loadings = 1\nmeans = 0\n"
+        "factor_correlation = 0\nskewness = 0\nkurtosis = 0\nmissing_rate = 0\nrmsea = 0\n"
+        'missing_mechanism = "mcar"\nmodel_error_seed = 0'
+    )
+    settings = checked_condition(given)[0]
+    assert json.dumps(settings["population"]) == '{"loadings": 1.0}'
+    kept = {"kind", "method", "syntax", "bootstrap", "n_factors", "moderators"}
+    assert set(settings.get("analysis", {})) == kept & set(given["analysis"])
+
+
+def test_scales_and_composite_reliability_can_be_studied():
+    models = [
+        {"name": "alpha", "kind": "scales", "keys": {"f": ["x1", "x2", "x3"]}, "min_answers": 1},
+        {"name": "omega", "kind": "composite_reliability", "syntax": "f =~ x1 + x2 + x3"},
+    ]
+    given = config(n_replications=50.0, n_obs=400.0, save_replicates=False, vary={})
+    given |= {"population": {"loadings": [0.7] * 3}, "analysis": {"models": models}}
+    summary = Study(given).run().summary().set_index(["model", "parameter"])
+    # With equal loadings both are Spearman and Brown's formula.
+    rows = summary.loc[[("alpha", "alpha[f]"), ("omega", "omega[f]")]]
+    close(rows.true, 3 * 0.49 / (1 + 2 * 0.49), 1e-6)
+    close(rows["mean"], rows.true, 0.015)  # five Monte Carlo errors
 
 
 def test_a_detail_may_be_fixed_where_its_amount_is_varied():

@@ -42,7 +42,21 @@ def require_choice(name: str, value: object, choices: Sequence[str]) -> None:
         )
 
 
+def whole_as_int(value: object) -> object:
+    """A whole float as an `int`, since R sends 3 as 3.0. Anything else comes back unchanged."""
+    # From 2**53 on, a float may not be the whole number that was typed.
+    if (
+        isinstance(value, float | np.floating)
+        and float(value).is_integer()
+        and abs(float(value)) < 2**53
+    ):
+        return int(value)
+    return value
+
+
 def require_count(name: str, value: object, least: int = 1, most: int | None = None) -> int:
+    """The count as an `int`, also if it came as a whole float."""
+    value = whole_as_int(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     if most is not None and int(value) > most:

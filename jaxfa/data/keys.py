@@ -87,7 +87,8 @@ class ScoringKeys:
         if isinstance(given, numbers.Real) and not isinstance(given, bool):
             if 0 < (wanted := float(given)) < 1:
                 return np.ceil(wanted * lengths - 1e-9).clip(1)
-            if isinstance(given, numbers.Integral) and wanted >= 1:
+            # 1.0 is refused, since it could mean one answer or all of them.
+            if wanted.is_integer() and wanted >= (1 if isinstance(given, numbers.Integral) else 2):
                 return np.minimum(lengths, wanted)
         raise InputError(
             f"min_answers must be a number of items, a share below 1, or 'all', not {given!r}."

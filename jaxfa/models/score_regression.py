@@ -59,7 +59,7 @@ class ScoreRegression(Model):
     scores: str = "regression"
     croon: bool = False
     moderators: Sequence[str] = ()
-    dif: Sequence[str] | bool = ()
+    dif: Sequence[str] | str | bool = ()
     ordered: Sequence[str] | bool = ()
 
     missing = "listwise"

@@ -3,16 +3,14 @@
 import contextlib
 import functools
 import hashlib
-import inspect
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import ClassVar, NotRequired, TypedDict
+from typing import ClassVar, NotRequired, TypedDict, cast
 
 import numpy as np
 
-from jaxfa.base.errors import InputError, require_choice
-from jaxfa.core.rotation.options import Rotation
+from jaxfa.base.errors import InputError, whole_as_int
 from jaxfa.experiments.simulation.condition import Condition
 from jaxfa.experiments.simulation.cutoffs import Cutoff
 from jaxfa.experiments.simulation.generator import Generator
@@ -22,6 +20,7 @@ from jaxfa.experiments.simulation.summary import CHECK_EVERY
 from jaxfa.experiments.simulation.truth.choice import TruthOption
 from jaxfa.experiments.simulation.whole_fit import ALONE
 from jaxfa.experiments.study.functions import GENERATOR, ROLES, STATISTIC, Function, Functions, Role
+from jaxfa.experiments.study.kinds import OF_ERRORS, kind_of, model_of, options_of, with_shared
 from jaxfa.models.analysis import Analysis
 from jaxfa.models.model import Model
 
@@ -34,9 +33,6 @@ _SHORT_DESCRIPTION = {
     "cross_loading",
     "n_cross_loadings",
 }
-_KINDS = "efa sem mnlfa choose_factors reliability dif_screen score_regression function".split()
-_OF_ERRORS = "se", "bootstrap", "interval", "bollen_stine"
-_OF_ALL_MODELS = "models", "compare", "statistic"
 
 
 def _text(settings: object) -> str:
@@ -65,8 +61,8 @@ class Terms:
     truth: TruthOption = field(default="generating", hash=False)
     functions: Functions = field(default_factory=Functions)
     cutoffs: tuple[Cutoff, ...] = ()
-    # A study of format 1 took second-order factors for true ones, and had no other limit for a
-    # regression on scores than its generating slopes.
+    # The format in which the study began. Format 1 counted second-order factors among the true
+    # ones, and always judged a regression on scores by its generating slopes.
     first_format: int = FORMAT_VERSION
 
 
@@ -88,7 +84,7 @@ class Cell:
         return _digest(self.settings)
 
     def task_size(self, terms: Terms) -> int:
-        """Replications in a task. It divides `CHECK_EVERY`, and keeps tasks to a few seconds."""
+        """The replications in a task: a few seconds' worth, and a divisor of `CHECK_EVERY`."""
         fits = sum(
             ((one.bootstrap or 1) + (one.bollen_stine or 0))
             * (200 if one.has_plain_code else min(one.model.effort, 200))
@@ -98,22 +94,17 @@ class Cell:
 
     @property
     def analyses(self) -> dict[str, dict[str, object]]:
-        """By the model's name. Each of several has the settings of `[analysis]` and its own."""
+        """The settings of each model, by its name."""
         stated = self.stated.get("analysis", {})
-        shared = {key: value for key, value in stated.items() if key not in _OF_ALL_MODELS}
         if not isinstance(models := stated.get("models"), list):
-            return {ALONE: shared}
+            return {ALONE: with_shared({}, stated)}
         with self.naming("analysis.models"):
             require_model_names([own["name"] for own in models])
-        found = {}
-        for own in map(dict, models):
-            taken = ("bootstrap", "interval") if "function" in own else shared
-            name = own.pop("name")
-            found[name] = {key: shared[key] for key in taken if key in shared} | own
-        return found
+        each = [with_shared(own, stated) for own in models]
+        return {str(own.pop("name")): own for own in each}
 
     def named_functions(self, functions: Functions) -> list[tuple[Role, str, str]]:
-        """Each with its role, and the name of the model that uses it."""
+        """The role and name of each function that it uses, and the name of that model."""
         analyses = self.analyses
         with self.naming("population"):
             found = {
@@ -124,7 +115,7 @@ class Cell:
                 self.stated.get("analysis", {}), [STATISTIC]
             )
             for model, own in analyses.items():
-                found[model, "model"] = functions.named_in(own, ROLES.get(_kind_of(own), ()))
+                found[model, "model"] = functions.named_in(own, ROLES.get(kind_of(own), ()))
         return [(*use, model) for (model, _), uses in found.items() for use in uses.items()]
 
     def trial(self, terms: Terms) -> Trial:
@@ -156,7 +147,7 @@ class Cell:
         analysis: dict[str, object],
         name: str,
     ) -> Condition:
-        errors = {key: analysis.pop(key) for key in _OF_ERRORS if key in analysis}
+        errors = {key: whole_as_int(analysis.pop(key)) for key in OF_ERRORS if key in analysis}
         # The analysis is no part of the stream, so all analyses see the same draws.
         stream = int(_digest([self.settings["population"], self.settings["n_obs"]]), 16)
         n_factors, truth = population.loadings.shape[1], terms.truth
@@ -183,6 +174,7 @@ class Cell:
 
     @contextlib.contextmanager
     def naming(self, section: str) -> Iterator[None]:
+        """Make an error inside name the config's `section`, and this condition."""
         try:
             yield
         except InputError as error:
@@ -204,7 +196,7 @@ def _population(text: str) -> Population:
         "cov": Population.from_cov,
     }
     for key in filter(settings.__contains__, builders):
-        if foreign := settings.keys() - {key, *inspect.signature(Population).parameters}:
+        if foreign := settings.keys() - {*options_of(builders[key]), *options_of(Population)}:
             raise InputError(f"{min(foreign)} does not apply with {key}.")
         return builders[key](**settings)
     n_given = ("communality" in settings) + ("loadings" in settings)
@@ -226,7 +218,7 @@ def _population(text: str) -> Population:
 def _wrapped(
     kind: type[Analysis] | type[Generator], function: Function | None, jit: object
 ) -> Analysis | Generator | None:
-    """`jit` may be said in the config, or in the code by the wrapper itself."""
+    """The function as a `kind`. The config's `jit` overrules that of one which is wrapped."""
     if function is None:
         if jit is not None:
             raise InputError("jit applies only beside the name of a function.")
@@ -236,89 +228,14 @@ def _wrapped(
     return kind(function, jit is not False)
 
 
-def _model_class(kind: str) -> Callable[..., Model]:
-    """A study imports only the model that it runs."""
-    if kind == "sem":
-        from jaxfa.models.sem.model import SEM
-
-        return SEM
-    if kind in ("mnlfa", "dif_screen"):
-        from jaxfa.models.mnlfa.model import MNLFA
-
-        return MNLFA
-    if kind == "score_regression":
-        from jaxfa.models.score_regression import ScoreRegression
-
-        return ScoreRegression
-    if kind == "choose_factors":
-        from jaxfa.models.retention.model import Retention
-
-        return Retention
-    if kind == "reliability":
-        from jaxfa.models.reliability import Reliability
-
-        return Reliability
-    from jaxfa.models.efa.model import EFA
-
-    return EFA
-
-
-def _rotation(setting: object, by_block: bool) -> object:
-    """A name, a table of a `Rotation`'s options, or a table with either for each `efa()` block."""
-    if not isinstance(setting, dict):
-        return None if setting == "none" else setting
-    if "criterion" in setting:
-        return Rotation(**setting)
-    if not by_block:
-        raise InputError("rotation.criterion is required.")
-    return {block: _rotation(own, by_block=False) for block, own in setting.items()}
-
-
-def _kind_of(settings: Mapping[str, object]) -> str:
-    implied = "mnlfa" if "moderators" in settings else "sem" if "syntax" in settings else "efa"
-    kind = str(settings.get("kind", "function" if "function" in settings else implied))
-    require_choice("kind", kind, list(_KINDS))
-    return kind
-
-
 def _model(settings: dict[str, object], true_factors: int) -> Model:
-    kind = _kind_of(settings)
+    kind = kind_of(settings)
     settings.pop("kind", None)
-    if kind == "function":
-        function, jit = settings.pop("function", None), settings.pop("jit", None)
-        if settings:
-            raise InputError(f"{min(settings)} does not apply where kind is 'function'.")
-        if not callable(function):
-            raise InputError("function is required where kind is 'function'.")
-        own = _wrapped(Analysis, function, jit)
-        assert isinstance(own, Analysis)
-        return own
-    if kind in ("efa", "reliability"):
-        if {"n_factors", "extra_factors"} <= settings.keys():
-            raise InputError("Give either n_factors or extra_factors.")
-        extra = settings.pop("extra_factors", 0)
-        assert isinstance(extra, int)
-        settings.setdefault("n_factors", true_factors + extra)
-    screening = {
-        key: settings.pop(key)
-        for key in ("anchors", "correction")
-        if kind == "dif_screen" and key in settings
-    }
-    build = _model_class(kind)
-    known = inspect.signature(build).parameters
-    if foreign := settings.keys() - known.keys():
-        raise InputError(f"{min(foreign)} does not apply where kind is {kind!r}.")
-    lacking = [
-        key for key, one in known.items() if one.default is one.empty and key not in settings
-    ]
-    if lacking:
-        raise InputError(f"{lacking[0]} is required where kind is {kind!r}.")
-    if "rotation" in settings:
-        settings["rotation"] = _rotation(settings["rotation"], by_block=kind == "sem")
-    model = build(**settings)
-    if kind == "dif_screen":
-        from jaxfa.models.mnlfa.screen import DIFScreen
-
-        screen: Callable[..., Model] = DIFScreen
-        return screen(model, **screening)
-    return model
+    if kind != "function":
+        return model_of(kind, settings, true_factors)
+    function, jit = settings.pop("function", None), settings.pop("jit", None)
+    if settings:
+        raise InputError(f"{min(settings)} does not apply where kind is 'function'.")
+    if not callable(function):
+        raise InputError("function is required where kind is 'function'.")
+    return cast(Analysis, _wrapped(Analysis, function, jit))

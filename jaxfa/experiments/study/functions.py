@@ -47,6 +47,7 @@ def _efa_methods() -> Collection[str]:
 # By the kind of analysis.
 ROLES = {
     "sem": [Role("estimator", _sem_estimators)],
+    "composite_reliability": [Role("estimator", _sem_estimators)],
     "efa": [Role("method", _efa_methods)],
     "function": [Role("function", tuple)],
 }

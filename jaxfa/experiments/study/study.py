@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Unpack
@@ -104,7 +104,7 @@ class Study:
                 n_run = schedule.run(executor, [place], _REMOTE_WINDOW, execution.progress, sizes)
             tallies = {cell: schedule.tallies[cell] for cell in self.config.cells}
             result = StudyResult(
-                self.config.seed, schedule.terms.truth, tallies, n_run, self.config.focus
+                self.config.seed, schedule.terms.truth, tallies, n_run, list(self.config.focus)
             )
             if folder is not None:
                 folder.complete()
@@ -149,7 +149,7 @@ class Study:
         )
 
 
-def _require_parameters(config: Config, option: str, named: list[str]) -> None:
+def _require_parameters(config: Config, option: str, named: Sequence[str]) -> None:
     """Each must be in some condition."""
     known = set[str]()
     for cell in config.cells:

@@ -76,7 +76,7 @@ class MNLFA(Model):
     syntax: str
     _: KW_ONLY
     moderators: Sequence[str]
-    dif: Sequence[str] | bool = ()
+    dif: Sequence[str] | str | bool = ()
     impact: bool = True
     moderation: Mapping[str, Mapping[str, Sequence[str]]] | None = None
     ordered: Sequence[str] | bool = ()
