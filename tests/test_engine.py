@@ -1,5 +1,6 @@
 """What the engine promises of compiled code, cores and devices."""
 
+import collections
 import pickle
 
 import jax
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxfa
-from jaxfa.engine import compiler, execution, machine
+from jaxfa.engine import allowance, compiler, execution, machine
 from jaxfa.engine.compiler import Layout
 from jaxfa.engine.execution import Execution
 from tests.helpers import close, python
@@ -40,7 +41,8 @@ def test_an_option_that_xla_has_dropped_is_left_out(monkeypatch):
 def test_old_programs_give_their_memory_maps_back():
     code = """
 import pathlib, numpy as np, jaxfa
-from jaxfa.engine import compiler
+from jaxfa.engine import allowance, compiler
+allowance.STEPS_IN_NUMPY = 0
 def maps(): return pathlib.Path("/proc/self/maps").read_text().count("\\n")
 def fit(p):
     cor = np.full((p, p), 0.4) + 0.6 * np.eye(p)
@@ -55,6 +57,44 @@ assert max(map(fit, [*range(5, 12), 3])) < 1e-6
 print((maps() - before) / each)
 """
     assert float(python(code)) < 4
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The kernels that compiled code runs, in a process that has yet to make a single fit."""
+    kernels, run = [], compiler.run_compiled
+    monkeypatch.setattr(allowance, "spent", collections.Counter())
+    monkeypatch.setattr(
+        compiler,
+        "run_compiled",
+        lambda loop, kernel, *rest: kernels.append(kernel) or run(loop, kernel, *rest),
+    )
+    return kernels
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"method": "minres", "rotation": "promax"}, {"method": "pf", "rotation": "geomin"}],
+)
+def test_a_first_single_fit_compiles_nothing(launches, hs, options):
+    assert str(jaxfa.EFA(3, **options).fit(hs))
+    assert not launches
+
+
+def test_a_loop_of_single_fits_turns_to_compiled_code(launches, hs):
+    model, moments = jaxfa.EFA(3, n_starts=1), jaxfa.Moments(hs.cov(), len(hs))
+    fits = [model.fit(moments).loadings for _ in range(40)]
+    assert 0 < len(launches) < 40
+    close(fits[-1], fits[0], 1e-12)  # the same steps, rounded in another order
+
+
+def test_a_long_search_turns_to_compiled_code_on_its_way(launches, monkeypatch, hs):
+    model = jaxfa.EFA(3, rotation=None, n_starts=30)
+    in_numpy = model.fit(hs)
+    monkeypatch.setattr(allowance, "STEPS_IN_NUMPY", 2 * allowance.spent.total() - 100)
+    assert not launches
+    close(model.fit(hs).loadings, in_numpy.loadings, 1e-12)
+    assert launches
 
 
 def test_the_number_of_programs_is_bounded_anywhere(monkeypatch):

@@ -198,7 +198,7 @@ def test_other_models_cross_by_chunk_and_not_by_dataset(traffic, name):
 
 def test_the_remaining_kernels_lower_for_cuda(traffic, hs):
     four, few = "f =~ x4 + x5 + x6 + x1", hs.round().clip(2, 4)
-    assert jaxfa.EFA(1, method="pf").fit(hs, **HERE).converged
+    assert jaxfa.EFA(1, method="pf").fit(np.stack([hs, hs]), **HERE).converged.all()
     scores = jaxfa.MNLFA(four, moderators="x9", ordered=True).fit(few, **HERE).scores(few)
     assert np.isfinite(scores).all(axis=None)
     assert {"ClosedForm", "MeanDeviance", "Curvature"} <= set(traffic)

@@ -1,5 +1,6 @@
 import pickle
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from scipy.stats import ortho_group
 import jaxfa
 from bench.common import sample_correlations
 from jaxfa import EFA, Moments, Rotation, Status, rotate
+from jaxfa.core.rotation import criteria
 from jaxfa.core.rotation.criteria import CRITERIA
 from tests.helpers import close, match, published, refuses
 
@@ -193,6 +195,14 @@ def test_a_target_keeps_its_order_and_signs_and_free_cells_are_not_zeros(n_start
     close(stated.criterion, ((stated.loadings - CLUSTERS * [1, -1, 1]) ** 2).sum(), 1e-10)
     with refuses("target is 9 x 2"):
         rotate(HS, Rotation("target", target=TARGET[:, :2]))
+
+
+@pytest.mark.parametrize("criterion", criteria.NUMPY_GRADIENTS, ids=lambda one: one.__name__)
+def test_gradients_in_closed_form_are_those_of_jax(criterion):
+    parameter = TARGET.T if criterion is criteria.target else 0.3
+    with jax.enable_x64(True):
+        expected = jax.grad(criterion)(HS.T, parameter)
+    close(criteria.gradient(criterion, HS.T, parameter), expected, 1e-14)
 
 
 def test_a_target_whose_labels_are_in_another_order_is_refused(hs):

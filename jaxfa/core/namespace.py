@@ -23,6 +23,8 @@ Index = Tensor | int
 T = TypeVar("T")
 SomeTensor = TypeVar("SomeTensor", bound=Tensor)  # the result is of the argument's own kind
 
+_MOST_UNROLLED = 10
+
 
 def namespace(*arrays: object) -> ModuleType:
     """`jax.numpy` if any of the arrays is JAX's, and otherwise NumPy."""
@@ -38,6 +40,15 @@ def special_functions(*arrays: object) -> ModuleType:
     return importlib.import_module(
         "jax.scipy.special" if namespace(*arrays) is jnp else "scipy.special"
     )
+
+
+def rsqrt(values: Tensor) -> Tensor:
+    return jax.lax.rsqrt(values) if namespace(values) is jnp else 1 / np.sqrt(values)
+
+
+def barrier(values: Tensor) -> Tensor:
+    """Makes XLA compute `values` once, where it would do so afresh in each of their uses."""
+    return jax.lax.optimization_barrier(values) if namespace(values) is jnp else values
 
 
 def while_loop(condition: Callable[[T], Tensor], body: Callable[[T], T], state: T) -> T:
@@ -68,6 +79,20 @@ def for_loop(count: Tensor | int, body: Callable[[Index, T], T], state: T) -> T:
     for turn in range(int(count)):
         state = body(turn, state)
     return state
+
+
+def short_loop(length: int, body: Callable[[Index, T], T], state: T) -> T:
+    """On a GPU each turn of a loop is several launches, so there a short one is unrolled."""
+    if namespace(*jax.tree.leaves(state)) is np:
+        return for_loop(length, body, state)
+    if length > _MOST_UNROLLED:
+        return jax.lax.fori_loop(0, length, body, state)
+    body = jax.jit(body, inline=True)  # traced once for both
+    return jax.lax.platform_dependent(
+        state,
+        cpu=lambda state: jax.lax.fori_loop(0, length, body, state),
+        default=lambda state: jax.lax.fori_loop(0, length, body, state, unroll=True),
+    )
 
 
 def over_first_axis(function: Callable[..., T], *stacks: object) -> T:

@@ -7,9 +7,8 @@ decides whether a value stands for one dataset or a whole chunk, and where it li
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, Protocol, cast, runtime_checkable
+from typing import Any, Generic, Literal, NamedTuple, Protocol, cast, runtime_checkable
 
-import jax
 import numpy as np
 
 from jaxfa.core.namespace import T, Tensor, namespace, pytree
@@ -21,16 +20,18 @@ MOST_IN_ORDER = 32
 
 # The data, settings, constants, state or end of one solver. Drivers pass these along unread.
 SolverTree = Any
+Eager = bool | Literal["at first"]
 
 
 class Solver(Protocol):
     """An iteration for one dataset. Instances are hashable and key the compiled code.
 
     One whose attribute `eager` is true also runs in NumPy, which spares a single fit compiling it.
+    If it is `"at first"`, single fits turn to compiled code once there have been many of them.
     """
 
     def init(
-        self, data: SolverTree, start: jax.Array, settings: SolverTree
+        self, data: SolverTree, start: Tensor, settings: SolverTree
     ) -> tuple[SolverTree, SolverTree]:
         """The constants of the problem, and a state whose `done` field is false."""
 

@@ -1,8 +1,7 @@
 """Runs an analysis that is written for one dataset: on a chunk, or on a single one."""
 
 import functools
-import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +11,7 @@ from jaxfa.core.lanes import Packed, scouted
 from jaxfa.core.namespace import T, Tensor
 from jaxfa.core.runner import (
     MOST_IN_ORDER,
+    Eager,
     Order,
     Shared,
     Solver,
@@ -20,6 +20,7 @@ from jaxfa.core.runner import (
     unshared,
 )
 from jaxfa.engine import kernels, transfer
+from jaxfa.engine.allowance import AllowanceSpentError, Metered
 from jaxfa.engine.compiler import Layout
 from jaxfa.engine.rehearsal import is_stand_in
 from jaxfa.engine.worker import Worker
@@ -144,7 +145,8 @@ def _marked_by_any(marks: list[jax.Array]) -> jax.Array:
 class SingleRunner:
     """A `Runner` for one dataset in NumPy, which would be done before its stages had compiled.
 
-    Only solvers that are not `eager` are compiled, and they are the ones that batches use.
+    A solver that is not `eager` uses the compiled code of batches. For one that is eager
+    `"at first"`, see `allowance`.
     """
 
     def __init__(self, worker: Worker) -> None:
@@ -152,7 +154,7 @@ class SingleRunner:
         self._chunk = ChunkRunner(worker, 1)
 
     def enter(self, tree: T) -> T:
-        return _only(transfer.fetch(tree, 1))
+        return jax.tree.map(self._only, tree)
 
     def leave(self, tree: T) -> T:
         return jax.tree.map(lambda leaf: np.asarray(leaf)[None], tree)
@@ -177,26 +179,41 @@ class SingleRunner:
         return self.map(stage, state, *arguments) if where else state
 
     def solve(self, solver: Solver, data: object, settings: object, order: Order) -> SolverTree:
-        if not getattr(solver, "eager", False):
-            return self._run(solver, data, settings, order, scouting=False).unpacked()
-        return self.map(run_in_numpy, solver, data, [order.start], settings, where=order.n_starts)[
-            0
-        ]
+        if _eager(solver) and not order.n_starts:
+            return self.map(_end_of_no_steps, solver, data, order, settings, where=order.n_starts)
+        if (ends := self._in_numpy(solver, data, settings, [order.start])) is None:
+            return self._compiled(solver, data, settings, order, scouting=False).unpacked()
+        return ends[0]
 
     def scout(self, solver: Solver, data: object, settings: object, order: Order) -> Tensor:
-        if not getattr(solver, "eager", False):
-            return scouted(self._run(solver, data, settings, order, scouting=True))
-        values, starts = np.zeros(MOST_IN_ORDER), order.start + np.arange(int(order.n_starts))
-        values[: len(starts)] = [
-            end.value for end in self.map(run_in_numpy, solver, data, starts, settings)
-        ]
-        return values
+        starts = order.start + np.arange(int(order.n_starts))
+        if (ends := self._in_numpy(solver, data, settings, starts)) is None:
+            return scouted(self._compiled(solver, data, settings, order, scouting=True))
+        return np.pad([end.value for end in ends], (0, MOST_IN_ORDER - len(ends)))
 
-    def _run(
+    def _in_numpy(
+        self, solver: Solver, data: object, settings: object, starts: Iterable[Tensor]
+    ) -> list[SolverTree] | None:
+        """The ends of some runs, or `None` if they are for compiled code."""
+        if not (eager := _eager(solver)):
+            return None
+        try:
+            runs = Metered(solver, data) if eager == "at first" else solver
+            return self.map(run_in_numpy, runs, data, starts, settings)
+        except AllowanceSpentError:
+            return None
+
+    def _compiled(
         self, solver: Solver, data: object, settings: object, order: Order, scouting: bool
     ) -> Packed:
-        data, order = self._placed((data, order))
-        return self.enter(self._chunk.run_orders(solver, data, settings, order, scouting))
+        if _eager(solver):  # it has been used so often that code for one dataset repays
+            run, (data, order) = (
+                ChunkRunner(self.worker.resized(1, 1), 1),
+                self.leave((data, order)),
+            )
+        else:
+            run, (data, order) = self._chunk, self._placed((data, order))
+        return self.enter(run.run_orders(solver, data, settings, order, scouting))
 
     def skips(self, needed: Tensor, usual: Hashable = None) -> bool:
         return not needed
@@ -206,12 +223,21 @@ class SingleRunner:
             state = stages(state)
         return state
 
+    def _only(self, stack: Tensor) -> Tensor:
+        # The order in memory would change how NumPy rounds a sum.
+        return np.ascontiguousarray(stack if self.worker.on_cpu else transfer.fetch(stack, 1))[0]
+
     def _placed(self, tree: T) -> T:
         return self.worker.place(self.leave(tree))
 
 
-def _only(tree: T) -> T:
-    return jax.tree.map(operator.itemgetter(0), tree)
+def _eager(solver: Solver) -> Eager:
+    return getattr(solver, "eager", False)
+
+
+def _end_of_no_steps(solver: Solver, data: object, order: Order, settings: object) -> SolverTree:
+    constants, state = solver.init(data, order.start, settings)
+    return solver.finish(state, constants, settings)
 
 
 AnyRunner = ChunkRunner | SingleRunner

@@ -13,33 +13,35 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfa.core.discrepancy import MeanAndCov, UserDiscrepancy
-from jaxfa.core.numerics.small import gram, inverse_and_logdet, quadratic_form
+from jaxfa.core.namespace import Tensor, namespace, rsqrt
 from jaxfa.core.precision import float64
+from jaxfa.core.products import gram, inverse_and_logdet, quadratic_form
 
 
 def maximum_likelihood(
-    loadings: jax.Array, uniquenesses: jax.Array, cov: jax.Array, variances: float | None = None
-) -> tuple[jax.Array, jax.Array]:
+    loadings: Tensor, uniquenesses: Tensor, cov: Tensor, variances: float | None = None
+) -> tuple[Tensor, Tensor]:
     """log|Sigma| + tr(Sigma^-1 S) - p by Woodbury's identity; less log|S|, the ML discrepancy."""
-    diagonal = jnp.diagonal(cov) if variances is None else variances
-    scale = jax.lax.rsqrt(uniquenesses)
+    xp = namespace(loadings, uniquenesses, cov)
+    diagonal = cov.diagonal() if variances is None else variances
+    scale = rsqrt(uniquenesses)
     scaled = loadings * scale
     cross = gram(scaled)
     inverse, logdet = inverse_and_logdet(np.eye(len(loadings)) + cross)
     explained = (inverse * quadratic_form(scaled * scale, cov)).sum()
-    return (jnp.log(uniquenesses) + diagonal * scale**2 - 1).sum() + logdet - explained, cross
+    return (xp.log(uniquenesses) + diagonal * scale**2 - 1).sum() + logdet - explained, cross
 
 
 def least_squares(
-    loadings: jax.Array, uniquenesses: jax.Array, cov: jax.Array, variances: float | None = None
-) -> tuple[jax.Array, jax.Array]:
+    loadings: Tensor, uniquenesses: Tensor, cov: Tensor, variances: float | None = None
+) -> tuple[Tensor, Tensor]:
     """Half the sum of squares of S - Sigma, less half that of S."""
-    diagonal = jnp.diagonal(cov) if variances is None else variances
+    diagonal = cov.diagonal() if variances is None else variances
     cross = gram(loadings)
     communalities = (loadings**2).sum(0)
     value = (
         (cross**2).sum() / 2
-        - jnp.trace(quadratic_form(loadings, cov))
+        - quadratic_form(loadings, cov).trace()
         + (uniquenesses * (uniquenesses / 2 + communalities - diagonal)).sum()
     )
     return value, cross
@@ -55,20 +57,20 @@ class Objective:
     sequential: bool = False  # it calls LAPACK: see `Worker.suiting`
 
     def __call__(
-        self, loadings: jax.Array, uniquenesses: jax.Array, cor: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
+        self, loadings: Tensor, uniquenesses: Tensor, cor: Tensor
+    ) -> tuple[Tensor, Tensor]:
         if self.own is None:
             function = maximum_likelihood if self.likelihood else least_squares
             return function(loadings, uniquenesses, cor, 1.0)
         implied = gram(loadings.T) + np.eye(len(cor)) * uniquenesses
         value = _of_matrices(self.own, implied, (cor + cor.T) / 2) / self.unit
-        return value, gram(loadings * jax.lax.rsqrt(uniquenesses) if self.likelihood else loadings)
+        return value, gram(loadings * rsqrt(uniquenesses) if self.likelihood else loadings)
 
 
 MAXIMUM_LIKELIHOOD, LEAST_SQUARES = Objective(True), Objective(False)
 
 
-def _of_matrices(own: UserDiscrepancy, implied: jax.Array, cor: jax.Array) -> jax.Array:
+def _of_matrices(own: UserDiscrepancy, implied: Tensor, cor: Tensor) -> jax.Array:
     mean = jnp.zeros(len(cor))
     return own(MeanAndCov(implied, mean), MeanAndCov(cor, mean))
 

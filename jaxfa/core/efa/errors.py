@@ -178,15 +178,16 @@ class _StandardErrors:
 
         def unpack(x: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
             loadings, change, psi = unravel(x)
-            return loadings, unit_rows(solution.root.at[below].add(change)), psi
+            return loadings, jnp.asarray(unit_rows(solution.root.at[below].add(change))), psi
 
-        def objective(x: jax.Array, cor: jax.Array) -> jax.Array:
+        def objective(x: jax.Array, cor: jax.Array) -> Tensor:
             loadings, root, psi = unpack(x)
             return self.objective(root.T @ loadings, psi, cor)[0]
 
         def reported(x: jax.Array) -> jax.Array:
+            loadings: Tensor
             loadings, root, psi = unpack(x)
-            phi = gram(root)
+            phi: Tensor = gram(root)
             if self.rotation and self.rotation.promax:
                 turn, phi = promax(loadings, settings)
                 loadings = turn @ loadings
@@ -235,7 +236,7 @@ def _standardised(rows: jax.Array) -> jax.Array:
 
 def _constrained_inverse(hessian: jax.Array, border: jax.Array, free: jax.Array) -> jax.Array:
     """The leading block of the bordered inverse; NaN if the conditions do not fix the estimates."""
-    border = unit_rows(border * free)
+    border = jnp.asarray(unit_rows(border * free))
     inverse = inverse_information(hessian + _PENALTY * border.T @ border, ~free)
     if len(border):
         across = border @ inverse

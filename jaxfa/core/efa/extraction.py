@@ -60,7 +60,8 @@ class Extractor:
         p, rank = data.cor.shape[-1], Shared(self.n_factors)
         if isinstance(self.method, str) and self.method in closed_form.METHODS:
             formula = closed_form.ClosedForm(self.method, self.solver.n_factors)
-            end, findings = run.map_compiled(formula, data.cor, rank), run.map(search.no_findings)
+            end = run.map_heavy(formula, data.cor, rank, cells=p * p)
+            findings = run.map(search.no_findings)
             return run.map(_better, end, end, findings, data, rank), findings
 
         pilot = pilot or Shared(Pilot.none(self.solver.n_factors, p))

@@ -63,7 +63,7 @@ def solve(program: analysis.EFAProgram, cov: jax.Array, n_obs: jax.Array) -> EFA
 def _differentiable(extract: Extractor, found: Extraction, cor: jax.Array) -> Extraction:
     loadings, psi = jnp.asarray(found.loadings), jnp.asarray(found.uniquenesses)
     if extract.method == "triads":
-        loadings = closed_form.triads(cor, 1)
+        loadings = jnp.asarray(closed_form.triads(cor, 1))
     elif extract.method in closed_form.METHODS:
         # The leading axes are the least-squares fit with no uniquenesses. Unlike the eigenvectors
         # themselves, that has a derivative where two of their eigenvalues are tied.
@@ -81,7 +81,7 @@ def _differentiable(extract: Extractor, found: Extraction, cor: jax.Array) -> Ex
 
 
 def _minimum(
-    objective: Objective, point: tuple[jax.Array, jax.Array], held: jax.Array, cor: jax.Array
+    objective: Objective, point: tuple[jax.Array, jax.Array], held: jax.Array, cor: Tensor
 ) -> tuple[jax.Array, jax.Array]:
     """The minimum at `point`, as a function of `cor`. Empty factors and `held` stay as they are."""
     found, bounds = point

@@ -8,10 +8,7 @@ converge. It nearly always does, and that solver finishes the rest.
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.lax import optimization_barrier as barrier
 
 from jaxfa.core.efa.discrepancy import Objective
 from jaxfa.core.efa.solver import (
@@ -24,9 +21,9 @@ from jaxfa.core.efa.solver import (
     end_at,
     start_point,
 )
-from jaxfa.core.namespace import Tensor, choose
+from jaxfa.core.namespace import Tensor, barrier, choose, namespace
 from jaxfa.core.numerics import descent
-from jaxfa.core.numerics.small import definite_inverse
+from jaxfa.core.products import inverse
 from jaxfa.core.runner import FIRST
 
 _MAX_STEPS = 2000
@@ -40,8 +37,8 @@ _AT_BOUND = 1e-7
 
 
 class _Constants(NamedTuple):
-    cor: jax.Array
-    longest: jax.Array  # of a move
+    cor: Tensor
+    longest: Tensor  # of a move
 
 
 class _Pace(NamedTuple):
@@ -53,7 +50,7 @@ class _Pace(NamedTuple):
 
 
 class ScoringState(NamedTuple):
-    point: tuple[jax.Array, jax.Array]
+    point: Point
     change: Tensor  # of the uniquenesses, in the last direction
     scalars: Tensor  # `_Pace` in one array
     done: Tensor
@@ -63,35 +60,37 @@ class ScoringState(NamedTuple):
 class ScoringSolver:
     n_factors: int
     likelihood: bool  # or else least squares
+    eager = "at first"
 
     def init(
-        self, data: tuple[jax.Array, Starting], start: jax.Array, settings: ExtractionSettings
+        self, data: tuple[Tensor, Starting], start: Tensor, settings: ExtractionSettings
     ) -> tuple[_Constants, ScoringState]:
-        cor, starting = data
+        xp, (cor, starting) = namespace(data[0]), data
         point = start_point(cor, starting, start, settings, self.n_factors)
         # A first start may leap to a better optimum. Those of a search must keep to their own.
-        longest = jnp.where(start > FIRST, _LONGEST_IN_SEARCH * len(cor) ** 0.5, _LONGEST_MOVE)
-        scalars = jnp.array([1, 0, 1, np.inf, 0])
-        state = ScoringState(point, jnp.zeros_like(point[1]), scalars, jnp.array(False))
+        longest = xp.where(start > FIRST, _LONGEST_IN_SEARCH * len(cor) ** 0.5, _LONGEST_MOVE)
+        scalars = xp.array([1, 0, 1, np.inf, 0])
+        state = ScoringState(point, xp.zeros_like(point[1]), scalars, xp.array(False))
         return _Constants(cor, longest), state
 
     def step(
         self, state: ScoringState, problem: _Constants, settings: ExtractionSettings
     ) -> ScoringState:
         last, (loadings, psi) = _Pace(*state.scalars), state.point
+        xp = namespace(psi)
         move, change = direction(state.point, problem.cor, self.likelihood, settings.floor)
         squares = (move**2).sum(0) + change**2, change**2, (change - state.change) ** 2
         # Without the barriers, XLA would compute these numbers afresh for each loading.
-        length, size, turn = (jnp.sqrt(barrier(part.sum())) for part in squares)
+        length, size, turn = (xp.sqrt(barrier(part.sum())) for part in squares)
         # The geometric mean of Barzilai and Borwein's two lengths needs no gradient. Every error
         # shows in the uniquenesses, so they suffice to measure it.
         rate = last.rate * last.size / turn
-        rate = jnp.where(rate > 0, jnp.clip(rate, _LEAST_RATE, descent.MOST_REACH), 1)
-        rate = barrier(jnp.minimum(rate, problem.longest / length))
+        rate = xp.where(rate > 0, xp.clip(rate, _LEAST_RATE, descent.MOST_REACH), 1)
+        rate = barrier(xp.minimum(rate, problem.longest / length))
         sound = rate > 0  # a direction that is not finite ends the run where it is
-        least = jnp.maximum(settings.floor, psi / 10)
+        least = xp.maximum(settings.floor, psi / 10)
         point = choose(
-            sound, (loadings + rate * move, jnp.maximum(psi + rate * change, least)), state.point
+            sound, (loadings + rate * move, xp.maximum(psi + rate * change, least)), state.point
         )
         reach = descent.reach(rate, last.reach)
         now = _Pace(rate, size, reach, length * reach, last.steps + 1)
@@ -102,26 +101,29 @@ class ScoringSolver:
         self, state: ScoringState, problem: _Constants, settings: ExtractionSettings
     ) -> ExtractionEnd:
         (loadings, psi), objective, cor = state.point, Objective(self.likelihood), problem.cor
-        point = loadings, jnp.where(psi < settings.floor + _AT_BOUND, settings.floor, psi)
+        point = (
+            loadings,
+            namespace(psi).where(psi < settings.floor + _AT_BOUND, settings.floor, psi),
+        )
         converged = _Pace(*state.scalars).distance < settings.tolerance
         return end_at(point, objective(*point, cor)[0], converged, objective, cor)
 
 
-def direction(point: Point, cor: jax.Array, likelihood: bool, floor: float) -> Point:
+def direction(point: Point, cor: Tensor, likelihood: bool, floor: float) -> Point:
     """`solver.scoring_direction` in closed form; docs/methods.md derives both.
 
     The loadings answer the change of the uniquenesses through the diagonal of the projection
     alone. That spares two products, and takes no more steps.
     """
-    loadings, psi = point
-    metric = psi if likelihood else jnp.ones_like(psi)
+    xp, (loadings, psi) = namespace(cor), point
+    metric = psi if likelihood else xp.ones_like(psi)
     weighted = loadings * barrier(1 / metric)
-    dual = definite_inverse(weighted @ loadings.T + _RIDGE * np.eye(len(loadings))) @ weighted
+    dual = inverse(weighted @ loadings.T + _RIDGE * np.eye(len(loadings))) @ weighted
     regressed = dual @ cor - dual * psi
     reflected = 2 * regressed - (regressed @ dual.T) @ loadings
     leverage = (dual * loadings).sum(0)
     unexplained = 1 - psi - (reflected * loadings).sum(0)
-    unexplained = jnp.where(jnp.abs(unexplained) < _ROUNDING, 0, unexplained)
-    wanted = unexplained / jnp.maximum(1 - leverage, _LEAST_FREEDOM) ** 2
+    unexplained = xp.where(xp.abs(unexplained) < _ROUNDING, 0, unexplained)
+    wanted = unexplained / xp.maximum(1 - leverage, _LEAST_FREEDOM) ** 2
     change = bounded_change(wanted, psi, metric, (floor, CEILING))
     return (reflected - loadings) / 2 - dual * (change * (1 - leverage / 2)), change

@@ -11,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxfa.core.efa.discrepancy import MAXIMUM_LIKELIHOOD, Objective
-from jaxfa.core.namespace import Tensor, namespace
+from jaxfa.core.namespace import Tensor, barrier, namespace
 from jaxfa.core.numerics import descent
-from jaxfa.core.numerics.small import definite_inverse, pivoted_cholesky
+from jaxfa.core.numerics.small import definite_inverse
+from jaxfa.core.pivoting import pivoted_cholesky
 from jaxfa.core.runner import FIRST, GUESS
 
 Point = tuple[Tensor, Tensor]
@@ -64,7 +65,7 @@ class ExtractionSolver:
         return self.objective.sequential
 
     def init(
-        self, data: tuple[jax.Array, Starting], start: jax.Array, settings: ExtractionSettings
+        self, data: tuple[jax.Array, Starting], start: Tensor, settings: ExtractionSettings
     ) -> tuple[jax.Array, descent.Descent]:
         return data[0], descent.init(start_point(*data, start, settings, self.n_factors))
 
@@ -96,36 +97,36 @@ class ExtractionSolver:
 
 
 def start_point(
-    cor: jax.Array, starting: Starting, start: jax.Array, settings: ExtractionSettings, k: int
-) -> tuple[jax.Array, jax.Array]:
-    guess, anchors, rank = starting
-    largest = jnp.where(np.eye(len(cor), dtype=bool), 0, jnp.abs(cor)).max(axis=0)
-    largest = jax.lax.optimization_barrier(largest)  # fused with its uses, it is not vectorised
-    anchor = jnp.where(np.arange(1, MOST_ANCHORS + 1) == start, anchors, 0).sum()
+    cor: Tensor, starting: Starting, start: Tensor, settings: ExtractionSettings, k: int
+) -> Point:
+    xp, (guess, anchors, rank) = namespace(cor), starting
+    largest = xp.where(np.eye(len(cor), dtype=bool), 0, xp.abs(cor)).max(axis=0)
+    largest = barrier(largest)  # fused with its uses, it is not vectorised
+    anchor = xp.where(np.arange(1, MOST_ANCHORS + 1) == start, anchors, 0).sum()
     draw = start - (anchors >= 0).sum()
-    random = settings.random[jnp.maximum(draw, 0)]
-    anchored = jnp.where(np.arange(len(cor)) == anchor, 0.98, 1 - guess[-1])
-    communalities = jnp.where(start == FIRST, largest, anchored)
-    communalities = jnp.where(draw > 0, 0.05 + 0.9 * random[0], communalities)
-    preference = jnp.where(draw > 0, random[1], 1)
+    random = settings.random[xp.maximum(draw, 0)]
+    anchored = xp.where(np.arange(len(cor)) == anchor, 0.98, 1 - guess[-1])
+    communalities = xp.where(start == FIRST, largest, anchored)
+    communalities = xp.where(draw > 0, 0.05 + 0.9 * random[0], communalities)
+    preference = xp.where(draw > 0, random[1], 1)
     loadings = pivoted_cholesky(cor, communalities, k, preference, 0.1)
-    loadings = jnp.where(np.arange(k)[:, None] < rank, loadings, 0)
-    loadings = jnp.where(start == GUESS, guess[:-1], loadings)
-    psi = jnp.where(start == GUESS, guess[-1], 1 - communalities)
-    return loadings, jnp.maximum(psi, settings.floor)
+    loadings = xp.where(np.arange(k)[:, None] < rank, loadings, 0)
+    loadings = xp.where(start == GUESS, guess[:-1], loadings)
+    psi = xp.where(start == GUESS, guess[-1], 1 - communalities)
+    return loadings, xp.maximum(psi, settings.floor)
 
 
 def end_at(
-    point: tuple[jax.Array, jax.Array],
+    point: Point,
     value: Tensor,
     converged: Tensor,
     objective: Objective,
-    cor: jax.Array,
+    cor: Tensor,
 ) -> ExtractionEnd:
     likelihood = value
     if objective != MAXIMUM_LIKELIHOOD:
         likelihood = MAXIMUM_LIKELIHOOD(*point, cor)[0]
-    return ExtractionEnd(jnp.vstack(point), value, likelihood, converged)
+    return ExtractionEnd(namespace(cor).vstack(point), value, likelihood, converged)
 
 
 def scoring_direction(
@@ -157,9 +158,8 @@ def bounded_change(
 ) -> Tensor:
     """Of the uniquenesses: within their bounds, and no larger than the `metric` can vouch for."""
     xp, (floor, ceiling) = namespace(psi), bounds
-    return xp.clip(
-        change, xp.maximum(floor - psi, -0.9 * metric), xp.minimum(ceiling - psi, 4 * metric)
-    )
+    least, most = xp.maximum(floor - psi, -0.9 * metric), xp.minimum(ceiling - psi, 4 * metric)
+    return xp.minimum(xp.maximum(change, least), most)
 
 
 def project_point(point: Point, floor: float) -> Point:

@@ -9,14 +9,16 @@ from typing import cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
 from jaxfa.base.result import picklable
+from jaxfa.core.namespace import Tensor, namespace
 from jaxfa.core.numerics.small import gram, inverse_and_logdet
 from jaxfa.core.search import Budget
 
-Function = Callable[..., jax.Array]  # of the loadings, and a parameter: a number or a target
+Function = Callable[..., Tensor]  # of the loadings, and a parameter: a number or a target
 
 # How far to search for a criterion's best minimum. bench/optima.py measures what these miss.
 SMOOTH = Budget(least=8, per_rival=20)  # no rivals where the structure is clear
@@ -26,25 +28,25 @@ WARY = Budget(least=22, per_rival=26)  # few starts may lead to the best
 _TINY = 1e-100  # keeps logarithms and their derivatives finite at exact zeros
 
 
-def orthomax(loadings: jax.Array, weight: float) -> jax.Array:
+def orthomax(loadings: Tensor, weight: float) -> Tensor:
     """Quartimax at weight 0, varimax at weight 1."""
     squares = loadings**2
     return (weight * (squares.sum(1) ** 2).sum() / squares.shape[1] - (squares**2).sum()) / 4
 
 
-def crawford_ferguson(loadings: jax.Array, kappa: float) -> jax.Array:
+def crawford_ferguson(loadings: Tensor, kappa: float) -> Tensor:
     squares = loadings**2
     by_variable = (squares.sum(0) ** 2).sum()
     by_factor = (squares.sum(1) ** 2).sum()
     return ((1 - kappa) * by_variable + kappa * by_factor - (squares**2).sum()) / 4
 
 
-def quartimin(loadings: jax.Array, _: object = None) -> jax.Array:
+def quartimin(loadings: Tensor, _: object = None) -> Tensor:
     squares = loadings**2
     return (squares.sum(0) ** 2 - (squares**2).sum(0)).sum() / 4
 
 
-def oblimin(loadings: jax.Array, gamma: float) -> jax.Array:
+def oblimin(loadings: Tensor, gamma: float) -> Tensor:
     sizes = (loadings**2).sum(1)
     return quartimin(loadings) - gamma * (sizes.sum() ** 2 - (sizes**2).sum()) / (
         4 * loadings.shape[1]
@@ -54,16 +56,22 @@ def oblimin(loadings: jax.Array, gamma: float) -> jax.Array:
 QUARTIC = (orthomax, crawford_ferguson, quartimin, oblimin)
 
 
-def geomin(loadings: jax.Array, delta: float) -> jax.Array:
-    return jnp.exp(jnp.log(loadings**2 + delta).mean(0)).sum()
+def geomin(loadings: Tensor, delta: float) -> Tensor:
+    xp = namespace(loadings)
+    return xp.exp(xp.log(loadings**2 + delta).mean(0)).sum()
 
 
-def target(loadings: jax.Array, wanted: jax.Array) -> jax.Array:
+def _misses(loadings: Tensor, wanted: Tensor) -> Tensor:
+    xp = namespace(loadings, wanted)
+    return xp.where(xp.isnan(wanted), 0, loadings - wanted)
+
+
+def target(loadings: Tensor, wanted: Tensor) -> Tensor:
     """Squared distance from the cells of `wanted` that are not NaN."""
-    return (jnp.where(jnp.isnan(wanted), 0, loadings - wanted) ** 2).sum()
+    return (_misses(loadings, wanted) ** 2).sum()
 
 
-def bifactor(loadings: jax.Array, _: object) -> jax.Array:
+def bifactor(loadings: Tensor, _: object) -> Tensor:
     """Quartimin of all factors but the first (Jennrich and Bentler's bi-quartimin)."""
     return 4 * quartimin(jnp.where(jnp.arange(len(loadings))[:, None] > 0, loadings, 0))
 
@@ -88,6 +96,47 @@ def bentler(loadings: jax.Array, _: object) -> jax.Array:
     squares = loadings**2
     cosines = gram(squares * lax.rsqrt((squares**2).sum(1, keepdims=True) + _TINY))
     return -inverse_and_logdet(jnp.where(jnp.eye(len(loadings), dtype=bool), 1, cosines))[1] / 4
+
+
+def _quartic_gradient(loadings: Tensor, variable: float, factor: float, total: float = 0) -> Tensor:
+    """The `QUARTIC` criteria differ only in how they weigh these three sums of squares."""
+    squares = loadings**2
+    sizes = squares.sum(1, keepdims=True)
+    return loadings * (variable * squares.sum(0) + (factor * sizes + total * sizes.sum()) - squares)
+
+
+def _oblimin_gradient(loadings: Tensor, gamma: float) -> Tensor:
+    share = gamma / loadings.shape[1]
+    return _quartic_gradient(loadings, 1, share, -share)
+
+
+def _geomin_gradient(loadings: Tensor, delta: float) -> Tensor:
+    raised = loadings**2 + delta
+    return 2 / len(loadings) * loadings / raised * np.exp(np.log(raised).mean(0))
+
+
+# With these a single fit can rotate in NumPy, and need not wait for JAX to compile.
+NUMPY_GRADIENTS: dict[Function, Function] = {
+    orthomax: lambda loadings, weight: _quartic_gradient(loadings, 0, weight / loadings.shape[1]),
+    crawford_ferguson: lambda loadings, kappa: _quartic_gradient(loadings, 1 - kappa, kappa),
+    quartimin: lambda loadings, _: _quartic_gradient(loadings, 1, 0),
+    oblimin: _oblimin_gradient,
+    geomin: _geomin_gradient,
+    target: lambda loadings, wanted: 2 * _misses(loadings, wanted),
+}
+
+
+def gradient(criterion: Function, loadings: Tensor, parameter: Tensor | float) -> Tensor:
+    in_numpy = isinstance(loadings, np.ndarray)
+    return (NUMPY_GRADIENTS[criterion] if in_numpy else jax.grad(criterion))(loadings, parameter)
+
+
+def value_and_gradient(
+    criterion: Function, loadings: Tensor, parameter: Tensor | float
+) -> tuple[Tensor, Tensor]:
+    if isinstance(loadings, np.ndarray):
+        return criterion(loadings, parameter), gradient(criterion, loadings, parameter)
+    return jax.value_and_grad(criterion)(loadings, parameter)
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxfa.core.namespace import Tensor
+from jaxfa.core.namespace import Tensor, namespace, rsqrt
 from jaxfa.core.numerics import descent
-from jaxfa.core.numerics.small import gram, inverse_and_logdet, orthonormal_rows, pivoted_basis
+from jaxfa.core.pivoting import pivoted_basis
+from jaxfa.core.products import gram, inverse, orthonormal_rows
 from jaxfa.core.rotation import criteria
-from jaxfa.core.runner import FIRST
+from jaxfa.core.runner import FIRST, Eager
 
 _MAX_STEPS = 3000
 _COLLAPSED = 1e4  # variance inflation of a factor that the others all but determine
@@ -43,34 +44,37 @@ class RotationEnd(NamedTuple):
 
 
 class _Problem(NamedTuple):
-    loadings: jax.Array  # with Kaiser's weights, if any
-    lengths: jax.Array  # of the variables; undoes the weights
-    unit: jax.Array  # the criterion's scale, so that tolerances suit any criterion and data
+    loadings: Tensor  # with Kaiser's weights, if any
+    lengths: Tensor  # of the variables; undoes the weights
+    unit: Tensor  # the criterion's scale, so that tolerances suit any criterion and data
 
 
-def kaiser_lengths(communalities: jax.Array, normalize: bool) -> jax.Array:
+def kaiser_lengths(communalities: Tensor, normalize: bool) -> Tensor:
     """What each variable is divided by. One with no common variance has no direction to keep."""
+    xp = namespace(communalities, normalize)
     usable = normalize & (communalities > 1e-12 * communalities.max())
-    return jnp.sqrt(jnp.where(usable, communalities, 1))
+    return xp.sqrt(xp.where(usable, communalities, 1))
 
 
-def promax(varimax: jax.Array, settings: RotationSettings) -> tuple[jax.Array, jax.Array]:
+def promax(varimax: Tensor, settings: RotationSettings) -> tuple[Tensor, Tensor]:
     """The matrix that takes varimax loadings to the promax pattern, and Phi."""
+    xp = namespace(varimax)
     varimax = varimax / kaiser_lengths((varimax**2).sum(0), settings.normalize_fit)
     shape = varimax / kaiser_lengths((varimax**2).sum(0), settings.normalize_target)
-    peak = lax.stop_gradient(jnp.abs(shape).max(1, keepdims=True))
+    peak = xp.abs(shape).max(1, keepdims=True)
+    peak = peak if xp is np else lax.stop_gradient(peak)
     empty = peak <= 1e-8 * peak.max()
-    shape = shape / jnp.where(empty, 1, peak)
+    shape = shape / xp.where(empty, 1, peak)
     wanted = shape * (shape**2 + 1e-100) ** ((settings.power - 1) / 2)
-    keep = jnp.diag(empty[:, 0]).astype(float)
-    turn = unit_rows((wanted @ varimax.T + keep) @ inverse_and_logdet(gram(varimax) + keep)[0])
-    covariance = inverse_and_logdet(gram(turn))[0]
-    spread = jnp.sqrt(jnp.diagonal(covariance))
-    return turn * spread[:, None], covariance / jnp.outer(spread, spread)
+    keep = xp.diag(empty[:, 0]).astype(float)
+    turn = unit_rows((wanted @ varimax.T + keep) @ inverse(gram(varimax) + keep))
+    covariance = inverse(gram(turn))
+    spread = xp.sqrt(xp.diagonal(covariance))
+    return turn * spread[:, None], covariance / xp.outer(spread, spread)
 
 
-def unit_rows(matrix: jax.Array) -> jax.Array:
-    return matrix * lax.rsqrt((matrix**2).sum(1, keepdims=True))
+def unit_rows(matrix: Tensor) -> Tensor:
+    return matrix * rsqrt((matrix**2).sum(1, keepdims=True))
 
 
 @dataclass(frozen=True)
@@ -85,32 +89,41 @@ class RotationSolver:
         criterion = self.criterion
         return isinstance(criterion, criteria.UserFunction) and "lapack" in criterion.fingerprint
 
+    @property
+    def eager(self) -> Eager:
+        return "at first" if self.criterion in criteria.NUMPY_GRADIENTS else False
+
     def init(
-        self, unrotated: jax.Array, start: jax.Array, settings: RotationSettings
+        self, unrotated: Tensor, start: Tensor, settings: RotationSettings
     ) -> tuple[_Problem, descent.Descent]:
+        xp = namespace(unrotated)
         lengths = kaiser_lengths((unrotated**2).sum(0), settings.normalize)
         loadings = unrotated / lengths
         # Axes through the most distinct variables are close to simple structure, and make
         # every start independent of how the input happens to be turned.
         axes = pivoted_basis(unrotated)
-        slope = jax.grad(self.criterion)(settings.random[0] @ axes @ loadings, settings.parameter)
-        unit = jnp.sqrt((slope**2).sum() * (loadings**2).sum())
+        turned = settings.random[0] @ axes @ loadings
+        slope = criteria.gradient(self.criterion, turned, settings.parameter)
+        unit = xp.sqrt((slope**2).sum() * (loadings**2).sum())
         first = self._towards_target(axes, loadings, settings.parameter)
-        point = jnp.where(start == FIRST, first, settings.random[start] @ axes)
+        point = xp.where(start == FIRST, first, settings.random[start] @ axes)
         rate: Tensor | float = 1.0
         if self.criterion in criteria.QUARTIC:  # Newton's step, where the structure is simple
-            rate = jnp.where(unit > 0, unit / ((loadings**2).sum(0) ** 2).sum(), 1)
-        return _Problem(loadings, lengths, jnp.where(unit > 0, unit, 1)), descent.init(point, rate)
+            rate = xp.where(unit > 0, unit / ((loadings**2).sum(0) ** 2).sum(), 1)
+        return _Problem(loadings, lengths, xp.where(unit > 0, unit, 1)), descent.init(point, rate)
 
     def step(
         self, state: descent.Descent, problem: _Problem, settings: RotationSettings
     ) -> descent.Descent:
-        point = state.trial
+        xp, point = namespace(state.trial), state.trial
         turn, inflation = self._pattern_matrix(point)
         pattern = turn @ problem.loadings
-        value, by_pattern = jax.value_and_grad(self.criterion)(pattern, settings.parameter)
+        criterion, quartic = self.criterion, self.criterion in criteria.QUARTIC
+        if quartic:
+            by_pattern = criteria.gradient(criterion, pattern, settings.parameter)
+        else:
+            value, by_pattern = criteria.value_and_gradient(criterion, pattern, settings.parameter)
         cross = by_pattern @ pattern.T / problem.unit
-        quartic = self.criterion in criteria.QUARTIC
         # Euler's theorem on homogeneous functions spares a pass over the pattern.
         value = _diagonal(cross).sum() / 4 if quartic else value / problem.unit
 
@@ -124,20 +137,21 @@ class RotationSolver:
             gradient = _tangent(-cross.T @ turn, point)
             by_factors = _diagonal(cross) * gram(point) - cross.T  # the gradient times T'
             direction = _tangent(-(by_factors / size) @ point, point)
-            direction = jnp.where(inflation < _COLLAPSED, direction, 0)
+            direction = xp.where(inflation < _COLLAPSED, direction, 0)
         else:
             skew = (cross - cross.T) / 2
             gradient = skew @ point
             direction = -(2 * skew / (size + size.T)) @ point
-        slope = descent.Slope(value, gradient, direction, 1e-14 * (1 + jnp.abs(value)))
+        slope = descent.Slope(value, gradient, direction, 1e-14 * (1 + xp.abs(value)))
         project = unit_rows if self.oblique else orthonormal_rows
         return descent.step(state, slope, project, settings.tolerance, _MAX_STEPS)
 
     def finish(
         self, state: descent.Descent, problem: _Problem, settings: RotationSettings
     ) -> RotationEnd:
+        xp = namespace(state.point)
         turn, phi = self.transformation(state.point, problem.loadings * problem.lengths, settings)
-        inflation = (turn**2).sum(1).max() if self.oblique or self.promax else jnp.ones(())
+        inflation = (turn**2).sum(1).max() if self.oblique or self.promax else xp.ones(())
         collapsed = ~(inflation < _COLLAPSED)
         squares = ((state.point if self.promax else turn) @ problem.loadings) ** 2
         return RotationEnd(
@@ -145,29 +159,28 @@ class RotationSolver:
             turn,
             phi,
             criterion=state.value * problem.unit,
-            value=jnp.where(state.converged & ~collapsed, state.value, jnp.inf),
+            value=xp.where(state.converged & ~collapsed, state.value, xp.inf),
             collapsed=collapsed,
             complexity=1 - (squares**2).sum() / (squares.sum(0) ** 2).sum(),
             balance=squares.sum(1).min() / squares.sum(1).mean(),
         )
 
     def transformation(
-        self, point: jax.Array, unrotated: jax.Array, settings: RotationSettings
-    ) -> tuple[jax.Array, jax.Array]:
+        self, point: Tensor, unrotated: Tensor, settings: RotationSettings
+    ) -> tuple[Tensor, Tensor]:
         """The matrix that takes A to the pattern that is reported, and Phi."""
         if self.promax:
             further, phi = promax(point @ unrotated, settings)
             return further @ point, phi
-        return self._pattern_matrix(point)[0], gram(point) if self.oblique else jnp.eye(len(point))
+        phi = gram(point) if self.oblique else namespace(point).eye(len(point))
+        return self._pattern_matrix(point)[0], phi
 
-    def value(
-        self, pattern: jax.Array, unrotated: jax.Array, settings: RotationSettings
-    ) -> jax.Array:
+    def value(self, pattern: Tensor, unrotated: Tensor, settings: RotationSettings) -> Tensor:
         lengths = kaiser_lengths((unrotated**2).sum(0), settings.normalize)
         return self.criterion(pattern / lengths, settings.parameter)
 
     def stationarity(
-        self, pattern: jax.Array, root: jax.Array, settings: RotationSettings
+        self, pattern: Tensor, root: jax.Array, settings: RotationSettings
     ) -> jax.Array:
         """Zero where no turn of the factors lowers the criterion. Phi is `root @ root.T`."""
         above = np.triu_indices(len(pattern), 1)
@@ -175,7 +188,7 @@ class RotationSolver:
         cross = weighted @ jax.grad(self.criterion)(weighted, settings.parameter).T
         if not self.oblique:
             return (cross - cross.T)[above]
-        stationary = cross @ inverse_and_logdet(gram(root))[0]
+        stationary = cross @ inverse(gram(root))
         return jnp.concatenate([stationary[above], stationary.T[above]])
 
     def conditions(
@@ -183,34 +196,35 @@ class RotationSolver:
     ) -> tuple[jax.Array, jax.Array]:
         """The k x k equations that a solution solves: it is stationary, and a rotation."""
         pattern = self._pattern_matrix(point)[0] @ unrotated
-        excess = gram(point) - np.eye(len(point))
+        excess = jnp.asarray(gram(point)) - np.eye(len(point))
         kept = jnp.diagonal(excess) if self.oblique else excess[np.tril_indices(len(point))]
         return self.stationarity(pattern, point, settings), kept
 
-    def _pattern_matrix(self, point: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def _pattern_matrix(self, point: Tensor) -> tuple[Tensor, Tensor]:
         """The matrix that takes A to the pattern, and the largest variance inflation."""
         if not self.oblique:
-            return point, jnp.ones(())
-        turn = inverse_and_logdet(gram(point))[0] @ point
+            return point, namespace(point).ones(())
+        turn = inverse(gram(point)) @ point
         return turn, (turn**2).sum(1).max()
 
-    def _towards_target(
-        self, axes: jax.Array, loadings: jax.Array, wanted: Tensor | float
-    ) -> jax.Array:
+    def _towards_target(self, axes: Tensor, loadings: Tensor, wanted: Tensor | float) -> Tensor:
         """A target fixes which factor is which, so its first start must respect that."""
         if self.criterion is not criteria.target:
             return axes
-        free = jnp.isnan(wanted)
-        markers = loadings.T[jnp.argmax(jnp.where(free, (loadings**2).sum(0), 0), axis=1)]
-        stated = jnp.where(free, 0, wanted)
-        guessed = jnp.where(free & (stated == 0).all(1, keepdims=True), markers @ loadings, stated)
+        xp = namespace(loadings)
+        free = xp.isnan(wanted)
+        markers = loadings.T[xp.argmax(xp.where(free, (loadings**2).sum(0), 0), axis=1)]
+        stated = xp.where(free, 0, wanted)
+        guessed = xp.where(free & (stated == 0).all(1, keepdims=True), markers @ loadings, stated)
         return orthonormal_rows(guessed @ loadings.T + 1e-3 * axes)
 
 
-def _diagonal(square: jax.Array) -> jax.Array:
+def _diagonal(square: Tensor) -> Tensor:
     """As a column, and without the gather of `jnp.diagonal`."""
+    if isinstance(square, np.ndarray):
+        return square.diagonal()[:, None]
     return jnp.where(np.eye(len(square), dtype=bool), square, 0).sum(1, keepdims=True)
 
 
-def _tangent(change: jax.Array, point: jax.Array) -> jax.Array:
+def _tangent(change: Tensor, point: Tensor) -> Tensor:
     return change - (change * point).sum(1, keepdims=True) * point
