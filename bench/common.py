@@ -17,6 +17,7 @@ import jaxfa
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT / "tests" / "reference" / "data"
+ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 DEMOCRACY = """
 ind60 =~ x1 + x2 + x3; dem60 =~ y1 + a*y2 + b*y3 + c*y4; dem65 =~ y5 + a*y6 + b*y7 + c*y8
 dem60 ~ ind60; dem65 ~ ind60 + dem60
@@ -58,6 +59,11 @@ def cfa(names: Any, n_factors: int) -> str:
     return "\n".join(f"f{j} =~ {' + '.join(block)}" for j, block in enumerate(blocks, 1))
 
 
+def esem(names: Sequence[str], n_factors: int) -> str:
+    factors = " + ".join(f'efa("a")*f{j + 1}' for j in range(n_factors))
+    return f"{factors} =~ {' + '.join(names)}"
+
+
 def timed(
     call: Callable[[], Any], repeats: int = 3, patience: float = np.inf
 ) -> tuple[Any, float, float]:
@@ -85,13 +91,23 @@ def measured_process(command: Sequence[Any]) -> tuple[float, float]:
     return time.perf_counter() - start, kibibytes * 1024 / 1e6
 
 
+def allowed_cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
 def use_cores(count: int) -> None:
+    pin_to(allowed_cores()[:count])
+
+
+def pin_to(cores: Sequence[int]) -> None:
     """Confine this process and its children. Call it before JAX starts its threads."""
     if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
+        os.sched_setaffinity(0, cores)
     else:
         print("This system cannot pin processes to cores, so libraries may use more than asked.")
-    os.environ |= dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+    os.environ |= ONE_THREAD
     import threadpoolctl
 
     threadpoolctl.threadpool_limits(1)

@@ -74,12 +74,15 @@ peers <- list(
   })
 )
 
-# Calls step(1), step(2), ... until the time or the inputs run out.
+# Calls step(1), step(2), ... until the time or the inputs run out. A first call loads R's code, and
+# is left out unless it is so slow that loading is a small part of it.
 loop <- function(step, most) {
-  step(1)
+  if (!is.null(job$model)) installed("lavaan")
+  first <- system.time(answer <- step(1), gcFirst = FALSE)[["elapsed"]]
+  if (first > 5) return(list(seconds = first, answers = list(answer)))
   answers <- list()
   start <- clock()
-  while (length(answers) < most && (length(answers) < 3 || clock() - start < job$seconds)) {
+  while (length(answers) < most && (!length(answers) || clock() - start < job$seconds)) {
     answers[[length(answers) + 1]] <- step(length(answers) + 1)
   }
   list(seconds = (clock() - start) / length(answers), answers = answers)
@@ -109,7 +112,7 @@ tables <- function() {
 resample <- function(x) x[sample.int(nrow(x), replace = TRUE), ]
 
 versions <- function() {
-  present <- Filter(installed, c("GPArotation", "psych", "lavaan", "OpenMx", "EFAtools"))
+  present <- intersect(c("GPArotation", "psych", "lavaan", "semTools", "mirt", "OpenMx", "EFAtools"), .packages(TRUE))
   c(list(R = format(getRversion())), sapply(present, function(name) format(packageVersion(name))))
 }
 
@@ -134,7 +137,8 @@ spare_factor <- function() {
   }, error = function(e) NA), job$count))
   own <- function(R) (1 - 0.5 * job$k / nrow(R)) * unexplained(R)
   anchored <- function(R) cbind(own(R), ifelse(diag(nrow(R)) == 1, 0.02, unexplained(R)))
-  list("one start" = from(own), "a start for each variable" = from(anchored))
+  ways <- list("one start" = own, "a start for each variable" = anchored)
+  lapply(if (is.null(job$starts)) ways else ways[job$starts], from)
 }
 
 # Any extraction and rotation, by the quickest R function that has it.
@@ -148,6 +152,12 @@ any_efa <- function() {
   extract <- extraction_kernels[[job$method]]
   rotate <- rotation_kernels[[job$rotation]]
   if (is.null(extract) || is.null(rotate)) found else with_kernels(found, step(extract, rotate), job$count)
+}
+
+rotate_only <- function() {
+  table <- tables()
+  stack <- lapply(seq_len(job$count), function(i) as.matrix(table(i)))
+  quietly(loop(function(i) matrix(GPArotation::oblimin(stack[[i]])$loadings, job$n), job$count))
 }
 
 raw_efa <- function() {
@@ -167,7 +177,7 @@ efa_sandwich <- function() {
 
 retention <- function() {
   x <- tables()(1)
-  quietly(loop(function(i) length(psych::vss(x, plot = FALSE)), 3))
+  quietly(loop(function(i) length(psych::vss(x, plot = FALSE)), 1))
 }
 
 omega <- function() {
@@ -175,6 +185,31 @@ omega <- function() {
   quietly(loop(function(i) {
     psych::omega(resample(x), 3, plot = FALSE, flip = FALSE)$omega_h
   }, 1e6))
+}
+
+scales <- function() {
+  x <- tables()(1)
+  quietly(loop(function(i) c(psych::scoreItems(job$keys, x, impute = "none", min = 1, max = 6)$alpha), 1e6))
+}
+
+alpha_of <- function(S) nrow(S) / (nrow(S) - 1) * (1 - sum(diag(S)) / sum(S))
+
+# From each scale's own covariances, which is far quicker than psych.
+resampled_alphas <- function() {
+  x <- as.matrix(tables()(1))
+  keyed <- lapply(job$keys, function(key) t(t(x[, sub("-", "", key)]) * ifelse(startsWith(key, "-"), -1, 1)))
+  set.seed(1)
+  loop(function(i) {
+    rows <- sample.int(nrow(x), replace = TRUE)
+    unname(sapply(keyed, function(items) alpha_of(cov(items[rows, ], use = "pairwise"))))
+  }, 1e6)
+}
+
+normal_rows <- function(root) matrix(rnorm(job$n * nrow(root)), job$n) %*% root
+
+simulate_alpha <- function() {
+  root <- chol(job$cov)
+  loop(function(i) alpha_of(cov(normal_rows(root))), 1e6)
 }
 
 bootstrap <- function() {
@@ -198,13 +233,50 @@ lavaan_fit <- function(data, ...) {
   do.call(lavaan::sem, settings)
 }
 
-sem_batch <- function() {
+# What a user reads from a fit. bench/sweep/sem.py reads the same from jaxfa's.
+readings <- list(
+  estimates = function(fit) unname(c(lavaan::coef(fit))),
+  errors = function(fit) sqrt(diag(lavaan::vcov(fit), names = FALSE)),
+  chi_square = function(fit) {
+    indices <- c("chisq", "cfi", "tli", "rmsea", "rmsea.ci.lower")
+    if (length(fit@test) > 1 && !is.null(fit@test[[length(fit@test)]]$scaling.factor)) indices <- paste0(indices, ".scaled")
+    lavaan::fitMeasures(fit, c(indices, "srmr"))[[1]]
+  },
+  loadings = function(fit) {
+    readings$chi_square(fit)
+    sort(abs(lavaan::lavInspect(fit, "std")$lambda))
+  },
+  largest_index = function(fit) max(lavaan::modindices(fit, standardized = FALSE)$mi, na.rm = TRUE),
+  omegas = function(fit) unname(unlist(semTools::compRelSEM(fit, obs.var = FALSE)))
+)
+
+read <- function(fit) if (lavaan::lavInspect(fit, "converged")) readings[[job$reading]](fit) else NA
+
+# A single dataset is fitted again and again.
+over_tables <- function(analyse) {
   table <- tables()
-  quietly(loop(function(i) {
-    fit <- lavaan_fit(table(i))
-    if (!lavaan::lavInspect(fit, "converged")) return(NA)
-    lavaan::fitMeasures(fit, c("chisq", "cfi", "tli", "rmsea", "rmsea.ci.lower", "srmr"))[[1]]
-  }, job$count))
+  quietly(loop(function(i) analyse(table(min(i, job$count))), if (job$count > 1) job$count else 1e6))
+}
+
+sem_batch <- function() over_tables(function(x) read(lavaan_fit(x)))
+
+ladder <- function() over_tables(function(x) {
+  equal <- c("", "loadings", "intercepts", "residuals")
+  fits <- lapply(1:4, function(i) lavaan_fit(x, group.equal = equal[1:i]))
+  try(lavaan::lavTestLRT(fits[[1]], fits[[2]], fits[[3]], fits[[4]]), silent = TRUE)
+  sapply(fits, read)
+})
+
+sem_simulate <- function() {
+  root <- chol(job$cov)
+  dimnames(root) <- list(job$names, job$names)
+  set.seed(1)
+  quietly(loop(function(i) read(if (is.null(job$thresholds)) {
+    S <- rWishart(1, job$n - 1, job$cov / (job$n - 1))[, , 1]
+    lavaan_fit(NULL, sample.cov = `dimnames<-`(S, dimnames(root)), sample.nobs = job$n)
+  } else {
+    lavaan_fit(as.data.frame(apply(normal_rows(root), 2, findInterval, job$thresholds)))
+  }), 1e6))
 }
 
 sem_minima <- function() {
@@ -216,12 +288,30 @@ sem_minima <- function() {
   }, job$count))
 }
 
+# The time of the full sample's fit says how many resamples there is time for.
 sem_bootstrap <- function() {
-  fit <- quietly(lavaan_fit(tables()(1)))
+  x <- tables()(1)
+  installed("lavaan")
+  once <- system.time(fit <- quietly(lavaan_fit(x, se = "none")))[["elapsed"]]
+  count <- max(ceiling(4 * job$seconds / once), 4)
   set.seed(1)
   start <- clock()
-  draws <- quietly(lavaan::bootstrapLavaan(fit, R = job$resamples))
-  list(seconds = (clock() - start) / job$resamples, answers = apply(draws, 2, sd, na.rm = TRUE))
+  type <- if (job$kind == "rows") "ordinary" else "bollen.stine"
+  draws <- quietly(lavaan::bootstrapLavaan(fit, R = count, type = type))
+  list(seconds = (clock() - start) / count, answers = matrix(draws, count))
+}
+
+# Resamples of rows, or of whole clusters, each fitted without errors or a test.
+sem_refits <- function() {
+  x <- tables()(1)
+  cluster <- job$options$cluster
+  units <- if (is.null(cluster)) seq_len(nrow(x)) else split(seq_len(nrow(x)), x[[cluster]])
+  job$options$cluster <<- NULL
+  set.seed(1)
+  quietly(loop(function(i) {
+    rows <- unlist(sample(units, replace = TRUE))
+    read(lavaan_fit(x[rows, ], se = "none", test = "none", meanstructure = !is.null(cluster)))
+  }, 1e6))
 }
 
 two_step <- function() {
@@ -260,10 +350,16 @@ parallel <- function() {
   with_kernels(found, function(i) length(EFAtools:::.parallel_sim(job$draws, ncol(x), nrow(x), 1)), 5, job$draws)
 }
 
+graded <- function() {
+  x <- tables()(1)
+  quietly(loop(function(i) length(mirt::mirt(x, 1, "graded", SE = TRUE, verbose = FALSE)), 1e6))
+}
+
 # One factor whose mean and variance, and the `job$dif` items' three parameters, are moderated.
 mnlfa <- function() {
   quietly(library(OpenMx))
   mxOption(key = "Number of Threads", value = 1)
+  if (!job$errors) for (key in c("Calculate Hessian", "Standard Errors")) mxOption(key = key, value = "No")
   data <- tables()(1)
   items <- setdiff(job$names, job$moderators)
   p <- length(items)

@@ -11,7 +11,10 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-HINT = "micromamba create -n peers -c conda-forge r-{base,gparotation,psych,lavaan,openmx,jsonlite}"
+HINT = (
+    "micromamba create -n peers -c conda-forge "
+    "r-{base,gparotation,psych,lavaan,semtools,mirt,openmx,jsonlite}"
+)
 
 
 @functools.cache
@@ -39,12 +42,19 @@ def run(
         path.write_text(json.dumps({"task": task, **job}))
         command = ["Rscript", str(Path(__file__).with_name(script)), str(path)]
         processes = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(copies)]
-        return json.loads([process.communicate()[0] for process in processes][-1])
+        answers = [process.communicate()[0] for process in processes]
+        if failure := processes[-1].returncode:
+            raise subprocess.CalledProcessError(failure, f"{script}: {task}")
+        return json.loads(answers[-1])
 
 
-def lavaan(task: str, syntax: str, stack: np.ndarray, names: Any, options: Any, **job: Any) -> Any:
+def lavaan(
+    task: str, syntax: str, stack: np.ndarray | None, names: Any, options: Any, **job: Any
+) -> Any:
     """`options` are those of `jaxfa.SEM`."""
     settings = {name.replace("_", "."): value for name, value in options.items()}
+    if "weights" in settings:
+        settings["sampling.weights"] = settings.pop("weights")
     return run(task, stack=stack, names=list(names), model=syntax, options=settings, **job)
 
 

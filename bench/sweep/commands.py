@@ -14,17 +14,23 @@ import pandas as pd
 
 import jaxfa
 from bench import r
-from bench.common import DATA, ROOT
-from bench.sweep import scoring
-from bench.sweep.job import BATCH, SINGLE, Job, Jobs, Peer
+from bench.common import DATA, ROOT, bfi
+from bench.sweep import scoring, simulations
+from bench.sweep.analyses import KEYS
+from bench.sweep.job import BATCH, SINGLE, Job, Jobs, Peer, on_table
+from bench.sweep.simulations import SYNTAX
 from jaxfa.datasets import HOLZINGER_SWINEFORD
 from jaxfa.experiments.study.cell import Terms
 
 RECOVERY = ROOT / "configs" / "recovery.toml"
-SYNTAX = ROOT / "configs" / "three-abilities.lav"
 BFI = [DATA / "bfi.csv", "--columns", "A1:O5"]
 READ_BFI = f"x <- as.matrix(na.omit(read.csv('{DATA / 'bfi.csv'}')[1:25]));"
 FIT = "fit <- function(x) GPArotation::oblimin(factanal(x, 5, rotation = 'none')$loadings);"
+CFA = [HOLZINGER_SWINEFORD, "--model", SYNTAX]
+READ_CFA = (
+    f"library(lavaan); model <- readLines('{SYNTAX}'); x <- read.csv('{HOLZINGER_SWINEFORD}');"
+)
+_PLANNED = 1000  # replications of a planner
 PANDAS = """
 import sys, json, numpy, pandas
 model = json.load(open(sys.argv[1]))
@@ -60,6 +66,11 @@ def beside_r(arguments: list[Any], peer: str, script: str, bar: int = SINGLE) ->
     )
 
 
+def beside_loop(arguments: list[Any], peer: str, count: int, loop: Callable[[], Any]) -> Job:
+    """R's time is scaled up to `count` from a short loop, and leaves out its start."""
+    return Job(Folder().jaxfa(*arguments), 1, lambda _: Peer(peer, count * loop()["seconds"]))
+
+
 def study() -> Job:
     """R's time is scaled up from a sample of each condition."""
     config = jaxfa.Study.from_toml(RECOVERY).config
@@ -69,7 +80,7 @@ def study() -> Job:
         for cell in config.cells:
             (one,) = cell.trial(Terms(config.seed, config.level)).conditions.values()
             cov, k = one.population.cov.tolist(), one.population.loadings.shape[1]
-            total += r.run("simulate", cov=cov, k=k, n=one.n_obs, seconds=0.3)["seconds"]
+            total += r.run("simulate", cov=cov, k=k, n=one.n_obs, seconds=0.1)["seconds"]
         return Peer("rWishart, factanal", total * config.n_replications)
 
     return Job(Folder().jaxfa("study", RECOVERY), 1, peer, BATCH)
@@ -102,11 +113,11 @@ JOBS: Jobs = {
         beside_r, ["fit", *BFI, "--factors", "5"], "factanal", f"{READ_BFI}{FIT}fit(x)"
     ),
     "`fit` bfi, 2,000 resamples": partial(
-        beside_r,
+        beside_loop,
         ["fit", *BFI, "--factors", "5", "--bootstrap", "2000"],
         "factanal",
-        f"{READ_BFI}{FIT}for (i in 1:2000) fit(x[sample.int(nrow(x), replace = TRUE), ])",
-        BATCH,
+        2000,
+        lambda: on_table("bootstrap", bfi().dropna(), k=5),
     ),
     "`factors` bfi, 100 draws": partial(
         beside_r,
@@ -118,12 +129,47 @@ JOBS: Jobs = {
     ),
     "`sem`, 9-item CFA": partial(
         beside_r,
-        ["sem", HOLZINGER_SWINEFORD, "--model", SYNTAX],
+        ["sem", *CFA],
         "lavaan",
-        f"library(lavaan); fit <- cfa(readLines('{SYNTAX}'), read.csv('{HOLZINGER_SWINEFORD}'));"
-        "summary(fit, fit.measures = TRUE, standardized = TRUE)",
+        f"{READ_CFA}summary(cfa(model, x), fit.measures = TRUE, standardized = TRUE)",
+    ),
+    "`invariance`, 9-item CFA": partial(
+        beside_r,
+        ["invariance", *CFA, "--group", "school"],
+        "lavaan",
+        f"{READ_CFA}equal <- c('', 'loadings', 'intercepts', 'residuals');"
+        "fit <- function(i) cfa(model, x, group = 'school', group.equal = equal[1:i]);"
+        "fits <- lapply(1:4, fit);"
+        "sapply(fits, fitMeasures, c('cfi', 'tli', 'rmsea', 'srmr'));"
+        "lavTestLRT(fits[[1]], fits[[2]], fits[[3]], fits[[4]])",
+    ),
+    "`scales` bfi": partial(
+        beside_r,
+        ["scales", DATA / "bfi.csv", "--keys", KEYS, "--range", "1:6", "--out", "scores.csv"],
+        "psych",
+        f"x <- read.csv('{DATA / 'bfi.csv'}'); key <- read.csv('{KEYS}');"
+        "keys <- split(paste0(ifelse(key$reversed == 'yes', '-', ''), key$item), key$scale);"
+        "print(found <- psych::scoreItems(keys, x[1:25], impute = 'none', min = 1, max = 6));"
+        "write.csv(found$scores, 'scores.csv')",
     ),
     "`score`, CSV of 50 rows": partial(score, 50),
-    "`score`, CSV of 10,000,000 rows": partial(score, 10_000_000),
+    "`score`, CSV of 1,000,000 rows": partial(score, 1_000_000),
+    f"`sample-size`, {_PLANNED:,} replications": partial(
+        beside_loop,
+        [
+            *["sample-size", "--model", SYNTAX, "--population", simulations.POPULATION],
+            *["--parameter", simulations.PARAMETER, "--replications", str(_PLANNED), "--seed", "1"],
+        ],
+        "lavaan",
+        simulations.POWER_POINTS * _PLANNED,
+        partial(simulations.lavaan_loop, "errors"),
+    ),
+    f"`fit-cutoffs`, {_PLANNED:,} replications": partial(
+        beside_loop,
+        ["fit-cutoffs", *CFA, "--replications", str(_PLANNED), "--seed", "1"],
+        "lavaan",
+        simulations.CUTOFF_LEVELS * _PLANNED,
+        partial(simulations.lavaan_loop, "chi_square", se="none"),
+    ),
     "`study recovery`, 144,000 fits": study,
 }

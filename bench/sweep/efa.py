@@ -8,16 +8,35 @@ import numpy as np
 import jaxfa
 from bench import r
 from bench.common import sample_correlations
-from bench.sweep.job import BATCH, SINGLE, SINGLE_CALLS, Job, Jobs, Peer, share
+from bench.sweep.job import BATCH, PEER_SECONDS, SINGLE, SINGLE_CALLS, Job, Jobs, Peer, share
 from jaxfa.core.rotation.criteria import CRITERIA
 
 _MOST_DISTINCT = 50_000  # a larger batch repeats its matrices
+_MANY_STARTS = "a start for each variable"
 
 
 def quartimin(loadings: Any) -> Any:
     """As a user would write it."""
     squares = loadings**2
     return (squares.sum(1) ** 2).sum() - (squares**2).sum()
+
+
+def beside_r(model: jaxfa.EFA, stack: np.ndarray, n_obs: int, loadings: np.ndarray) -> Peer:
+    """A user's discrepancy here is ML, and a user's criterion is quartimin."""
+    rotation, k = model.resolved_rotation, model.n_factors
+    criterion = "quartimin" if callable(rotation.criterion) else rotation.criterion
+    method = "ml" if callable(model.method) else model.method
+    job = {"method": method, "rotation": criterion if k > 1 else "none"}
+    if rotation.target is not None:
+        job["target"] = np.array(rotation.target).tolist()
+    found = r.run("any_efa", stack=stack[:400], k=k, n=n_obs, seconds=PEER_SECONDS, **job)
+    name = "factanal" if method == "ml" else "psych"
+    return Peer(name, found["seconds"], found.get("kernels", np.nan), _agreement(found, loadings))
+
+
+def _agreement(found: dict[str, Any], loadings: np.ndarray) -> str:
+    theirs = r.aligned(found["answers"], loadings)
+    return share(np.abs(theirs - loadings[: len(theirs)]).max(axis=(1, 2)) < 0.002)
 
 
 def efa(p: int, k: int, n_obs: int, count: int, true: int = 0, **options: Any) -> Job:
@@ -31,19 +50,35 @@ def efa(p: int, k: int, n_obs: int, count: int, true: int = 0, **options: Any) -
         return [model.fit(jaxfa.Moments(matrices, n_obs)).loadings for matrices in calls]
 
     def peer(loadings: list[Any]) -> Peer:
-        ours = np.array(loadings) if count == 1 else loadings[0]
-        rotation = model.resolved_rotation
-        criterion = "quartimin" if callable(rotation.criterion) else rotation.criterion
-        job = {"method": model.method, "rotation": criterion if k > 1 else "none"}
-        if rotation.target is not None:
-            job["target"] = np.array(rotation.target).tolist()
-        found = r.run("any_efa", stack=stack[:400], k=k, n=n_obs, seconds=1, **job)
-        theirs = r.aligned(found["answers"], ours)
-        gaps = np.abs(theirs - ours[: len(theirs)]).max(axis=(1, 2))
-        name = "factanal" if model.method == "ml" else "psych"
-        return Peer(name, found["seconds"], found.get("kernels", np.nan), share(gaps < 0.002))
+        return beside_r(model, stack, n_obs, np.array(loadings) if count == 1 else loadings[0])
 
     return Job(run, count * len(calls), peer, BATCH if count > 1 else SINGLE)
+
+
+def spare_factor(p: int, k: int, n_obs: int, count: int) -> Job:
+    """R makes enough starts to be as accurate. It agrees where it reaches the same discrepancy."""
+    stack = sample_correlations(p, k - 1, n_obs, count, seed=1)
+
+    def peer(ours: np.ndarray) -> Peer:
+        job = {"k": k, "n": n_obs, "seconds": 3 * PEER_SECONDS, "starts": _MANY_STARTS}
+        found = r.run("spare_factor", stack=stack, **job)[_MANY_STARTS]
+        gaps = np.array(found["answers"], float) - ours[: len(found["answers"])]
+        return Peer(
+            f"factanal, {p + 1} starts", found["seconds"], agreement=share(abs(gaps) < 1e-5)
+        )
+
+    return Job(lambda: jaxfa.EFA(k).fit(jaxfa.Moments(stack, n_obs)).discrepancy, count, peer)
+
+
+def rotation_alone(p: int, k: int, count: int) -> Job:
+    values, vectors = np.linalg.eigh(sample_correlations(p, k, 400, count, seed=1))
+    stack = vectors[..., -k:] * np.sqrt(values[:, None, -k:])
+
+    def peer(ours: np.ndarray) -> Peer:
+        found = r.run("rotate_only", stack=stack, seconds=PEER_SECONDS)
+        return Peer("GPArotation", found["seconds"], agreement=_agreement(found, ours))
+
+    return Job(lambda: jaxfa.rotate(stack).loadings, count, peer)
 
 
 def _shape(p: int, k: int, n_obs: int, count: int, true: int = 0, **options: Any) -> Jobs:
@@ -61,15 +96,17 @@ SHAPES = _shapes(
     (6, 2, 50, 4000),
     (12, 3, 300, 10),
     (12, 3, 300, 100),
-    (12, 3, 300, 10_000),
-    (12, 3, 300, 1_000_000),
+    (12, 3, 300, 200_000),
     (30, 6, 500, 1000),
     (75, 7, 800, 300),
     (200, 20, 2000, 24),
     (500, 30, 5000, 6),
 )
 _HARD = [(14, 4, 250, 1000, 3), (28, 5, 400, 300, 4), (18, 5, 200, 200, 3), (15, 2, 250, 1000, 3)]
-HARD = _shapes(*_HARD) | _shapes(*_HARD, n_starts=1)
+HARD = _shapes(*_HARD) | _shapes(*_HARD[:2], n_starts=1)
+HARD["20 × 5 (4 true), N = 300, batch of 500, equal accuracy"] = partial(
+    spare_factor, 20, 5, 300, 500
+)
 SINGLES = _shapes(
     (3, 1, 100, 1),
     (6, 2, 200, 1),
@@ -80,13 +117,16 @@ SINGLES = _shapes(
 )
 METHODS: Jobs = {
     method: partial(efa, 15, 3, 400, 2000, method=method)
-    for method in ("ml", "minres", "ipf", "pf", "pca")
+    for method in ("minres", "ipf", "pf", "pca")
 }
 METHODS["triads, 3 × 1"] = partial(efa, 3, 1, 100, 20_000, method="triads")
 _SETTINGS = {"cf": {"kappa": 0.2}, "target": {"target": 0.6 * np.eye(3).repeat(5, axis=0)}}
+# These run the code of another: quartimin, promax and cf.
+_ALIKE = ("oblimin", "promax-psych", "equamax", "parsimax")
 ROTATIONS: Jobs = {
     name: partial(efa, 15, 3, 400, 1000, rotation=jaxfa.Rotation(name, **_SETTINGS.get(name, {})))
     for name in CRITERIA
-    if name not in ("oblimin", "promax-psych")  # timed above; the same code as promax
+    if name not in _ALIKE
 }
 ROTATIONS["a user's function"] = partial(efa, 15, 3, 400, 1000, rotation=quartimin)
+ROTATIONS["`rotate` alone, oblimin"] = partial(rotation_alone, 15, 3, 2000)

@@ -27,6 +27,6 @@ def _drawn(n_factors: int, n_items: int, n_obs: int, count: int) -> Job:
 
 
 JOBS: Jobs = {
-    "bootstrap, WLSMV, 9 mixed items, 301 rows": lambda: _every_other(school_tests(), 3, 2000),
-    "bootstrap, WLSMV, 12 mixed items, 1,000 rows": partial(_drawn, 3, 4, 1000, 1000),
+    "WLSMV, 9 mixed items, 301 rows": lambda: _every_other(school_tests(), 3, 1000),
+    "WLSMV, 12 mixed items, 1,000 rows": partial(_drawn, 3, 4, 1000, 500),
 }

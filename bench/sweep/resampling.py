@@ -8,7 +8,16 @@ import numpy as np
 import jaxfa
 from bench import r
 from bench.common import sample_correlations
-from bench.sweep.job import SINGLE, SINGLE_CALLS, Job, Jobs, Peer, on_table, timed_peer
+from bench.sweep.job import (
+    PEER_SECONDS,
+    SINGLE,
+    SINGLE_CALLS,
+    Job,
+    Jobs,
+    Peer,
+    on_table,
+    timed_peer,
+)
 
 POPULATION = jaxfa.Population.simple(3, 4, factor_correlation=0.3)
 
@@ -27,7 +36,8 @@ def information() -> Job:
 
     def peer(_: Any) -> Peer:
         return Peer(
-            "lavaan", r.run("efa_errors", stack=stack[:50], k=3, n=300, seconds=1)["seconds"]
+            "lavaan",
+            r.run("efa_errors", stack=stack[:50], k=3, n=300, seconds=PEER_SECONDS)["seconds"],
         )
 
     return Job(run, len(stack), peer)
@@ -77,7 +87,7 @@ def simulation(count: int, resamples: int | None = None, **options: Any) -> Job:
             return Peer(
                 "cor, factanal", on_table("bootstrap", population.sample(300, 1), k=3)["seconds"]
             )
-        found = r.run("simulate", cov=population.cov.tolist(), k=3, n=300, seconds=1.5)
+        found = r.run("simulate", cov=population.cov.tolist(), k=3, n=300, seconds=PEER_SECONDS)
         return Peer("rWishart, factanal", found["seconds"])
 
     return Job(run, count * (resamples or 1), peer)
@@ -85,12 +95,12 @@ def simulation(count: int, resamples: int | None = None, **options: Any) -> Job:
 
 JOBS: Jobs = {
     "one fit of 50 rows × 12": partial(raw_rows, 50, SINGLE_CALLS),
-    "one fit of 10,000,000 rows × 12": partial(raw_rows, 10_000_000, 1),
+    "one fit of 2,000,000 rows × 12": partial(raw_rows, 2_000_000, 1),
     "information errors, 12 × 3": information,
     "sandwich errors, 300 rows": sandwich,
     "bootstrap of 300 rows": partial(bootstrap, 300, 2000),
     "bootstrap of 300 rows, BCa": partial(bootstrap, 300, 2000, "bca"),
-    "bootstrap of 100,000 rows": partial(bootstrap, 100_000, 1000),
+    "bootstrap of 100,000 rows": partial(bootstrap, 100_000, 500),
     "simulation, normal data": partial(simulation, 10_000),
     "simulation, skewed data": partial(simulation, 4000, skewness=2, kurtosis=7),
     "simulation with a nested bootstrap": partial(simulation, 20, 1000),

@@ -14,7 +14,7 @@ from bench.common import bfi, cfa, timed
 from bench.sweep.job import SINGLE, Job, Jobs, Peer, share
 from jaxfa.core.scores import METHODS
 
-_LOOPED = 10_000
+_LOOPED = 5000
 
 
 @cache
@@ -53,7 +53,7 @@ def row_by_row(scorer: jaxfa.Scorer, rows: np.ndarray) -> np.ndarray:
 
 def incomplete(method: str) -> Job:
     """The peer makes regression scores, which are the cheapest."""
-    rows = answers(1_000_000)
+    rows = answers(300_000)
     rows[np.random.default_rng(1).random(rows.shape) < 0.1] = np.nan
 
     def peer(ours: np.ndarray) -> Peer:
@@ -96,12 +96,12 @@ JOBS: Jobs = {
     "2,000,000 rows, JAX array": partial(
         complete, 2_000_000, lambda rows: jax.device_put(np.float32(rows))
     ),
-    **{f"1,000,000 rows, 10% missing, {name}": partial(incomplete, name) for name in METHODS},
+    **{f"300,000 rows, 10% missing, {name}": partial(incomplete, name) for name in METHODS},
     "a row's posterior modes, beside lavaan": partial(
-        posterior, "map", 5, 200_000, "lavaan", 1000, 300
+        posterior, "map", 5, 200_000, "lavaan", 1000, 100
     ),
     "a row's posterior modes, beside mirt": partial(
-        posterior, "map", 5, 200_000, "mirt", 1000, 300
+        posterior, "map", 5, 200_000, "mirt", 1000, 100
     ),
-    "a row's posterior mean, one factor": partial(posterior, "eap", 1, 200_000, "mirt", 50, 20_000),
+    "a row's posterior mean, one factor": partial(posterior, "eap", 1, 200_000, "mirt", 50, 10_000),
 }
