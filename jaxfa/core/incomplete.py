@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from jax import lax
 
-from jaxfa.base.arrays import diagonal
+from jaxfa.base.arrays import diagonal, power_of_two
 from jaxfa.core import rows as blocks
 from jaxfa.core.namespace import (
     Index,
@@ -29,7 +30,8 @@ from jaxfa.core.numerics.small import inverses_with_logdets
 from jaxfa.core.rows import BlockIndex, RowBlocks
 
 _TOLERANCE, _MAX_STEPS = 1e-8, 2000
-MOST_IN_BLOCK = 256  # a block takes as many sweeps as its worst row
+MOST_IN_BLOCK, _LEAST_IN_BLOCK = 256, 32  # a block takes as many sweeps as its worst row
+_LAYERS_AT_ONCE = 4  # a turn of a compiled loop costs more than a few layers of a short block
 
 
 class Gaps(NamedTuple):
@@ -67,7 +69,7 @@ def gaps_of(rows: RowBlocks, centre: Tensor, sizes: Tensor) -> Gaps:
 
 def condensed(gaps: Gaps) -> Gaps:
     """The same likelihood from fewer rows: p + 1 of equal cross-products replace many alike."""
-    xp, (n_blocks, size, width) = namespace(gaps.terms), gaps.terms.shape
+    xp, (_, size, width) = namespace(gaps.terms), gaps.terms.shape
     shares, turns = gaps.shares.ravel(), gaps.turns.reshape(-1, width - 1)
     groups, numbers = xp.repeat(gaps.layout.groups, size), xp.arange(len(shares))
     kinds = xp.where(shares > 0, groups, -1)
@@ -101,7 +103,9 @@ def condensed(gaps: Gaps) -> Gaps:
     terms = for_loop(n_common, replace, gaps.terms.reshape(-1, width).copy())
     shares = xp.where(common, 1.0 * (numbers - first < width), shares)
     counts = ((groups == np.arange(len(gaps.centre))[:, None]) & (shares > 0)).sum(1)
-    sources, filled, layout = blocks.dealt(places_of(shares > 0), counts, size, n_blocks)
+    if xp is not np:  # NumPy can skip the rows that need no further sweep, but compiled code cannot
+        size = min(max(power_of_two(len(shares) // 128), _LEAST_IN_BLOCK), size)
+    sources, filled, layout = blocks.dealt(places_of(shares > 0), counts, size, len(shares) // size)
     return Gaps(
         xp.where(filled[..., None], pick(terms, sources, 0), 0),
         xp.where(filled, pick(shares, sources), 0),
@@ -139,45 +143,47 @@ def conditioned(
     terms: Tensor, shares: Tensor, turns: Tensor, weight: Tensor, shift: Tensor
 ) -> Conditioned:
     xp, lengths, constants = namespace(terms, weight), turns.max(-1), terms[:, -1]
-    depth = lengths.max()
+    depth, p = lengths.max(), len(weight)
     centred = xp.where(turns > 0, 0, terms[:, :-1] - constants[:, None] * shift)
 
-    def sweep(turn: Index, state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        layers, logdets = state
+    def sweep(turn: Index, state: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        layers, pulls, logdets = state
         # Rows with gaps left come first, and NumPy can leave out the others.
         some = slice(np.count_nonzero(lengths > turn) if xp is np else None)
         chosen = 1.0 * (turns[some] == turn + 1)
-        column = _less_earlier(chosen @ weight, layers[:, some], turn, chosen)
-        pivots = _pivots(column, chosen)
-        layers = written(layers, (turn, some), column / xp.sqrt(pivots)[:, None])
-        return layers, logdets + (shares * constants**2)[some] @ xp.log(pivots)
+        column = pick(weight, _dots(chosen, 1.0 * np.arange(p)).astype(np.int32), 0)
+        column = _less_earlier(column, layers[:, some], turn, chosen)
+        swept = lengths[some] > turn
+        pivots = xp.where(swept, _dots(column, chosen), 1)
+        layer = column * (swept / xp.sqrt(pivots))[:, None]
+        pulls = written(pulls, some, pulls[some] - layer * _dots(layer, centred[some])[:, None])
+        logdets += (shares * constants**2)[some] @ xp.log(pivots)
+        return written(layers, (turn, some), layer), pulls, logdets
 
-    empty = xp.zeros((int(depth) if xp is np else len(weight), *centred.shape))
-    layers, logdets = for_loop(depth, sweep, (empty, xp.zeros(())))
-    pulls = _less_earlier(centred @ weight, layers, depth, centred)
+    room = int(depth) if xp is np else p + -p % _LAYERS_AT_ONCE
+    begun = xp.zeros((room, *centred.shape)), centred @ weight, xp.zeros(())
+    layers, pulls, logdets = for_loop(depth, sweep, begun)
     deviance = (shares * _dots(pulls, centred)).sum() + logdets
     return Conditioned(pulls, constants, shares, deviance, layers, depth, weight)
 
 
 def _less_earlier(pulled: Tensor, layers: Tensor, count: Index, rows: Tensor) -> Tensor:
-    """From W times each row to P times it, as far as the first `count` layers go."""
+    """From W times each row to P times it, as far as the first `count` layers go.
+
+    The later layers must still be zero.
+    """
     if isinstance(layers, np.ndarray):
         return pulled - np.einsum("tn,tnp->np", _dots(layers[:count], rows), layers[:count])
 
     def subtract(turn: Index, pulled: Tensor) -> Tensor:
-        return pulled - layers[turn] * _dots(layers[turn], rows)[:, None]
+        some = lax.dynamic_slice_in_dim(layers, turn * _LAYERS_AT_ONCE, _LAYERS_AT_ONCE)
+        return pulled - sum(some * _dots(some, rows)[..., None])
 
-    return for_loop(count, subtract, pulled)
+    return for_loop(-(-count // _LAYERS_AT_ONCE), subtract, pulled)
 
 
 def _dots(left: Tensor, right: Tensor) -> Tensor:
     return np.vecdot(left, right) if isinstance(left, np.ndarray) else (left * right).sum(-1)
-
-
-def _pivots(column: Tensor, chosen: Tensor) -> Tensor:
-    """1 for a row that has no gap left."""
-    pivots = _dots(column, chosen)
-    return namespace(pivots).where(pivots == 0, 1, pivots)
 
 
 def sums_under(

@@ -124,12 +124,15 @@ class Reducer:
         return run.map(_after_em, pairwise, end, order)
 
 
-def _pearson(raw: RawRows, rows: RowBlocks, centre: Tensor, pairwise: bool) -> Reduced:
+def _reduced(raw: RawRows, cov: Tensor, mean: Tensor, n_obs: Tensor) -> Reduced:
     xp, counted = namespace(*raw), raw.weights[:, None] != 0
-    cov, mean, n_obs, _ = item_of(blocks.moments_by_group(rows, centre, pairwise), 0)
     complete = ~(xp.isnan(raw.values) & counted).any()
     cov = xp.where((xp.isinf(raw.values) & counted).any(), np.nan, cov)
     return Reduced(cov, mean, n_obs, complete, complete)
+
+
+def _pearson(raw: RawRows, rows: RowBlocks, centre: Tensor, pairwise: bool) -> Reduced:
+    return _reduced(raw, *item_of(blocks.moments_by_group(rows, centre, pairwise), 0)[:3])
 
 
 def _correlated(reducer: Reducer, tables: Tables, dataset: object) -> Reduced:
@@ -137,8 +140,9 @@ def _correlated(reducer: Reducer, tables: Tables, dataset: object) -> Reduced:
     xp, thresholds = namespace(*raw), None
     width = 3 if levels is None else levels.shape[1]
     rows = reading(tables.shape[1], reducer.pairwise, width).in_blocks(raw)
-    found = _pearson(raw, rows, blocks.margins_of(rows, 1).mean, reducer.pairwise)
+    margins = blocks.margins_of(rows, 1)
     if reducer.kind == "pearson":
+        found = _pearson(raw, rows, margins.mean, reducer.pairwise)
         return found._replace(testable=xp.array(False))
     if levels is None:
         cor = rank_correlations(raw, reducer)
@@ -146,8 +150,9 @@ def _correlated(reducer: Reducer, tables: Tables, dataset: object) -> Reduced:
         cor = ranks.spearman_of_tables(_contingencies(rows, levels, reducer.design is not None))
     else:
         cor, thresholds = _polychoric(_contingencies(rows, levels, reducer.design is not None))
-    cov = polychoric.scaled_like(found.cov, cor)
-    return found._replace(cov=cov, testable=xp.array(False), thresholds=thresholds)
+    cov = polychoric.scaled_like(xp.diag(blocks.variances_of(rows, margins)[0]), cor)
+    found = _reduced(raw, cov, margins.mean[0], margins.sizes[0])
+    return found._replace(testable=xp.array(False), thresholds=thresholds)
 
 
 def rank_correlations(raw: RawRows, reducer: Reducer) -> Tensor:

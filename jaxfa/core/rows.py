@@ -187,6 +187,19 @@ def margins_of(rows: RowBlocks, n_groups: int) -> Margins:
     return Margins(sizes, counts, sums / xp.maximum(counts, 1e-300))
 
 
+def variances_of(rows: RowBlocks, margins: Margins) -> Tensor:
+    """`(groups, p)`: each from all the values of its variable, with the divisor n - 1."""
+    xp, counts = namespace(rows.values), margins.counts
+
+    def term(values: Tensor, weights: Tensor, mean: Tensor) -> tuple[Tensor, ...]:
+        centred = deviations(values, mean)
+        return weights @ centred, weights @ centred**2
+
+    sums, squares = total(rows, term, margins.mean)
+    each = xp.stack([counts, sums, sums, squares], axis=-1).reshape(*counts.shape, 2, 2)
+    return moments.from_sums(each, margins.mean[..., None], counts[..., None]).cov[..., 0, 0]
+
+
 def moments_by_group(rows: RowBlocks, centre: Tensor, pairwise: bool = False) -> SampleMoments:
     """`centre` `(groups, p)` is near the means, which keeps the sums accurate."""
     xp = namespace(rows.values)

@@ -66,14 +66,16 @@ class RowReading:
 def incomplete_rows(raw: RawRows, rules: RowReading) -> tuple[RowBlocks, Incomplete, Tensor]:
     """Also the groups' sizes. The gaps are deviations from each variable's own mean."""
     rows = rules.in_blocks(raw, by_gaps=True)
-    xp, (sizes, counts, mean) = namespace(rows.values), blocks.margins_of(rows, rules.n_groups)
+    xp, margins = namespace(rows.values), blocks.margins_of(rows, rules.n_groups)
+    sizes, counts, mean = margins
 
-    def term(values: Tensor, weights: Tensor, centre: Tensor) -> tuple[Tensor, Tensor]:
-        present, squares = 1.0 * ~xp.isnan(values), blocks.deviations(values, centre) ** 2
-        return present.T @ (present * weights[:, None]), weights @ squares
+    def term(values: Tensor, weights: Tensor, _: Tensor) -> Tensor:
+        present = 1.0 * ~xp.isnan(values)
+        return present.T @ (present * weights[:, None])
 
-    together, squares = blocks.total(rows, term, mean)
-    variances = xp.where(squares > counts * (1e-15 * mean) ** 2, squares / counts, 0 * mean)
+    together, variances = blocks.total(rows, term, mean), blocks.variances_of(rows, margins)
+    # With fewer than two values a variable counts as constant. An infinite value leaves NaN.
+    variances = xp.where(xp.isfinite(variances), variances * (counts - 1) / counts, 0 * mean)
     gaps = incomplete.condensed(incomplete.gaps_of(rows, mean, sizes))
     details = Incomplete(
         gaps._replace(centre=xp.zeros_like(mean)),
