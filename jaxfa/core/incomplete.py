@@ -156,9 +156,9 @@ def conditioned(
         swept = lengths[some] > turn
         pivots = xp.where(swept, _dots(column, chosen), 1)
         layer = column * (swept / xp.sqrt(pivots))[:, None]
-        pulls = written(pulls, some, pulls[some] - layer * _dots(layer, centred[some])[:, None])
+        left = pulls[some] - layer * _dots(layer, centred[some])[:, None]
         logdets += (shares * constants**2)[some] @ xp.log(pivots)
-        return written(layers, (turn, some), layer), pulls, logdets
+        return written(layers, (turn, some), layer), written(pulls, some, left), logdets
 
     room = int(depth) if xp is np else p + -p % _LAYERS_AT_ONCE
     begun = xp.zeros((room, *centred.shape)), centred @ weight, xp.zeros(())

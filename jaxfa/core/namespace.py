@@ -108,7 +108,7 @@ def item_of(stacks: T, index: Index | slice) -> T:
     return jax.tree.map(lambda leaf: leaf[index], stacks)
 
 
-def written(array: Tensor, index: Index | tuple[Index, slice], value: Tensor) -> Tensor:
+def written(array: Tensor, index: Index | slice | tuple[Index, slice], value: Tensor) -> Tensor:
     """`array` with a value in it. A NumPy array is changed in place."""
     if isinstance(array, jax.Array):
         return array.at[index].set(value)
