@@ -121,6 +121,7 @@ def test_new_sizes_compile_nothing(hs):
         jaxfa.monte_carlo(MODEL, jaxfa.Population.simple(3, 3), n_obs, count, seed=count)
 
     work(1, 300)
+    MODEL.fit(Moments(sample_correlations(9, 3, 50, 50, (0.3, 0.7)), 50))  # these need a search
     events = []
 
     def listen(event, duration, **_):

@@ -88,6 +88,12 @@ def test_a_loop_of_single_fits_turns_to_compiled_code(launches, hs):
     close(fits[-1], fits[0], 1e-12)  # the same steps, rounded in another order
 
 
+def test_the_fit_that_leads_a_batch_never_turns(launches, hs):
+    jaxfa.bootstrap(jaxfa.EFA(3), hs, 5, seed=0)
+    assert launches
+    assert not allowance.spent
+
+
 def test_a_long_search_turns_to_compiled_code_on_its_way(launches, monkeypatch, hs):
     model = jaxfa.EFA(3, rotation=None, n_starts=30)
     in_numpy = model.fit(hs)

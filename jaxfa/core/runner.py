@@ -5,7 +5,7 @@ to a `Runner`, and passes what comes back to later stages without computing on i
 decides whether a value stands for one dataset or a whole chunk, and where it lives.
 """
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, NamedTuple, Protocol, cast, runtime_checkable
 
@@ -96,10 +96,10 @@ class Runner(Protocol):
     def scout(self, solver: Solver, data: object, settings: object, order: Order) -> Tensor:
         """`(MOST_IN_ORDER,)`: the `value` at the end of each of the order's starts."""
 
-    def skips(self, needed: Tensor, usual: Hashable = None) -> bool:
+    def skips(self, needed: Tensor, usual: bool = False) -> bool:
         """Whether to leave out some stages, which change nothing unless `needed` is nonzero.
 
-        Stages that many batches need name themselves in `usual`, and compile with the first batch.
+        Stages that many batches need are `usual`. Spare cores compile those with the first batch.
         """
 
     def repeat(self, stages: Callable[[T], T], state: T, needed: Callable[[T], Tensor]) -> T:

@@ -1,7 +1,7 @@
 """Runs an analysis inside the caller's own `jit` and `vmap`."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -42,7 +42,7 @@ class TracedRunner:
     def scout(self, solver: Solver, data: object, settings: object, order: Order) -> Tensor:
         return scouted(_run(solver, data, settings, order, scouting=True))
 
-    def skips(self, needed: Tensor, usual: Hashable = None) -> bool:
+    def skips(self, needed: Tensor, usual: bool = False) -> bool:
         return False
 
     def repeat(self, stages: Callable[[T], T], state: T, needed: Callable[[T], Tensor]) -> T:

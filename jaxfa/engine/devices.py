@@ -34,6 +34,7 @@ class Workload:
     effort: int = 1  # about how many plain fits each costs
     compiled: bool = False  # the host does next to nothing for each, so a GPU can be of use
     single: bool = False  # see `Worker.single`
+    leads_batch: bool = False
     # The datasets in a chunk, for a job that makes a batch of its own from each.
     most_at_once: Callable[[Worker], int] | None = None
     room: int = 0  # the numbers that each holds between stages, if far more than `cells`

@@ -94,7 +94,7 @@ class Execution:
         layout = layout_for(platform, work.cells, self.chunk_size, work.room)
         stop = threading.Event()
         chosen = itertools.islice(itertools.cycle(devices), n_threads)
-        return [Worker(device, layout, stop, work.single) for device in chosen]
+        return [Worker(device, layout, stop, work.single, work.leads_batch) for device in chosen]
 
     def _spans(self, count: int, work: Workload, workers: list[Worker]) -> list[slice]:
         layout, on_cpu = workers[0].layout, workers[0].on_cpu
@@ -186,7 +186,8 @@ class Nested(Execution):
     progress: bool | None = False
 
     def _workers(self, work: Workload) -> list[Worker]:
-        return [replace(self.worker, single=work.single, postponed=None, rehearsal=None)]
+        worker = replace(self.worker, postponed=None, rehearsal=None)
+        return [replace(worker, single=work.single, leads_batch=work.leads_batch)]
 
     @property
     def _has_cores_to_spare(self) -> bool:

@@ -14,7 +14,7 @@ from jax import lax
 
 from jaxfa.core.batch_last import batch_last
 from jaxfa.core.lanes import Ends, Lanes, Packed, solve_orders
-from jaxfa.core.namespace import T, Tensor
+from jaxfa.core.namespace import Index, T, Tensor, namespace, places_of
 from jaxfa.core.runner import Order, Shared, Solver, unshared
 from jaxfa.engine.compiler import Layout
 
@@ -84,10 +84,10 @@ def map_chunk(stage: Callable[..., T], layout: Layout, arguments: Arguments, cou
     return groups.loop(count, store, groups.zeros(layout.capacity))
 
 
-def marked_rows(marks: jax.Array, count: jax.Array) -> tuple[jax.Array, jax.Array]:
+def marked_rows(marks: Tensor, count: Index) -> tuple[Tensor, Tensor]:
     """The numbers of the marked datasets, padded with the capacity; and how many there are."""
     marked = _live(marks != 0, count)
-    return jnp.nonzero(marked, size=len(marks), fill_value=len(marks))[0], marked.sum()
+    return places_of(marked), marked.sum()
 
 
 def map_marked(
@@ -164,5 +164,6 @@ def whole_chunk(function: Callable[..., T], layout: Layout, *arguments: object) 
     return function(*arguments)
 
 
-def _live(values: Tensor, count: jax.Array) -> jax.Array:
-    return jnp.where(jnp.arange(len(values)) < count, values, jnp.zeros_like(values))
+def _live(values: Tensor, count: Index) -> Tensor:
+    xp = namespace(values, count)
+    return xp.where(xp.arange(len(values)) < count, values, xp.zeros_like(values))

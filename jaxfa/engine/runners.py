@@ -1,7 +1,7 @@
 """Runs an analysis that is written for one dataset: on a chunk, or on a single one."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 
 import jax
 import jax.numpy as jnp
@@ -22,10 +22,12 @@ from jaxfa.core.runner import (
 from jaxfa.engine import kernels, transfer
 from jaxfa.engine.allowance import AllowanceSpentError, Metered
 from jaxfa.engine.compiler import Layout
+from jaxfa.engine.machine import count_cores
 from jaxfa.engine.rehearsal import is_stand_in
 from jaxfa.engine.worker import Worker
 
 _STRAGGLERS = 256  # a first pass gives up on the slowest run in this many
+_CORES_TO_COMPILE_AHEAD = 3  # with fewer, stages that may never run would delay those that will
 _GPU_GROUPS = {False: 4, True: 16}  # in a chunk, for a stage of all datasets and of a few
 
 
@@ -95,11 +97,13 @@ class ChunkRunner:
             marks.append(ends.abandoned)
         return ends.end
 
-    def skips(self, needed: Tensor, usual: Hashable = None) -> bool:
+    def skips(self, needed: Tensor, usual: bool = False) -> bool:
         if self.worker.postponed is not None:
             self.worker.postponed.append(needed)
             return True
-        return not ((usual is not None and self.worker.is_first(usual)) or self._any(needed))
+        if usual and is_stand_in(needed):
+            return count_cores() < _CORES_TO_COMPILE_AHEAD
+        return not self._any(needed)
 
     def repeat(self, stages: Callable[[T], T], state: T, needed: Callable[[T], Tensor]) -> T:
         state = stages(state)
@@ -113,11 +117,18 @@ class ChunkRunner:
     def _map_marked(
         self, stage: Callable[..., T], arguments: kernels.Arguments, marks: Tensor, state: T | None
     ) -> T:
-        chosen, count = self.worker.whole(kernels.marked_rows, marks, self.count)
+        chosen, count = self._marked_rows(marks)
         layout = _light(self.worker.layout, few=True)
         return self.worker.launch(
             kernels.map_marked, stage, layout, state, arguments, chosen, count
         )
+
+    def _marked_rows(self, marks: Tensor) -> tuple[Tensor, Tensor]:
+        if not self.worker.on_cpu:
+            return self.worker.whole(kernels.marked_rows, marks, self.count)
+        # NumPy reads a CPU's marks where they are, and is done sooner than a kernel has started.
+        known = np.zeros(marks.shape, bool) if is_stand_in(marks) else np.asarray(marks)
+        return kernels.marked_rows(known, self.count)
 
 
 @functools.lru_cache(maxsize=64)
@@ -179,7 +190,7 @@ class SingleRunner:
         return self.map(stage, state, *arguments) if where else state
 
     def solve(self, solver: Solver, data: object, settings: object, order: Order) -> SolverTree:
-        if _eager(solver) and not order.n_starts:
+        if self._eager(solver) and not order.n_starts:
             return self.map(_end_of_no_steps, solver, data, order, settings, where=order.n_starts)
         if (ends := self._in_numpy(solver, data, settings, [order.start])) is None:
             return self._compiled(solver, data, settings, order, scouting=False).unpacked()
@@ -191,11 +202,16 @@ class SingleRunner:
             return scouted(self._compiled(solver, data, settings, order, scouting=True))
         return np.pad([end.value for end in ends], (0, MOST_IN_ORDER - len(ends)))
 
+    def _eager(self, solver: Solver) -> Eager:
+        eager: Eager = getattr(solver, "eager", False)
+        # A batch compiles the solver anyway, and its seed should fix even its last digits.
+        return False if eager == "at first" and self.worker.leads_batch else eager
+
     def _in_numpy(
         self, solver: Solver, data: object, settings: object, starts: Iterable[Tensor]
     ) -> list[SolverTree] | None:
         """The ends of some runs, or `None` if they are for compiled code."""
-        if not (eager := _eager(solver)):
+        if not (eager := self._eager(solver)):
             return None
         try:
             runs = Metered(solver, data) if eager == "at first" else solver
@@ -206,7 +222,7 @@ class SingleRunner:
     def _compiled(
         self, solver: Solver, data: object, settings: object, order: Order, scouting: bool
     ) -> Packed:
-        if _eager(solver):  # it has been used so often that code for one dataset repays
+        if self._eager(solver):  # it has been used so often that code for one dataset repays
             run, (data, order) = (
                 ChunkRunner(self.worker.resized(1, 1), 1),
                 self.leave((data, order)),
@@ -215,7 +231,7 @@ class SingleRunner:
             run, (data, order) = self._chunk, self._placed((data, order))
         return self.enter(run.run_orders(solver, data, settings, order, scouting))
 
-    def skips(self, needed: Tensor, usual: Hashable = None) -> bool:
+    def skips(self, needed: Tensor, usual: bool = False) -> bool:
         return not needed
 
     def repeat(self, stages: Callable[[T], T], state: T, needed: Callable[[T], Tensor]) -> T:
@@ -229,10 +245,6 @@ class SingleRunner:
 
     def _placed(self, tree: T) -> T:
         return self.worker.place(self.leave(tree))
-
-
-def _eager(solver: Solver) -> Eager:
-    return getattr(solver, "eager", False)
 
 
 def _end_of_no_steps(solver: Solver, data: object, order: Order, settings: object) -> SolverTree:

@@ -50,6 +50,7 @@ class Worker:
     layout: Layout
     stop: threading.Event
     single: bool = False  # the call is about one dataset, and not about a batch
+    leads_batch: bool = False  # a batch will follow that one, and can share its compiled code
     # In a first pass, the datasets that are left for a second: a mark for each cause.
     postponed: list[Tensor] | None = None
     rehearsal: Rehearsal | None = None
@@ -158,7 +159,7 @@ class Worker:
             layout = _for_matrix(layout, data)
         return self.launch(kernels.solve_chunk, solver, layout, *arguments)
 
-    def is_first(self, key: Hashable) -> bool:
+    def _is_first(self, key: Hashable) -> bool:
         """Whether this is the first time that `key` is met with this device and layout."""
         digest = hash((key, self.device, self.layout, self.single))  # holds no user's function
         first = digest not in _seen
@@ -168,7 +169,7 @@ class Worker:
     @contextlib.contextmanager
     def compiling(self, key: Hashable, dry_run: Callable[["Worker"], object]) -> Iterator[None]:
         """The first time for `key`, compile a later stage on another core while the block runs."""
-        if self.rehearsal is not None or not self.is_first(key):
+        if self.rehearsal is not None or not self._is_first(key):
             yield
             return
 

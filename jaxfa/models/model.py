@@ -186,7 +186,7 @@ class Model(abc.ABC):
         work = workload("Fitting", len(ids), estimator, source, self.effort)
         stored = execution.collect(
             lambda worker, span: estimates_of(estimator, worker, source, ids[span]),
-            dataclasses.replace(work, single=not shape),
+            dataclasses.replace(work, single=not shape, leads_batch=guide.thorough),
         )
         # A fit need not hold on to the rows behind its matrices, unless its errors need them.
         if isinstance(source, Stored) and not self.design:

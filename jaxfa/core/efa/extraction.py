@@ -75,7 +75,7 @@ class Extractor:
             first = rerun = run.solve(solver, (data.cor, starting), settings, order)
         if self.n_starts != 1:
             doubt = run.map(starts.doubt, first, data, pilot, self._policy)
-            if not run.skips(doubt.searched, usual=(self.solver, p)):
+            if not run.skips(doubt.searched, usual=True):
                 starting, begun = run.map(
                     starts.plan, first, data, doubt, self._policy, where=doubt.searched
                 )

@@ -108,7 +108,7 @@ class Rotator:
         first = run.solve(self.solver, unrotated, self.settings, order)
         if self.rotation.n_starts != 1:
             searched = run.map(_in_doubt, first, unrotated, usable, self._rules)
-            if not run.skips(searched, usual=self.shape):
+            if not run.skips(searched, usual=True):
                 begun = run.map(_begin, first, self._rules, where=searched)
                 return first, *search.carry_out(run, self.solver, unrotated, self.settings, begun)
         return first, first, findings

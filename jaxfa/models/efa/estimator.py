@@ -91,7 +91,7 @@ class EFAEstimator(InferringEstimator[EFAEstimate]):
 
     def _compiling_rotation(self, worker: Worker) -> contextlib.AbstractContextManager[None]:
         rotate = self.program.rotate
-        if rotate is None or worker.single:
+        if rotate is None or (worker.single and not worker.leads_batch):
             return contextlib.nullcontext()
 
         def dry_run(worker: Worker) -> None:
