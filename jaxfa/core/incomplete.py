@@ -134,7 +134,7 @@ class Conditioned(NamedTuple):
         return for_loop(self.depth, lambda turn, state: function(self.layers[turn], state), state)
 
     def precisions(self) -> Tensor:
-        """`(rows, p, p)`: P."""
+        """`(rows, p, p)`: each row's P, the inverse of its observed covariances."""
         whole = namespace(self.weight).tile(self.weight, (len(self.pulls), 1, 1))
         return self.over_layers(lambda layer, left: left - layer[..., None] * layer[:, None], whole)
 
@@ -168,7 +168,7 @@ def conditioned(
 
 
 def _less_earlier(pulled: Tensor, layers: Tensor, count: Index, rows: Tensor) -> Tensor:
-    """From W times each row to P times it, as far as the first `count` layers go.
+    """Turns W times each row into P times it, as far as the first `count` layers go.
 
     The later layers must still be zero.
     """
@@ -207,7 +207,7 @@ class Deviance(NamedTuple):
 
 
 def deviance(cov: Tensor, mean: Tensor, gaps: Gaps) -> Deviance:
-    """By hand: JAX cannot differentiate loops of unknown length in reverse."""
+    """The deviance with its gradient by hand: JAX cannot reverse a loop of unknown length."""
 
     def term(block: Conditioned, _: None) -> Deviance:
         def add(layer: Tensor, squares: Tensor) -> Tensor:

@@ -45,7 +45,7 @@ def row_terms(deviations: Tensor, pairwise: bool) -> Tensor:
 
 
 def of_rows(rows: Tensor, pairwise: bool) -> SampleMoments:
-    """Of one table, with NaN where a value is missing."""
+    """The moments of one table, which has NaN where a value is missing."""
     xp = namespace(rows)
     counted = ~xp.isnan(rows) & used_rows(~xp.isnan(rows), pairwise)[:, None]
     centre = xp.where(counted, rows, 0).sum(0) / xp.maximum(counted.sum(0), 1)
@@ -55,7 +55,10 @@ def of_rows(rows: Tensor, pairwise: bool) -> SampleMoments:
 
 
 def from_sums(sums: Tensor, centre: Tensor, n_rows: Tensor | int) -> SampleMoments:
-    """`sums` are of the terms of `n_rows` rows, used or not, as deviations from `centre`."""
+    """The moments from the summed products of `row_terms`.
+
+    Those are of `n_rows` rows, used or not, as deviations from `centre`.
+    """
     xp, p = namespace(sums), centre.shape[-1]
     cov, shift, n_obs = covariances(sums, p)
     # Values that differ only in their last bits, as 0.1 + 0.2 and 0.3 do, are constant.

@@ -21,7 +21,10 @@ _TINY = 1e-10  # a probability that the integrals no longer resolve
 
 
 class Polychorics(NamedTuple):
-    """Of items with c categories. Pairs are in the order of `triu_indices`, along the last axis."""
+    """The estimates for items with c categories.
+
+    Pairs are in the order of `triu_indices`, along the last axis.
+    """
 
     cor: Tensor  # NaN for a pair that does not vary on its shared rows
     thresholds: Tensor  # (p, c - 1); infinite beside an end category that has no rows
@@ -69,7 +72,7 @@ def category_products(
 
 
 def margins_and_tables(products: Tensor) -> tuple[Tensor, Tensor]:
-    """From `category_products`, as in `Polychorics`."""
+    """Cuts `category_products` into the `margins` and `tables` of `Polychorics`."""
     p, width = products.shape[:2]
     first, second = np.triu_indices(p, 1)
     by_pair = products.transpose(1, 3, 0, 2).reshape(width, width, p * p)
@@ -78,7 +81,10 @@ def margins_and_tables(products: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def polychorics(products: Tensor, size: int) -> Polychorics:
-    """From `category_products`. A category without rows has no width, so it changes nothing."""
+    """Estimates thresholds and correlations from `category_products`.
+
+    A category without rows has no width, so it changes nothing.
+    """
     xp, p = namespace(products), len(products)
     (first, second), (margins, tables) = np.triu_indices(p, 1), margins_and_tables(products)
     below = margins[:, :size] @ np.tri(size).T
@@ -104,7 +110,7 @@ def polychorics(products: Tensor, size: int) -> Polychorics:
 
 
 def _by_cell(corners: Tensor) -> Tensor:
-    """From values at the pairs of thresholds to the cells between them."""
+    """Turns cumulative values at the pairs of thresholds into those of the cells between them."""
     wide = namespace(corners).pad(corners, [(1, 1), (1, 1), (0, 0)])
     return wide[1:, 1:] - wide[1:, :-1] - wide[:-1, 1:] + wide[:-1, :-1]
 
@@ -142,7 +148,7 @@ def _newton_step(state: _NewtonState, pairs: _Pairs) -> _NewtonState:
 def bracketed_step(
     z: Tensor, score: Tensor, curvature: Tensor, low: Tensor, high: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Where Newton's step leads, kept inside what is known to bracket the maximum; and those."""
+    """Takes Newton's step inside a bracket of the maximum, and returns the narrowed bracket too."""
     xp = namespace(z, score)
     low, high = xp.where(score > 0, z, low), xp.where(score > 0, high, z)
     newton = xp.where(curvature > 0, score / curvature, xp.where(score > 0, 1, -1))
@@ -151,7 +157,7 @@ def bracketed_step(
 
 
 def _pairs_of(thresholds: Tensor, counts: Tensor) -> tuple[_Pairs, Tensor]:
-    """Also which pairs vary."""
+    """What the likelihood needs of each pair of items, and whether both vary on its rows."""
     xp, (first, second) = namespace(counts), np.triu_indices(len(thresholds), 1)
     finite = xp.clip(xp.nan_to_num(thresholds), -FAR, FAR).T
     shares = xp.diff(special_functions(finite).ndtr(finite), axis=0, prepend=0, append=1)

@@ -48,7 +48,7 @@ def _running_sums(counts: Tensor) -> Tensor:
 
 
 def spearman(codes: Tensor, weights: Tensor, size: int) -> Tensor:
-    """Of complete rows, from their `order_codes`, which are below `size`."""
+    """The rank correlations of complete rows, from their `order_codes`, which are below `size`."""
     xp = namespace(codes, weights)
     ranks = _centred_ranks(codes, xp.broadcast_to(weights, codes.shape), size)
     products = ranks * weights @ ranks.T
@@ -56,7 +56,10 @@ def spearman(codes: Tensor, weights: Tensor, size: int) -> Tensor:
 
 
 def spearman_of_tables(products: Tensor) -> Tensor:
-    """From `polychoric.category_products`: far quicker, for pairs of items with few categories."""
+    """Pairwise rank correlations from `polychoric.category_products`.
+
+    That is far quicker for items with few categories.
+    """
     xp, size = namespace(products), products.shape[1]
     counts = products.sum(3)  # (p, c, p): of each item's categories, on the rows of each pair
     below_less_above = np.sign(np.subtract.outer(np.arange(size), np.arange(size)))

@@ -37,7 +37,7 @@ class Tables:
 
     @classmethod
     def given(cls, n_rows: int, p: int) -> "Tables":
-        """For a chunk that has the `RawRows` themselves."""
+        """The tables of a chunk that holds the `RawRows` themselves, so that nothing is drawn."""
         return cls(Partial(_same), (blocks.padded_length(n_rows), p))
 
     def rows(self, dataset: object) -> RawRows:
@@ -56,7 +56,10 @@ def room(n_rows: int, p: int) -> int:
 
 
 def reading(p: int, keeps_incomplete: bool, width: int) -> RowReading:
-    """Of one group. `width` is the numbers that the work holds for each value."""
+    """How to read a plain table of one group.
+
+    `width` is the numbers that the work holds for each value.
+    """
     return RowReading(np.full(p, not keeps_incomplete), n_variables=p, n_groups=1, width=p * width)
 
 
@@ -81,11 +84,11 @@ class Reducer:
 
     @property
     def holds_rows(self) -> bool:
-        """Between stages."""
+        """Whether the rows are kept from one stage to the next, which takes room."""
         return self.kind == "fiml"
 
     def for_one_table(self, values: Array) -> "Reducer":
-        """For datasets that differ only in their weights."""
+        """Sorts the table once, for datasets that differ only in their rows' weights."""
         if self.kind != "spearman" or self.levels is not None:
             return self
         spare = blocks.padded_length(len(values)) - len(values)
@@ -94,7 +97,10 @@ class Reducer:
         return replace(self, codes=codes, n_codes=power_of_two(int(codes.max()) + 1, 8))
 
     def rows(self, tables: Tables, dataset: object) -> RawRows:
-        """Of the variables alone, with any sampling weights in their counts."""
+        """A dataset's variables without a design's columns.
+
+        Any sampling weights go into the rows' counts.
+        """
         raw = tables.rows(dataset)
         if self.design is None:
             return raw

@@ -63,7 +63,10 @@ def padded_length(n_rows: int) -> int:
 
 
 def block_size(values: Tensor, width: int, n_groups: int) -> int:
-    """For work that holds `width` numbers a row. NumPy gains more from long blocks than XLA."""
+    """The rows in a block, for work that holds `width` numbers a row.
+
+    NumPy gains more from long blocks than XLA.
+    """
     most = max(_BLOCK_CELLS // width, _LEAST_BLOCK)
     if isinstance(values, np.ndarray):
         return min(-(-len(values) // n_groups), most)
@@ -78,9 +81,10 @@ def in_blocks(
     priority: Tensor | None = None,
     packed: bool = False,
 ) -> RowBlocks:
-    """`codes` give each row's group. Within one, rows are sorted by a `priority` below 2**26.
+    """Cuts a table into blocks.
 
-    If they are `packed`, no block is spent on rows that do not count.
+    `codes` give each row's group. Within one, rows are sorted by a `priority` below 2**26. If they
+    are `packed`, no block is spent on rows that do not count.
     """
     xp, counted = namespace(*rows), rows.weights != 0
     values, numbers = xp.where(counted[:, None], rows.values, np.nan), xp.arange(len(counted))
@@ -109,7 +113,11 @@ def in_blocks(
 def dealt(
     order: Tensor, counts: Tensor, size: int, n_blocks: int | None = None
 ) -> tuple[Tensor, Tensor, BlockIndex]:
-    """From the rows' numbers group by group: the row for each place, and whether it has one."""
+    """Deals rows into blocks of one group each.
+
+    `order` lists their numbers group by group. The result is the row for each place, whether the
+    place has one, and the blocks' groups.
+    """
     xp, needed = namespace(order, counts), -(-counts // size)
     ends = needed.cumsum()
     if xp is np:
@@ -163,13 +171,13 @@ def total(rows: RowBlocks, term: Callable[..., T], by_group: object) -> T:
 
 
 def deviations(values: Tensor, centre: Tensor) -> Tensor:
-    """Zero where a value is missing."""
+    """The values less their centre, and zero where one is missing."""
     xp = namespace(values, centre)
     return xp.where(xp.isnan(values), 0, values - centre)
 
 
 class Margins(NamedTuple):
-    """Of each variable by itself, in each group."""
+    """The counts and means of each variable by itself, in each group."""
 
     sizes: Tensor  # (groups,)
     counts: Tensor  # (groups, p): the rows that have it
@@ -188,7 +196,7 @@ def margins_of(rows: RowBlocks, n_groups: int) -> Margins:
 
 
 def variances_of(rows: RowBlocks, margins: Margins) -> Tensor:
-    """`(groups, p)`: each from all the values of its variable, with the divisor n - 1."""
+    """`(groups, p)`: each variable's variance over all its values, with the divisor n - 1."""
     xp, counts = namespace(rows.values), margins.counts
 
     def term(values: Tensor, weights: Tensor, mean: Tensor) -> tuple[Tensor, ...]:
@@ -201,7 +209,10 @@ def variances_of(rows: RowBlocks, margins: Margins) -> Tensor:
 
 
 def moments_by_group(rows: RowBlocks, centre: Tensor, pairwise: bool = False) -> SampleMoments:
-    """`centre` `(groups, p)` is near the means, which keeps the sums accurate."""
+    """Each group's covariances and means.
+
+    `centre` `(groups, p)` is near the means, which keeps the sums accurate.
+    """
     xp = namespace(rows.values)
 
     def term(values: Tensor, weights: Tensor, centre: Tensor) -> Tensor:

@@ -64,7 +64,10 @@ class RowReading:
 
 
 def incomplete_rows(raw: RawRows, rules: RowReading) -> tuple[RowBlocks, Incomplete, Tensor]:
-    """Also the groups' sizes. The gaps are deviations from each variable's own mean."""
+    """The rows in blocks, what FIML needs of them, and the groups' sizes.
+
+    The condensed rows are deviations from each variable's own mean.
+    """
     rows = rules.in_blocks(raw, by_gaps=True)
     xp, margins = namespace(rows.values), blocks.margins_of(rows, rules.n_groups)
     sizes, counts, mean = margins

@@ -137,7 +137,7 @@ class MNLFAProgram:
 
 
 def without_people(sample: MNLFASample) -> MNLFASample:
-    """For the stages that read none, and so need not compile again for another number of rows."""
+    """Drops the rows, so that a stage that reads none need not compile again for another N."""
     return sample._replace(people=None, others=None)  # type: ignore[arg-type]
 
 
@@ -180,7 +180,10 @@ def _reviewed(
     finer: Tensor,
     problem: MNLFAProblem,
 ) -> Attempt:
-    """`moved` are the evaluations of the end on the grid's `half_steps`."""
+    """Judges whether a run's grid was fine enough.
+
+    `moved` are the evaluations of the end on the grid's `half_steps`.
+    """
     xp = namespace(end.point)
     holds = xp.ones((), bool)
     for other in moved:
@@ -234,7 +237,7 @@ class MNLFAReader:
         return Readout(OrderedDict(estimates=values), events, estimate.status)
 
     def errors(self, se: Tensor) -> Tensor:
-        """From `MNLFAEstimate.se`, with any leading axes."""
+        """The errors of the listed parameters, from `MNLFAEstimate.se` with any leading axes."""
         return pick(se, pick(self.problem.mask.cumsum() - 1, self.free))
 
     def wald(self, estimate: MNLFAEstimate, z: float, positions: Tensor) -> Uncertainty:

@@ -10,7 +10,7 @@ _MOST_Z, _MOST_LOADING = 4, 15  # Fisher's z of a correlation; an item's loading
 
 
 def has_vanished(shape: Shape, point: Tensor) -> Tensor:
-    """For each item, whether its residual variance has gone to zero."""
+    """Whether each item's residual variance has gone to zero."""
     return shape.parts(point).log_residual_variance[..., 0] < _VANISHED
 
 

@@ -28,7 +28,7 @@ def centres_of(covariates: Tensor, weights: Tensor) -> Tensor:
 
 
 def design_of(terms: tuple[Term, ...], covariates: Tensor) -> Tensor:
-    """`(terms, people)`, from covariates that are centred already."""
+    """`(terms, people)`: each term's value, from covariates that are centred already."""
     xp, rows = namespace(covariates), []
     for term in terms:
         row = xp.ones(covariates.shape[1:])

@@ -25,7 +25,10 @@ _IMAGINARY = 1e-30
 
 @dataclass(frozen=True)
 class Curvature:
-    """By some padded places: half the gradient of the mean deviance, above half its Hessian."""
+    """Half the gradient of the mean deviance, as a row above half its Hessian.
+
+    Both are by the parameters at some padded `places`.
+    """
 
     shape: Shape
 
@@ -39,7 +42,7 @@ class Curvature:
             def add(turn: Index, rows: jax.Array) -> jax.Array:
                 return rows.at[turn].set(change(1.0 * (np.arange(len(point)) == places[turn])))
 
-            count = (places < len(point)).sum()
+            count = jnp.sum(places < len(point))
             return jnp.vstack(
                 [gradient, for_loop(count, add, jnp.zeros((len(places), len(point))))]
             )
@@ -57,7 +60,7 @@ def is_held(information: Tensor) -> Tensor:
 
 
 def inverse_of(information: Tensor) -> Tensor:
-    """NaN unless the parameters are identified."""
+    """Inverts the information; NaN unless the parameters are identified."""
     inverse = inference.inverse_information(information, is_held(information))
     identified = (diagonal(inverse) * diagonal(information) < 1 / SINGULAR).all()
     return namespace(inverse).where(identified, inverse, np.nan)
@@ -91,7 +94,10 @@ def with_errors(estimate: MNLFAEstimate, curvature: Tensor, problem: MNLFAProble
 def score_tests(
     estimate: MNLFAEstimate, curvature: Tensor, absent: Tensor, problem: MNLFAProblem
 ) -> dict[str, Tensor]:
-    """`curvature` is by the free places and then the `absent` ones."""
+    """The modification index and expected change of each `absent` parameter.
+
+    `curvature` is by the free places and then the `absent` ones.
+    """
     xp, total = namespace(curvature), curvature * estimate.n_obs
     size = curvature.shape[1] - len(absent)
     own, inverse = diagonal(total[1:])[size:], inverse_of(curvature[1 : size + 1, :size])

@@ -20,7 +20,10 @@ _CLOSE = 2  # Fisher's z of a correlation of 0.96
 
 
 def usual_nodes(n_items: int) -> int:
-    """For a factor's items. The spacing is near the posterior deviation if all loadings are 0.9."""
+    """The quadrature nodes for a factor with this many items.
+
+    Their spacing is near the posterior deviation if all loadings are 0.9.
+    """
     return 1 + 2 * math.ceil(GRID_EDGE / min(0.3, 1.35 / math.sqrt(1 + 3.5 * n_items)))
 
 
@@ -42,7 +45,7 @@ def is_ridge(shape: Shape, point: Tensor) -> Tensor:
 
 @functools.lru_cache(maxsize=32)
 def finer_grids(grids: tuple[Shape, ...]) -> Array:
-    """`(grids, 2)`: the one to try next, without and with a ridge; -1 if none is left."""
+    """`(grids, 2)`: the grid to try after each, without and with a ridge; -1 if none is left."""
 
     def after(position: int, ridge: bool) -> int:
         shape = grids[position]

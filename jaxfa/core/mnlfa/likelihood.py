@@ -80,7 +80,7 @@ def thresholds_from(steps: SomeTensor) -> SomeTensor:
 
 
 def _by_factor(shape: Shape, loadings: Tensor) -> jax.Array:
-    """`(k, p, n)`."""
+    """`(k, p, n)`: each person's loadings as a matrix, with zeros where there is none."""
     if tuple(shape.item_of) == tuple(range(shape.n_items)):
         return jnp.multiply(loadings, np.eye(shape.n_factors)[:, shape.factor_of, None])
     rows = dict(zip(shape.loadings, loadings, strict=True))
@@ -195,7 +195,10 @@ def _by_quadrature(
 def _by_residuals(
     shape: Shape, own: Parts[Tensor], cuts: Tensor, block: Block, offset: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """For two factors that are nearly one, whose ridge would fall between the nodes of a grid."""
+    """Integrates over the first factor and the second's residual.
+
+    That is for two factors that are nearly one, whose ridge would fall between the nodes of a grid.
+    """
     (z,), sd = own.factor_correlation, jnp.exp(own.factor_log_variance / 2)
     first = _axis(shape, shape.n_nodes, offset[0])[:, None]
     residual = _axis(shape, shape.n_residual_nodes, offset[1])

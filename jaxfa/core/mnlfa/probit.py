@@ -38,5 +38,8 @@ def _log_and_hazards_jvp(edges: Pair, changes: Pair) -> tuple[Triple, Triple]:
 
 
 def log_chance_between(below: Tensor, above: Tensor) -> Tensor:
-    """Of independent standard normal variables along the first axis."""
+    """The log chance that standard normal variables all lie between their limits.
+
+    They are independent, and run along the first axis.
+    """
     return _log_and_hazards(below, above)[0]

@@ -31,7 +31,7 @@ def at_places(values: Tensor, places: Tensor) -> Tensor:
 
 
 def spread(packed: Tensor, mask: Tensor) -> Tensor:
-    """From the values of the marked places, in order, to a whole point."""
+    """Makes a whole point of the values of the marked places, with zeros elsewhere."""
     return namespace(packed, mask).where(mask, pick(packed, mask.cumsum() - 1), 0)
 
 

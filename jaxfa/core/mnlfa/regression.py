@@ -51,7 +51,7 @@ class OnScores:
     def __call__(
         self, people: People, point: Tensor, mask: Tensor, others: Tensor, curvature: Tensor | None
     ) -> ScoredSlopes:
-        """Without a `curvature`, there are no errors."""
+        """The slopes on the scores, with errors only if there is a `curvature`."""
         data = dataset_of(self.shape, people, mask, jnp.zeros(self.shape.n_factors))
         weights = jnp.where(jnp.isnan(others), 0, people.blocks.weights[:, None])
         centres = (jnp.nan_to_num(others) * weights).sum((0, 2)) / weights.sum((0, 2))
@@ -89,7 +89,7 @@ class OnScores:
         return ScoredSlopes(slopes, influences, moments.products[0, 0])
 
     def _terms(self, point: Tensor, some: Some, data: Dataset) -> tuple[_Moments, Tensor]:
-        """Also each person's deviance."""
+        """Each person's part of the moments, and their deviance."""
         block, others = some
         deviances, scores = each_person(self.shape, point, block, data)
         own = person_values(self.shape, point, block.design, data)[0]
@@ -100,7 +100,7 @@ class OnScores:
         return _Moments(rows[:, None] * rows, factors), deviances
 
     def _slopes(self, moments: _Moments) -> Tensor:
-        """For factors whose variance among these people is 1."""
+        """The regression slopes, for factors whose variance among these people is 1."""
         products = jnp.divide(moments.products, moments.products[0, 0])
         cov = products[1:, 1:] - jnp.outer(products[0, 1:], products[0, 1:])
         mean, square = moments.factors[1:] / moments.factors[0]

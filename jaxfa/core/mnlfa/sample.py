@@ -91,7 +91,7 @@ def prepared(raw: RawRows, problem: MNLFAProblem) -> MNLFASample:
     blocks = Block(*(in_blocks(part, shape) for part in everyone))
     constants = (everyone.observed * weights).sum(-1) * xp.log(2 * np.pi * sd**2)
     return MNLFASample(
-        People(blocks, -(-used.sum() // shape.block_length), units.origin),
+        People(blocks, -(-xp.sum(used) // shape.block_length), units.origin),
         in_blocks(others, shape),
         units,
         findings,
@@ -122,7 +122,7 @@ def standardised(items: Tensor, design: Tensor, weights: Tensor, units: Units) -
 
 
 def in_blocks(rows: Tensor, shape: Shape) -> Tensor:
-    """From `(..., people)` to `(blocks, ..., people in a block)`, padded with zeros."""
+    """Cuts `(..., people)` into `(blocks, ..., people in a block)`, padded with zeros."""
     xp, length, (*lead, n_people) = namespace(rows), shape.block_length, rows.shape
     n_blocks = -(-n_people // length)
     whole = xp.concatenate([rows, xp.zeros((*lead, n_blocks * length - n_people))], axis=-1)

@@ -12,7 +12,7 @@ GRID_EDGE = 6.0
 
 
 class Parts(NamedTuple, Generic[SomeTensor]):
-    """By kind, rows of coefficients or of their values for each person."""
+    """The kinds of parameter. Each has rows of coefficients, or of values for each person."""
 
     intercept: SomeTensor
     loading: SomeTensor
@@ -91,5 +91,5 @@ class Shape:
         return np.array(self.categories) > 0
 
     def by_item(self, rows: SomeTensor) -> SomeTensor:
-        """From `(..., loadings, n)` to their sums for each item."""
+        """Adds up the rows of `(..., loadings, n)` that belong to each item."""
         return namespace(rows).matmul(np.eye(self.n_items)[self.item_of].T, rows)

@@ -61,7 +61,7 @@ class MeanDeviance:
 
 @dataclass(frozen=True)
 class MNLFASolver:
-    """It is `eager` if `deviance` takes and gives NumPy arrays."""
+    """BFGS on the mean deviance. It is `eager` if `deviance` takes and gives NumPy arrays."""
 
     deviance: Callable[[People, Tensor, Tensor, Tensor], Tensor]
     step_cells: int

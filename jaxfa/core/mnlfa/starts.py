@@ -46,7 +46,7 @@ def start_of(shape: Shape, everyone: Block) -> Tensor:
 
 
 def rough_hessian(shape: Shape, point: Tensor, gram: Tensor, places: Tensor) -> Tensor:
-    """Of the mean deviance, were all people like the average one and their answers normal.
+    """The Hessian of the mean deviance, were all people average and their answers normal.
 
     It only guides the steps. Padding is unrelated to the other places.
     """
@@ -62,7 +62,10 @@ def rough_hessian(shape: Shape, point: Tensor, gram: Tensor, places: Tensor) -> 
 
 
 def _normal_information(shape: Shape, point: Tensor) -> Tensor:
-    """Of the baselines and thresholds. Each moves the means by m and the covariances by ab'+ba'."""
+    """The information of the baselines and thresholds, if the answers were normal.
+
+    Each parameter moves the means by m, and the covariances by a b' + b a'.
+    """
     xp, p, k = namespace(point), shape.n_items, shape.n_factors
     own, items = Parts(*(part[:, 0] for part in shape.parts(point))), np.eye(p)
     loadings = np.eye(k)[:, shape.factor_of] * own.loading @ items[shape.item_of]

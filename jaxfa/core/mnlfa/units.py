@@ -34,7 +34,10 @@ class Units(NamedTuple):
 
 
 def unmatched_terms(shape: Shape, mask: Tensor) -> Tensor:
-    """`(..., p, 1 + terms)`: see `Dataset`."""
+    """`(..., p, 1 + terms)`: 1 for a moderator's term that an item's intercept lacks.
+
+    See `Dataset` for its use.
+    """
     free = shape.parts(mask).intercept
     return namespace(mask).where(~free & (np.arange(free.shape[-1]) > 0), 1.0, 0.0)
 
@@ -50,7 +53,10 @@ def factor_units(shape: Shape, point: Tensor, units: Units) -> tuple[Tensor, Ten
 
 
 def natural(shape: Shape, mask: Tensor, point: SomeTensor, units: Units) -> SomeTensor:
-    """For real or complex points. Baseline correlations are given as such, and not as z."""
+    """Converts a solver's point, real or complex, to the units that are reported.
+
+    Baseline correlations are given as such, and not as z.
+    """
     xp, (coefficients, steps) = namespace(point), shape.unpack(point)
     own: Parts[Tensor] = shape.split(coefficients, -2)
     shift, scale = factor_units(shape, point, units)
@@ -94,7 +100,7 @@ def uncentred(rows: Tensor, units: Units) -> Tensor:
 
 
 def reflected(shape: Shape, point: Tensor, signs: Tensor) -> Tensor:
-    """With each factor multiplied by its sign."""
+    """The same solution with each factor multiplied by its sign."""
     parts, (first, second) = shape.parts(point), np.triu_indices(shape.n_factors, 1)
     parts = parts._replace(
         loading=parts.loading * signs[shape.factor_of, None],

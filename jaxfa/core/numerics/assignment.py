@@ -32,7 +32,7 @@ def best_assignment(gain: Tensor) -> Tensor:
     wishes = gain.argmax(1)[:, None] == numbers
     owners = xp.where(wishes.any(0), wishes.argmax(0), _NOBODY)
     partial = _Partial(gain.max(1, keepdims=True) - gain, owners)
-    owners = while_loop(lambda partial: (partial.owners == _NOBODY).any(), _augment, partial).owners
+    owners = while_loop(lambda partial: xp.any(partial.owners == _NOBODY), _augment, partial).owners
     return owners == numbers[:, None]
 
 

@@ -85,7 +85,10 @@ def reach(rate: Tensor, before: Tensor) -> Tensor:
 
 
 def init(point: Point, rate: Tensor | float = 1.0) -> Descent:
-    """`rate` is the multiple of its direction that the first step takes."""
+    """The state before the first step.
+
+    `rate` is the multiple of its direction that the first step takes.
+    """
     xp = namespace(*jax.tree.leaves(point))
     scalars = _Scalars(*np.array([np.inf, np.inf, 0, 1, 1, 0, 0]))
     is_rate = np.array(_Scalars._fields) == "rate"

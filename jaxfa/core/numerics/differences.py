@@ -11,9 +11,10 @@ _STEP, _AT_ONCE = 1e-4, 64  # in standard errors, and in parameters
 
 
 def central_differences(function: Callable[[Array], Tensor], vcov: Array) -> Array:
-    """`(values, parameters)`, at zero. `function` takes rows of changes to the parameters.
+    """`(values, parameters)`: the derivatives of `function` at zero.
 
-    Steps follow the parameters' errors, so no unit matters. One without error gets no slope.
+    It takes rows of changes to the parameters. Steps follow the parameters' errors, so no unit
+    matters. One without error gets no slope.
     """
     steps = _STEP * np.sqrt(np.abs(vcov.diagonal()))
     moves = np.split(np.diag(steps), range(_AT_ONCE, len(steps), _AT_ONCE))

@@ -14,7 +14,10 @@ from jaxfa.core.namespace import SomeTensor, T, Tensor, namespace, over_first_ax
 
 
 def _one_at_a_time_on_cpu(function: Callable[..., T]) -> Callable[..., T]:
-    """On jax 0.10.2, batched LAPACK calls from two threads can deadlock; single calls do not."""
+    """Makes `vmap` call `function` in a loop on a CPU.
+
+    On jax 0.10.2, batched LAPACK calls from two threads can deadlock; single calls do not.
+    """
     wrapped = custom_vmap(function)
 
     @wrapped.def_vmap
@@ -99,14 +102,14 @@ def _inverse_jvp(
 
 @_one_at_a_time_on_cpu
 def inverse_and_pivots(symmetric: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """NaN unless the matrix is positive definite."""
+    """The inverse, and the squared Cholesky diagonal; NaN unless it is positive definite."""
     root = lax.linalg.cholesky(symmetric.T, symmetrize_input=False)
     half = lax.linalg.triangular_solve(root, jnp.eye(len(root)), left_side=True, lower=True)
     return half.T @ half, jnp.diagonal(root) ** 2
 
 
 def host_inverse(matrices: Array) -> Array:
-    """NaN for a matrix that has no inverse, where NumPy would raise for the whole stack."""
+    """Inverts a stack. A singular matrix gets NaN, where NumPy would raise for all of them."""
     return _each_or_nan(np.linalg.inv, matrices)
 
 
@@ -124,14 +127,14 @@ def _each_or_nan(function: Callable[[Array], Array], matrices: Array) -> Array:
 
 
 def eigenvalues(symmetric: Tensor) -> Tensor:
-    """In descending order. NumPy can spare the vectors."""
+    """The eigenvalues in descending order. NumPy can spare the vectors."""
     if isinstance(symmetric, jax.Array):
         return _eigh(symmetric)[0]
     return np.linalg.eigvalsh(symmetric)[..., ::-1]
 
 
 def inverse_of(matrix: Tensor) -> Tensor:
-    """In NumPy or JAX, with any leading axes."""
+    """Inverts any square matrices, in NumPy or JAX, with any leading axes."""
     if isinstance(matrix, np.ndarray):
         return host_inverse(matrix)
     return inverse(matrix) if matrix.ndim == 2 else over_first_axis(inverse_of, matrix)

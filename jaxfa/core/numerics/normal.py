@@ -14,7 +14,7 @@ CENTRE, _DEGREE = 5.0, 20
 
 @functools.cache
 def tail_coefficients() -> Array:
-    """Of Mills' ratio times (x + c), as a polynomial in (x - c) / (x + c), highest first."""
+    """A polynomial for Mills' ratio times (x + c), in (x - c) / (x + c), highest power first."""
     from scipy.special import erfcx
 
     def scaled_ratio(t: Array) -> Array:

@@ -26,7 +26,10 @@ def share_below(x: Tensor) -> Tensor:
 
 
 def between(upper: Tensor, lower: Tensor) -> NormalInterval:
-    """From the tails beyond its ends, so that a far one keeps its digits. In either precision."""
+    """The chance of an interval and the densities at its ends, in either precision.
+
+    The chance comes from the tails beyond the ends, so that a far interval keeps its digits.
+    """
     xp, ends = namespace(upper, lower), (upper, lower)
     densities = [density(end) for end in ends]
     if xp is np:
@@ -40,7 +43,10 @@ def between(upper: Tensor, lower: Tensor) -> NormalInterval:
 
 
 def _mills_ratio(x: Tensor) -> Tensor:
-    """By the polynomial of `normal.py`, cut short. Its two halves run side by side."""
+    """The normal tail over the density, by the polynomial of `normal.py` cut short.
+
+    Its odd and even halves run side by side.
+    """
     inverse = 1 / (x + CENTRE)
     t, coefficients = 1 - 2 * CENTRE * inverse, _economised(8 if x.itemsize == 4 else 16)
     odd, even = 0 * t, 0 * t + coefficients[0]

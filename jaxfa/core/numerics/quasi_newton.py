@@ -73,7 +73,7 @@ def _length(state: State) -> Tensor:
 
 
 def renewed(state: State, hessian: Tensor, bounds: Bounds | None) -> State:
-    """With a positive semidefinite stand-in for the Hessian at `state.point`."""
+    """Replaces the curvature by a positive semidefinite stand-in for the Hessian at the point."""
     xp, eye = namespace(hessian), np.eye(hessian.shape[-1], dtype=bool)
     sizes = xp.where(eye, hessian, 0).sum(-2)
     near = (state.steps > 0) & (_length(state) < _NEAR) & (state.rate == 1) & (bounds is None)
@@ -105,7 +105,10 @@ def step(
     tolerance: Scalar,
     max_steps: Scalar,
 ) -> State:
-    """`evaluate` gives a point's value, its gradient, and the value's rounding error."""
+    """Tries one point, and learns from it.
+
+    `evaluate` gives a point's value, its gradient, and the value's rounding error.
+    """
     xp = namespace(state.point)
     stride = state.rate * xp.minimum(1, _LONGEST / _length(state))
     trial = state.point + stride[..., None] * state.direction

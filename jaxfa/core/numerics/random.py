@@ -30,7 +30,10 @@ def normal(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 
 
 def chi_square(key: jax.Array, df: jax.Array) -> jax.Array:
-    """By Marsaglia and Tsang's method. JAX's own sampler takes a second longer to compile."""
+    """Chi-square draws, by Marsaglia and Tsang's method.
+
+    JAX's own sampler takes a second longer to compile.
+    """
     d = df / 2 + 2 / 3  # for the shape df / 2 + 1; a power of a uniform then takes the 1 away
 
     def attempt(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
@@ -49,7 +52,7 @@ def chi_square(key: jax.Array, df: jax.Array) -> jax.Array:
 
 
 def integers_below(key: jax.Array, bounds: jax.Array) -> jax.Array:
-    """For an even number of bounds, integers from 0 up to each. One hash serves two."""
+    """Draws an integer below each bound. One hash serves two, so the count must be even."""
     bits = jax.random.bits(key, (len(bounds) // 2,), jnp.uint64)
     halves = lax.bitcast_convert_type(bits, jnp.uint32).ravel().astype(jnp.uint64)
     return (halves * bounds.astype(jnp.uint64) >> 32).astype(bounds.dtype)

@@ -21,7 +21,7 @@ _MOST_UNROLLED = 10
 
 
 def _short_loop(length: int, body: Callable[[jax.Array, T], T], state: T) -> T:
-    """On a GPU each turn of a loop is several launches, so there a short one is unrolled."""
+    """`fori_loop`, but unrolled on a GPU if it is short: there each turn is several launches."""
     if length > _MOST_UNROLLED:
         return lax.fori_loop(0, length, body, state)
     body = jax.jit(body, inline=True)  # traced once for both
@@ -33,7 +33,10 @@ def _short_loop(length: int, body: Callable[[jax.Array, T], T], state: T) -> T:
 
 
 def _batched_last(function: Callable[[jax.Array], T]) -> Callable[[jax.Array], T]:
-    """For loops over `(k, k, ...)`: short rows leave vector units idle; a batch fills them."""
+    """Makes `vmap` put its axis last, for a function of `(k, k, ...)`.
+
+    Short rows leave the vector units idle, and a batch fills them.
+    """
     wrapped = custom_vmap(function)
 
     @wrapped.def_vmap
@@ -65,7 +68,7 @@ def _sweep(matrices: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def inverse_and_pivots(matrices: Tensor) -> tuple[Tensor, Tensor]:
-    """Of symmetric matrices. Some pivot is negative or NaN unless one is positive definite."""
+    """Inverts symmetric matrices. Some pivot is negative or NaN unless one is positive definite."""
     if isinstance(matrices, np.ndarray):
         return lapack.host_inverse_and_pivots(matrices)
     if matrices.ndim > 2:
@@ -76,7 +79,7 @@ def inverse_and_pivots(matrices: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def pivots_of(matrices: Tensor) -> Tensor:
-    """As `inverse_and_pivots`, where the inverse is of no use."""
+    """The pivots of `inverse_and_pivots`, without the cost of the inverse."""
     if matrices.ndim > 2:
         return over_first_axis(pivots_of, matrices)
     if isinstance(matrices, jax.Array) and len(matrices) <= MOST_SWEPT:
@@ -93,13 +96,13 @@ def inverses_with_logdets(matrices: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def definite_inverse(matrix: Tensor) -> Tensor:
-    """In NumPy or JAX."""
+    """Inverts a positive definite matrix, in NumPy or JAX."""
     return inverse_and_pivots(matrix)[0] if isinstance(matrix, jax.Array) else np.linalg.inv(matrix)
 
 
 @jax.custom_jvp
 def inverse_and_logdet(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Of a symmetric matrix. The log-determinant is NaN unless that is positive definite."""
+    """A symmetric matrix's inverse and log-determinant, which is NaN unless it is definite."""
     inverse, pivots = inverse_and_pivots(matrix)
     return jnp.asarray(inverse), jnp.log(pivots).sum()
 
@@ -114,7 +117,7 @@ def _inverse_and_logdet_jvp(
 
 
 def product(left: jax.Array, right: jax.Array) -> jax.Array:
-    """Of matrices with any further axes last, along which vector units can run."""
+    """Multiplies matrices that have any further axes last, along which vector units can run."""
     return (left[:, :, None] * right).sum(1)
 
 

@@ -16,7 +16,7 @@ from jaxfa.core.numerics import lapack
 
 
 class Matrices(NamedTuple):
-    """Any leading axes. A part that the model lacks is `None`."""
+    """A model's parameter matrices, with any leading axes. A part that it lacks is `None`."""
 
     loadings: Tensor  # (p, m)
     paths: Tensor | None  # (m, m)
@@ -41,7 +41,7 @@ class Implied(NamedTuple):
 
 
 class Derivatives(NamedTuple):
-    """For some parameters, the moments change by `weight` (u v' + v u')."""
+    """How the moments change with some parameters: by `weight` (u v' + v u') for each."""
 
     u: Tensor  # numbers of columns of D
     v: Tensor
@@ -58,7 +58,7 @@ def matrices_from(values: Tensor, places: Matrices) -> Matrices:
 
 
 def or_zero(values: Tensor) -> Tensor:
-    """Followed by a zero, for an index that may point at nothing."""
+    """Appends a zero, for an index that may point at nothing."""
     xp = namespace(values)
     return xp.concatenate([values, xp.zeros((*values.shape[:-1], 1))], axis=-1)
 
@@ -151,7 +151,7 @@ class Projection(NamedTuple):
 
     @classmethod
     def of(cls, implied: Implied, cells: Derivatives, weight: Tensor | None = None) -> "Projection":
-        """Given a `weight`, the rows are first multiplied by it."""
+        """The projection on these cells. Given a `weight`, rows are first multiplied by it."""
         columns, p = directions(implied), implied.cov.shape[-1]
         own = columns[..., :p, :] if weight is None else weight @ columns[..., :p, :]
         level = pick(columns[..., p:, :].sum(-2), cells.v)

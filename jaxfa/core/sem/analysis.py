@@ -88,7 +88,7 @@ class SEMProgram:
     baseline: "SEMProgram | None"  # where that has no closed form
 
     def stage(self, run: Runner, stage: Callable[..., T], *arguments: object) -> T:
-        """Of one that calls the discrepancy. It gets the problem as its last argument."""
+        """Runs a stage that calls the discrepancy, with the problem as its last argument."""
         if self.problem.method.discrepancy.closed_form:
             return run.map(stage, *arguments, Shared(self.problem))
         return run.map_compiled(WithUserCode(stage), *arguments, Shared(self.problem))
@@ -96,7 +96,10 @@ class SEMProgram:
     def heavy_stage(
         self, run: Runner, stage: Callable[..., T], *arguments: object, in_lanes: bool
     ) -> T:
-        """Likewise, for one that forms the information: `in_lanes` if it holds little else."""
+        """Runs a stage that forms the information.
+
+        Pass `in_lanes` if it holds little else, so that it is laid out as the solver is.
+        """
         if not self.problem.method.discrepancy.closed_form:
             return self.stage(run, stage, *arguments)
         cells, like = 4 * self.solver.step_cells, self.solver if in_lanes else None
@@ -169,7 +172,7 @@ class SEMProgram:
     def inferred(
         self, run: Runner, estimate: SEMEstimate, sample: SEMSample, rows: RowBlocks | None
     ) -> SEMEstimate:
-        """With errors and tests."""
+        """Adds standard errors and tests to an estimate."""
         method = self.problem.method
         rows = rows if method.is_scaled or method.uses_rows else None
         turning = [one.slopes(run, estimate.values) for one in self.rotators]
@@ -195,7 +198,7 @@ def opening(
 def _starts(
     order: Order, target: Target, guess: Tensor, problem: SEMProblem
 ) -> tuple[StartTables, Tensor]:
-    """Also the weakest marker, where the order has one start."""
+    """The start values that an order asks for, and the weakest marker loading of the last."""
     xp, plan = namespace(guess), problem.plan
     moments = problem.method.discrepancy.for_starts(target, plan)
 
@@ -312,7 +315,7 @@ def as_estimate(
         findings.n_optima * solved,
         xp.where(solved, findings.margin, np.nan),
         sample.sizes,
-        sample.sizes.sum(),
+        xp.sum(sample.sizes),
         unpaired.astype(np.int32),
         sample.sizes @ (1 + (cor**2).sum((-2, -1))),
         sample.testable,

@@ -40,7 +40,10 @@ class PenalisedState(NamedTuple):
 
 
 def _violations(state: PenalisedState, values: Tensor, plan: SEMPlan) -> Tensor:
-    """From the penalty's centre. An inequality is violated on one side only."""
+    """How far each constraint is from the penalty's centre.
+
+    An inequality is violated on one side only.
+    """
     assert plan.constraints is not None
     gaps = plan.constraints.formulas(values) - state.multipliers / state.weights
     xp = namespace(gaps)

@@ -27,7 +27,7 @@ class Couples(NamedTuple):
 
 
 def _normal_terms(x: Tensor, y: Tensor, r: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Of the bivariate normal's log density: minus its derivatives by x and y, and that by r."""
+    """Derivatives of the bivariate normal's log density by x, y and r; the first two negated."""
     growth = 1 / (1 - r**2)
     of_x, of_y = (x - r * y) * growth, (y - r * x) * growth
     return of_x, of_y, r * growth + of_x * of_y
@@ -47,7 +47,7 @@ def pearson(placed: Placed, places: Tensor, r: Tensor) -> Couples:
 
 
 def polyserial(placed: Placed, places: Tensor, r: Tensor) -> Couples:
-    """Of every ordinal response with every continuous one, in that order."""
+    """The derivatives for every ordinal response with every continuous one, in that order."""
     xp, z = placed.xp, placed.z
     r = r.reshape(len(placed.upper), len(z), 1)
     growth = 1 / xp.sqrt(1 - r**2)

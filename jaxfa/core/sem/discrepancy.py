@@ -74,7 +74,7 @@ class Discrepancy:
 
     @property
     def divides_by_n(self) -> bool:
-        """And not by N - 1."""
+        """Whether the sample's covariances have the divisor N, and not N - 1."""
         return self.likelihood
 
     def sample(self, run: Runner, raw: RawRows, rules: RowRules) -> tuple[SEMSample, RowBlocks]:
@@ -110,7 +110,7 @@ class Discrepancy:
         return functools.partial(algebra.information, implied, weight)
 
     def expected(self, implied: Implied, target: Target, plan: SEMPlan) -> Metric:
-        """As `metric`, with no stand-in."""
+        """Half the expected Hessian, exactly: `metric` may give a stand-in."""
         return self.metric(implied, target, plan)
 
     def observed(self, implied: Implied, target: Target, plan: SEMPlan) -> Tensor:

@@ -85,7 +85,7 @@ def _mlr_by_expectation(fit: Fitted) -> Inference:
 
 
 def _huber_white(fit: Fitted, observed: bool) -> Inference:
-    """With Yuan and Bentler's test as Mplus has it."""
+    """Sandwich errors, with Yuan and Bentler's test as Mplus has it."""
     inverse = fit.inverted(fit.observed()) if observed else fit.inverse_expected()
     meat, traces, completed = robust.score_products(fit), robust.kurtosis(fit), None
     if fit.sample.incomplete is not None:
@@ -162,7 +162,10 @@ _UNSCALED, _SATORRA = "unscaled", "Satorra-Bentler"
 
 
 def differentiated(name: str, function: UserDiscrepancy) -> Method:
-    """With sandwich errors by implicit differentiation, and a test that holds for any estimates."""
+    """The estimator for a user's discrepancy.
+
+    Its sandwich errors come from implicit differentiation, and its test holds for any estimates.
+    """
     own = discrepancy.Differentiated(function)
     return Method(name, own, _implicit, _RESIDUAL, uses_rows=True, with_sandwich=name)
 
@@ -214,7 +217,7 @@ ESTIMATORS: dict[str, list[Method] | DiscrepancyFunction] = {
 
 
 def methods_of(estimator: str | UserDiscrepancy, p: int) -> list[Method]:
-    """For each kind of item, and way of treating missing values, that it takes."""
+    """An estimator's variants: one for each kind of item and way of treating missing values."""
     if isinstance(estimator, UserDiscrepancy):
         return [differentiated(getattr(estimator.function, "__name__", "function"), estimator)]
     found = ESTIMATORS[estimator]
@@ -228,7 +231,10 @@ def by_wishart(method: Method) -> Method:
 
 
 def for_survey(method: Method, weighted: bool, clustered: bool) -> Method:
-    """With errors and a test that hold for such rows. They are lavaan's, where it has any."""
+    """The method with errors and a test that hold for weighted or clustered rows.
+
+    They are lavaan's, where it has any.
+    """
     if not (weighted or clustered):
         return method
     method, rules = replace(method, with_sandwich=method.name), method.rules

@@ -50,7 +50,7 @@ def scaled(chisq: Scalar, trace: Tensor, df: Scalar) -> Test:
 
 
 def scaled_and_shifted(chisq: Scalar, trace: Tensor, trace_of_square: Tensor, df: Scalar) -> Test:
-    """To the mean and variance of a chi-square (Asparouhov and Muthen, 2010)."""
+    """Gives a statistic the mean and variance of a chi-square (Asparouhov and Muthen, 2010)."""
     scaling = scaled(chisq, trace_of_square, df).scaling ** 0.5
     return Test(chisq, scaling, df - trace / scaling)
 
@@ -83,7 +83,10 @@ class Fitted:
         return self.plan.summed(by_cells, self.shares)
 
     def inverted(self, information: Tensor) -> Tensor:
-        """Within the constraints. A parameter at a bound is held there, and has no error."""
+        """Inverts an information matrix within the constraints.
+
+        A parameter at a bound is held there, and has no error.
+        """
         plan, held = self.plan, None
         if plan.bounds is not None:
             free = plan.free_of(self.values)
@@ -137,11 +140,11 @@ class Fitted:
         return self.bare(self.xp.where(outer(self.is_covariate), target.cov, alone), mean)
 
     def bare(self, cov: Tensor, mean: Tensor) -> Implied:
-        """These moments as a model's, whose cells are those of the matrix itself."""
+        """Puts other moments in the place of those that the model implies."""
         return self.implied._replace(cov=cov, mean=None if self.implied.mean is None else mean)
 
     def likelihood_ratio(self) -> Tensor:
-        """Of the baseline."""
+        """The ML chi-square of the baseline model."""
         logs = diagonal(self.coverage) * (self.xp.log(diagonal(self.unrelated.cov)) + 1)
         own = self.xp.where(self.is_covariate, 1, logs).sum(-1) + self.among_covariates[1]
         if self.sample.incomplete is not None:
@@ -182,7 +185,10 @@ class Fitted:
         return root_mean_square(gaps, counted) @ self.sample.sizes / self.sample.sizes.sum()
 
     def _srmr_of_responses(self) -> Tensor:
-        """Of their covariances given the covariates. As in lavaan, the diagonal counts as zero."""
+        """The SRMR of the responses' covariances given the covariates.
+
+        As in lavaan, the diagonal counts as zero.
+        """
         layout, observed = self.plan.layout, self.target.statistics
         assert observed is not None
         places = (
@@ -194,7 +200,7 @@ class Fitted:
         return root_mean_square(gaps, np.tri(len(places), dtype=bool)) @ self.shares
 
     def log_likelihood(self) -> Tensor:
-        """Given the covariates."""
+        """The log-likelihood of the other variables, given the covariates."""
         constants = diagonal(self.coverage) * np.log(2 * np.pi)
         constants = self.xp.where(self.is_covariate, -1, constants)
         rest = (constants.sum(-1) - self.among_covariates[1]) @ self.sample.sizes

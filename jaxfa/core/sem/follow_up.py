@@ -16,7 +16,7 @@ _LEAST_AT_ONCE = 200  # candidates
 
 
 def moments(estimate: SEMEstimate, sample: SEMSample, problem: SEMProblem) -> dict[str, Tensor]:
-    """As the estimator took them, but NaN for a pair that no row has."""
+    """The sample's moments as the estimator took them, but NaN for a pair that no row has."""
     cov = problem.target(sample).cov
     if sample.incomplete is not None:
         cov = namespace(cov).where(sample.incomplete.together > 0, cov, np.nan)

@@ -23,7 +23,7 @@ class Definitions:
         return self.function(self.inputs(values))
 
     def slopes(self, values: Tensor) -> Tensor:
-        """`(formulas, labels)`, of one table."""
+        """`(formulas, labels)`: their derivatives by the labelled parameters of one table."""
         with float64():
             return namespace(values).asarray(_jacobian(self.function)(self.inputs(values)))
 

@@ -106,7 +106,10 @@ def _on_border(
     base: Tensor,
     plan: SEMPlan,
 ) -> jax.Array:
-    """By Lagrange's conditions. `border` forbids turns, and then has the binding constraints."""
+    """Attaches derivatives to a constrained solution, by Lagrange's conditions.
+
+    The first rows of `border` forbid rotations, and the others are the binding constraints.
+    """
     binding, n_turns = border.any(axis=1), sum(turn.n_directions for turn in plan.turns)
 
     def limits(free: jax.Array) -> jax.Array:

@@ -18,7 +18,7 @@ from jaxfa.core.sem.statistics import Weighting
 
 
 def weighted(weight: Tensor, columns: Tensor) -> Tensor:
-    """`weight` is `(groups, n)` for a diagonal one, or `(groups, n, n)`."""
+    """Multiplies columns by a weight matrix: `(groups, n, n)`, or `(groups, n)` if diagonal."""
     return weight[..., None] * columns if weight.ndim == 2 else weight @ columns
 
 
@@ -89,7 +89,7 @@ class NormallyWeighted(LeastSquares):
 
 @dataclass(frozen=True)
 class RowWeighted(LeastSquares):
-    """With statistics, and any weights, that are found from the rows."""
+    """Least squares whose statistics, and any weights, must be found from the rows."""
 
     weighting: Weighting
     from_moments = False

@@ -17,7 +17,7 @@ Scaling = Callable[[Scalar, Tensor, Tensor, Scalar], Test]  # see `scaled_and_sh
 
 
 def weight_of(fit: Fitted) -> Tensor:
-    """Of the statistics, in the least squares that the fit amounts to."""
+    """The weight matrix of the statistics, in the least squares that the fit amounts to."""
     if fit.discrepancy.likelihood:
         return statistics.normal_weight(fit.weight, fit.plan.layout)
     assert fit.target.weight is not None
@@ -27,7 +27,10 @@ def weight_of(fit: Fitted) -> Tensor:
 
 
 def slopes_of(fit: Fitted) -> Tensor:
-    """`(groups, statistics, free)`, scaled so that sums over the groups need no weights."""
+    """`(groups, statistics, free)`: the derivatives of the implied statistics.
+
+    They are scaled so that sums over the groups need no weights.
+    """
     slopes = fit.plan.by_free(Responses(fit.implied, fit.plan).slopes(fit.plan.cells))
     return slopes * fit.xp.sqrt(fit.shares)[:, None, None]
 
@@ -43,7 +46,7 @@ def _products(left: Tensor, right: Tensor) -> Tensor:
 
 
 def _traces(weight: Tensor, gamma: Tensor) -> tuple[Tensor, Tensor]:
-    """Of W Gamma and of its square."""
+    """The traces of W Gamma and of its square."""
     if weight.ndim == 2:
         return (weight * diagonal(gamma)).sum(), (
             weight[:, None] @ gamma**2 * weight[:, None]
@@ -65,7 +68,7 @@ class Unrelated:
         return matrix[:, self.places, self.places]
 
     def weight_from(self, spread: Tensor) -> Tensor:
-        """From the inverse of the weights of all statistics."""
+        """The weight of the tested statistics, from the inverse of the weight of all."""
         return inference.inverse_information(self.among_tested(spread), ~self.tested)
 
     def weight(self) -> Tensor:

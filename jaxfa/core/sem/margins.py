@@ -46,7 +46,7 @@ class OrdinalItems:
 
 
 class Marginals(NamedTuple):
-    """Of one group, or with an axis for the groups."""
+    """The parameters of each response by itself: of one group, or with an axis for them."""
 
     cuts: Tensor  # (ordinal, categories - 1); infinite beside an end category that has no rows
     intercepts: Tensor  # (continuous,)
@@ -86,7 +86,10 @@ class Placed(NamedTuple):
 
     @classmethod
     def of_all(cls, rows: RowBlocks, margins: Marginals, layout: StatisticsLayout) -> "Placed":
-        """With an axis for the blocks. XLA would otherwise repeat the work for every couple."""
+        """Places every block of rows at once.
+
+        XLA would otherwise repeat the work for every couple.
+        """
         by_block = Marginals(*(pick(part, rows.layout.groups, 0) for part in margins))
         return over_first_axis(functools.partial(cls.of, layout=layout), rows.values, by_block)
 
@@ -95,7 +98,7 @@ class Placed(NamedTuple):
         return namespace(self.z)
 
     def roughly(self) -> "Placed":
-        """In single precision, for what `couples.py` reads."""
+        """A copy in single precision of the parts that `couples.py` reads."""
         return Placed._make([part.astype(np.float32) for part in self[:4]] + [self.marks, self.x])
 
     def ordinal_handles(self) -> Tensor:
@@ -111,7 +114,10 @@ class Placed(NamedTuple):
         return xp.concatenate([cuts, xp.broadcast_to(-self.x, (*cuts.shape[:2], *self.x.shape))], 2)
 
     def scores(self) -> Tensor:
-        """`(parameters, rows)`, of the `real_parameters`."""
+        """`(parameters, rows)`: the derivatives of each row's log-likelihood by the margins.
+
+        Only the `real_parameters` are listed.
+        """
         xp, z = self.xp, self.z[:, None]
         measured = xp.concatenate([z, (z**2 - self.seen[:, None]) / 2, z * self.x], axis=1)
         parts = chained(self.ordinal_handles(), self.ordinal_bases()), measured
@@ -131,7 +137,7 @@ def chained(handles: Tensor, bases: Tensor) -> Tensor:
 
 
 def ties_of(counts: Tensor, layout: StatisticsLayout) -> Tensor:
-    """`(groups, responses, width, width)`: from the parameters that the rows determine to all.
+    """`(groups, responses, width, width)`: maps the parameters that rows determine to all.
 
     The thresholds on both sides of a category without rows are one, and infinite ones are none.
     """
@@ -147,13 +153,16 @@ def ties_of(counts: Tensor, layout: StatisticsLayout) -> Tensor:
 
 
 def inverted(information: Tensor, ties: Tensor) -> Tensor:
-    """Of each response's parameters."""
+    """Inverts the information of each response's parameters, within their `ties_of`."""
     own = inference.inverse_information(ties.mT @ information @ ties, diagonal(ties) == 0)
     return ties @ own @ ties.mT
 
 
 def fitted(rows: RowBlocks, layout: StatisticsLayout, counts: Tensor, mean: Tensor) -> Marginals:
-    """`mean` is near each variable's, which keeps sums accurate."""
+    """Estimates every response's margin.
+
+    `mean` is near each variable's, which keeps sums accurate.
+    """
     xp, below = namespace(counts), counts @ np.tri(counts.shape[-1]).T
     cuts = special_functions(below).ndtri(below[..., :-1] / below[..., -1:])
     intercepts, sd, slopes = _least_squares(rows, layout, mean)

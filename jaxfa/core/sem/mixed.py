@@ -46,7 +46,7 @@ class Described(NamedTuple):
 
 
 class _Sums(NamedTuple):
-    """Of the products of scores: of margins, of couples with margins, and of each couple."""
+    """Sums of the products of scores: of margins, of couples with margins, and of each couple."""
 
     own: Tensor
     crossed: Tensor
@@ -69,7 +69,7 @@ def _kinds(layout: StatisticsLayout) -> list[Tensor]:
 
 
 def _by_kind(placed: Placed, cor: Tensor, layout: StatisticsLayout) -> list[Couples]:
-    """As `_kinds`."""
+    """The rows' derivatives for each of the `_kinds` of couple, at the correlations `cor`."""
     kinds, parts, first = (couples.polychoric, couples.polyserial, couples.pearson), [], 0
     nothing = placed.xp.zeros((2, 0, placed.z.shape[1]), cor.dtype)
     for kind, places in zip(kinds, _kinds(layout), strict=True):
@@ -94,14 +94,14 @@ def _slope(parts: list[Couples], weights: Tensor) -> Tensor:
 
 
 def row_influences(found: Mixed, values: Tensor, layout: StatisticsLayout) -> Tensor:
-    """`(statistics, rows)` for one group."""
+    """`(statistics, rows)`: how each row of one group moves each statistic."""
     placed = Placed.of(values, found.margins, layout)
     own = _at_couples(_scores(_by_kind(placed, found.cor, layout)), len(found.by_couple), layout)
     return found.by_couple[:, None] * own + found.by_margins @ placed.scores()
 
 
 def _at_couples(part: Tensor, n_statistics: int, layout: StatisticsLayout) -> Tensor:
-    """With rows of zeros for the other statistics."""
+    """Puts the couples' rows among all statistics, with zeros for the others."""
     after = len(layout.pairs[0]) - layout.n_couples
     widths = [(n_statistics - len(part) - after, after)] + [(0, 0)] * (part.ndim - 1)
     return namespace(part).pad(part, widths)
@@ -110,7 +110,7 @@ def _at_couples(part: Tensor, n_statistics: int, layout: StatisticsLayout) -> Te
 def described(
     rows: RowBlocks, layout: StatisticsLayout, items: OrdinalItems
 ) -> tuple[Described, Tensor]:
-    """Also the dataset's status."""
+    """The statistics with their variances and influences, and the dataset's status."""
     xp, n_groups = namespace(rows.values), len(items.counts)
     sizes, _, mean = blocks.margins_of(rows, n_groups)
     counts = items.counts[..., : items.n_categories]
@@ -145,7 +145,7 @@ def described(
 
 
 def _first_guess(rows: RowBlocks, every: Placed, layout: StatisticsLayout, sizes: Tensor) -> Tensor:
-    """Of atanh(r), from the correlations of the expected residuals."""
+    """A start for each couple's atanh(r), from the correlations of the expected residuals."""
     xp, (first, second) = namespace(sizes), np.hstack(_kinds(layout))
 
     def residuals(placed: Placed, weights: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
@@ -166,7 +166,10 @@ def _first_guess(rows: RowBlocks, every: Placed, layout: StatisticsLayout, sizes
 def _newton(
     evaluate: Callable[[Tensor], tuple[Tensor, T]], start: Tensor, nothing: T, last_step: float
 ) -> tuple[Tensor, T]:
-    """`evaluate(r)` gives a `_slope`, and something more: its last is returned with atanh(r)."""
+    """Finds every couple's atanh(r) by Newton's method.
+
+    `evaluate(r)` gives a `_slope` and anything else, and the last of those extras is returned too.
+    """
     xp = namespace(start)
 
     def step(state: _Bracketed[T]) -> _Bracketed[T]:
@@ -187,7 +190,7 @@ def _newton(
 def _correlations(
     rows: RowBlocks, layout: StatisticsLayout, found: Marginals, sizes: Tensor, pairwise: bool
 ) -> tuple[Tensor, tuple[_Sums, _Sums]]:
-    """Also means over the rows there: the information, and the covariances of the scores.
+    """The couples' correlations, and there the information and the covariances of the scores.
 
     The early steps take none of those, and in compiled code have single precision.
     """
@@ -332,7 +335,10 @@ def _with_finite_cuts(
     mean: Tensor,
     among: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    """Beside an end category that has no rows, as without covariates, in the response's units."""
+    """Replaces the infinite threshold beside an end category that has no rows.
+
+    It is found as it would be without covariates, and put in the response's units.
+    """
     xp, slopes = namespace(values), found.slopes[: len(found.cuts)]
     cuts, _, spread = ordinal.marginal_cuts(items.counts, None, items.n_categories)
     sd = xp.sqrt(1 + (slopes @ among * slopes).sum(-1))[:, None]

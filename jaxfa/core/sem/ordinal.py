@@ -14,7 +14,7 @@ from jaxfa.core.polychoric import FAR, Polychorics, margins_and_tables
 
 
 class Ordinal(NamedTuple):
-    """Of one group, or with an axis for the groups."""
+    """The statistics of ordinal items: of one group, or with an axis for the groups."""
 
     statistics: Tensor  # thresholds, then correlations
     variances: Tensor  # N times their sampling variances
@@ -54,9 +54,10 @@ def marginal_cuts(margins: Tensor, squares: Tensor | None, size: int) -> tuple[T
 def described(
     found: Polychorics, squares: Tensor | None, items: Tensor, numbers: Tensor
 ) -> Ordinal:
-    """For the thresholds with these `numbers` of these `items`.
+    """Adds variances and influences to polychorics.
 
-    `squares` are the `category_products` by the squared sampling weights, if there are any.
+    The thresholds are those with these `numbers` of these `items`. `squares` are the
+    `category_products` by the squared sampling weights, if there are any.
     """
     xp, (p, width), size = namespace(found.cor), found.margins.shape, len(found.chances)
     (first, second), n_obs = np.triu_indices(p, 1), found.margins[0].sum()
@@ -91,7 +92,10 @@ def described(
 
 
 def row_influences(ordinal: Ordinal, codes: Tensor, items: Tensor) -> Tensor:
-    """`(statistics, rows)` for one group. Their mean cross-products are Gamma."""
+    """`(statistics, rows)`: how each row of one group moves each statistic.
+
+    Their mean cross-products are Gamma.
+    """
     xp, (width, _, n_pairs) = namespace(codes), ordinal.of_pairs.shape
     first, second = np.triu_indices(codes.shape[1], 1)
     whole = xp.where(xp.isnan(codes), width - 1, codes).astype(np.int32).T

@@ -92,11 +92,11 @@ class SEMPlan:
         return pick(flat, self.owners) * (1 - self.spare)
 
     def by_free(self, by_cell: Tensor) -> Tensor:
-        """From `(groups, any, cells)` derivatives to those by the free parameters."""
+        """Turns `(groups, any, cells)` derivatives into those by the free parameters."""
         return by_cell if self.basis is None else by_cell @ self.basis
 
     def gradient(self, by_cell: Tensor, shares: Tensor) -> Tensor:
-        """From `(..., groups, cells)` to `(..., free)`, weighting the groups."""
+        """Adds the groups' `(..., groups, cells)` gradients up to one by the free parameters."""
         if self.basis is None:
             return by_cell[..., 0, :]
         weighted = (by_cell * shares[:, None]).reshape(*by_cell.shape[:-2], -1)
@@ -105,7 +105,7 @@ class SEMPlan:
         return weighted @ self._flat_basis
 
     def summed(self, by_cells: Tensor, shares: Tensor) -> Tensor:
-        """From `(..., groups, cells, cells)` to `(..., free, free)`, weighting the groups."""
+        """Adds the groups' `(..., groups, cells, cells)` matrices up to `(..., free, free)`."""
         if self.basis is None:
             return by_cells[..., 0, :, :]
         weighted, lead = by_cells * shares[:, None, None], by_cells.shape[:-3]
@@ -120,7 +120,7 @@ class SEMPlan:
         )
 
     def invertible(self, information: Tensor) -> Tensor:
-        """With ones on the diagonal of the padding."""
+        """Puts ones on the diagonal for the padding, which has no information."""
         return information + self.spare * np.eye(len(self.spare))
 
     def slopes_of(self, formulas: Definitions, values: Tensor) -> Tensor:
@@ -161,7 +161,7 @@ class SEMPlan:
         return pick(powers, self.units[0, :n_rows]) * pick(powers, self.units[1, :n_rows])
 
     def variances(self, values: Tensor) -> Tensor:
-        """Of each variable. Only Theta's diagonal is picked, and `implied.cov` is not used."""
+        """The implied variance of each variable and factor, without forming the covariances."""
         places = self.places._replace(theta=diagonal(self.places.theta)[None])
         matrices = algebra.matrices_from(values, places)
         implied = algebra.implied_by(matrices, self.depth)
@@ -170,7 +170,7 @@ class SEMPlan:
         return namespace(values).concatenate([observed, latent], axis=-1)
 
     def residuals_for_totals(self, effects: Tensor) -> Tensor:
-        """From changes of some nodes' total variances to those of their residual variances.
+        """Maps changes of some nodes' total variances to those of their residual variances.
 
         `effects` are their total effects on each other.
         """

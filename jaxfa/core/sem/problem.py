@@ -37,11 +37,11 @@ class SEMProblem:
         )
 
     def shift(self, target: Target) -> Tensor:
-        """From values about the target's origin to the data's own."""
+        """What to add to values about the target's origin, to get those of the data."""
         return pick(or_zero(target.origin), self.intercept_of)
 
     def about_origin(self, values: Tensor, target: Target) -> Tensor:
-        """Any table's free parameters, with this dataset's covariates."""
+        """Moves a table's free parameters to this dataset's origin and covariates."""
         free = self.plan.free_of(values - self.shift(target))
         return self.plan.values(self.plan.base(target.cov, target.mean), free)
 
@@ -89,7 +89,7 @@ class SEMEstimate(NamedTuple):
 
 
 def statistic_of(tests: Tensor) -> Tensor:
-    """From a stored `Test`, `(..., 3)`."""
+    """The scaled and shifted statistic of a stored `Test`, `(..., 3)`."""
     return tests[..., 0] / tests[..., 1] + tests[..., 2]
 
 

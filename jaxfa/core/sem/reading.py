@@ -35,7 +35,7 @@ class SEMParameters:
         return standardised(self.plan, table[..., : self.residuals.shape[1]], self.residuals)
 
     def standardized(self, table: Tensor) -> Tensor:
-        """Of every row, and then of the defined parameters."""
+        """The standardised value of every row, and then of the defined parameters."""
         scaled = self.standard_table(table)
         flat = scaled.reshape(*scaled.shape[:-2], scaled.shape[-2] * scaled.shape[-1])
         return namespace(table).concatenate([flat, self.defined(scaled)], axis=-1)
@@ -74,7 +74,10 @@ EVENTS = ["inadmissible", "local_optima", "rejection"]
 
 
 def standardized_errors(parameters: SEMParameters, values: Tensor, vcov: Tensor) -> Tensor:
-    """Zero for what standardising fixes, such as the variance of a factor."""
+    """The errors of the standardised solution, by the delta method.
+
+    They are zero for what standardising fixes, such as the variance of a factor.
+    """
     xp, plan = namespace(values), parameters.plan
 
     def standardized(change: Tensor) -> Tensor:
@@ -87,7 +90,10 @@ def standardized_errors(parameters: SEMParameters, values: Tensor, vcov: Tensor)
 def wald_uncertainty(
     estimate: SEMEstimate, parameters: SEMParameters, z: float, positions: Tensor
 ) -> Uncertainty:
-    """At the `positions` of `summaries.outcome`; NaN for those past the fields."""
+    """Errors and Wald limits at the `positions` of `summaries.outcome`.
+
+    Positions past the fit's own fields get NaN.
+    """
     values, vcov = estimate.values, estimate.vcov
     assert estimate.se is not None and estimate.defined_se is not None and vcov is not None
     errors = [parameters.estimates(estimate.se), estimate.defined_se]

@@ -53,9 +53,10 @@ _Series = tuple[Tensor, Tensor, _Common, _Common]
 def coefficients(
     composites: Composites, values: Tensor, status: Tensor, observed: Tensor
 ) -> dict[str, Tensor]:
-    """`(groups, k + 1)` of each kind, and `(groups, k, k)` of the HTMTs; NaN unless converged.
+    """Every reliability coefficient, or NaN unless the fit converged.
 
-    `observed` are the sample's covariances. All else is of the moments that `values` imply.
+    Each kind is `(groups, k + 1)`, and the HTMTs are `(groups, k, k)`. `observed` are the sample's
+    covariances. All else is of the moments that `values` imply.
     """
     xp, (p, k) = namespace(values), (observed.shape[-1], composites.loadings.shape[1])
     implied, members = composites.plan.implied(values), composites.members
@@ -142,9 +143,10 @@ def _of_answers(composites: Composites, implied: Implied, normal: _Common) -> _C
 def _extracted(
     composites: Composites, table: Tensor, factors: Tensor, items: Tensor, common: Tensor
 ) -> Tensor:
-    """From the variances of the factors, of the items, and of the items' common parts.
+    """The average variance extracted (AVE) by each factor, and by all.
 
-    Indicators that are factors have no units of their own, so they are standardised.
+    It takes the variances of the factors, of the items, and of the items' common parts. Indicators
+    that are factors have no units of their own, so they are standardised.
     """
     xp, direct, p = namespace(table), composites.direct, items.shape[-1]
     weights = xp.concatenate([xp.ones_like(items), 1 / factors], axis=-1)[:, None]
@@ -159,7 +161,10 @@ def _extracted(
 
 
 def _htmt(cov: Tensor, members: Tensor) -> dict[str, Tensor]:
-    """By arithmetic means (Henseler et al., 2015) and by geometric ones (Roemer et al., 2021)."""
+    """The heterotrait-monotrait ratios.
+
+    They take arithmetic means (Henseler et al., 2015) or geometric ones (Roemer et al., 2021).
+    """
     xp, apart = namespace(cov), 1 - np.eye(cov.shape[-1])
     sizes = xp.abs(cov) / outer(xp.sqrt(diagonal(cov)))
     known = xp.isfinite(sizes) * apart

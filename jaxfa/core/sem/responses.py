@@ -15,7 +15,10 @@ from jaxfa.core.sem.plan import SEMPlan
 
 
 class Responses:
-    """`implied` is in the terms of the plan's layout: see there for the covariates."""
+    """The statistics that a model implies.
+
+    Its `implied` is given the covariates, as the plan's layout says.
+    """
 
     def __init__(self, implied: Implied, plan: SEMPlan) -> None:
         self.xp, self.plan, self.layout = namespace(implied.cov), plan, plan.layout
@@ -68,7 +71,7 @@ class Responses:
         return self.xp.concatenate([cuts, moments], axis=-1)
 
     def pulled(self, pulls: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None]:
-        """From derivatives by the statistics to a `Pull`'s `by_cov`, `by_mean` and `direct`."""
+        """Turns derivatives by the statistics into a `Pull`'s `by_cov`, `by_mean` and `direct`."""
         (cov, mean, *_, scales), items, p = (
             self.implied,
             self.plan.cut_items,
@@ -93,7 +96,7 @@ class Responses:
         return by_cov, by_mean - (of_cuts @ of_items) * scales, direct
 
     def slopes(self, cells: Derivatives) -> Tensor:
-        """`(..., statistics, cells)`."""
+        """`(..., statistics, cells)`: the derivatives of the statistics."""
         xp, implied, items, scales = self.xp, self.implied, self.plan.cut_items, self.implied.scales
         if scales is None:
             return algebra.moment_slopes(implied, cells, *self.layout.pairs)

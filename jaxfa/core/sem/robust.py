@@ -31,7 +31,10 @@ from jaxfa.core.sem.fitted import Fitted, Test, scaled
 
 
 def _means(fit: Fitted, term: Callable[..., T], centre: Tensor, by_group: object) -> T:
-    """Of `term(deviations, weights, by_group)`. `centre` is about the target's origin."""
+    """The mean over the rows of `term(deviations, weights, by_group)`.
+
+    `centre` is about the target's origin.
+    """
     assert fit.rows is not None
 
     def of_block(values: Tensor, weights: Tensor, own: tuple[Tensor, Tensor, object]) -> T:
@@ -81,7 +84,10 @@ def score_products(fit: Fitted) -> Tensor:
 def _over_gaps(
     fit: Fitted, weight: Tensor, mean: Tensor | None, by_group: tuple[Projection, Tensor]
 ) -> Tensor:
-    """Of incomplete rows: the real ones, since those that stand for many have other kurtoses."""
+    """The spread of the scores of incomplete rows.
+
+    It reads the real rows, since the condensed ones that stand for many have other kurtoses.
+    """
 
     def term(
         terms: Tensor, shares: Tensor, turns: Tensor, own: tuple[Tensor, Tensor, Projection, Tensor]
@@ -97,8 +103,9 @@ def _over_gaps(
 
 
 def moment_spread(fit: Fitted) -> tuple[Tensor, Tensor, Tensor]:
-    """With the Gamma of the moments given the covariates: D' W Gamma W D, by the free parameters;
-    tr(W Gamma); and the baseline's tr(U Gamma).
+    """What Satorra and Bentler's errors and tests need of Gamma, given the covariates.
+
+    That is D' W Gamma W D by the free parameters, tr(W Gamma), and the baseline's tr(U Gamma).
     """
     xp, implied, cells, cov = fit.xp, fit.implied, fit.plan.cells, fit.target.cov
     conditional, others = len(fit.baseline.covariates) > 0, ~fit.is_covariate
@@ -293,7 +300,7 @@ def implicit_sandwich(fit: Fitted) -> tuple[Tensor, Tensor]:
         return values.sum() / 2, implied
 
     def gradients(free: Tensor) -> tuple[Tensor, ...]:
-        """By the parameters and by the sample's moments, from one pass backward."""
+        """The gradients by the parameters and by the sample's moments, from one pass."""
         zero = MeanAndCov(0 * target.cov, 0 * target.mean)
         found, implied = jax.grad(halves, (1, 2, 3), has_aux=True)(free, *target[:2], zero)
         pull = Pull(zero.mean, found[2].cov + found[2].cov.mT, found[2].mean)

@@ -97,7 +97,7 @@ def _rotated(
 
 
 def unrotated(values: Tensor, turns: Sequence[Turn]) -> Tensor:
-    """With uncorrelated factors, as the solver has them."""
+    """Turns a solution back to uncorrelated factors, as the solver has them."""
     for turn in turns:
         phi = turn.phi(values)
         root = lower_root(phi)
@@ -136,7 +136,10 @@ class _Slopes:
 def rotated_vcov(
     vcov: Tensor, plan: SEMPlan, values: Tensor, slopes: Sequence[Tensor | None]
 ) -> Tensor:
-    """From that of the estimates with their rotation held still, by the `slopes` of each turn."""
+    """The covariances of rotated estimates.
+
+    `vcov` holds the rotation still, and each turn's `slopes` say how it moves with the estimates.
+    """
     for turn, by_cells in zip(plan.turns, slopes, strict=True):
         if by_cells is None:
             continue

@@ -45,7 +45,7 @@ class SEMSample(NamedTuple):
 
 @pytree
 class RowRules(RowReading):
-    """With what ordinal items need."""
+    """A `RowReading` with what ordinal items need besides."""
 
     cut_items: Tensor
     cut_numbers: Tensor  # each threshold's place among those of its item
@@ -61,7 +61,7 @@ def of_moments(cov: Tensor, mean: Tensor, sizes: Tensor, testable: Tensor) -> SE
 
 
 def of_matrix(cov: Tensor, n_obs: Tensor, testable: Tensor, mean: Tensor | None) -> SEMSample:
-    """Of one group."""
+    """The sample of a single group, from its covariances and any means."""
     known = namespace(cov).zeros(len(cov)) if mean is None else mean
     sample = of_moments(cov[None], known[None], n_obs[None], testable)
     return sample._replace(has_mean=mean is not None)
@@ -100,7 +100,10 @@ def of_incomplete_rows(run: Runner, raw: RawRows, rules: RowRules) -> tuple[SEMS
 
 
 def _incomplete(raw: RawRows, rules: RowRules) -> tuple[RowBlocks, SEMSample, Tensor, Order]:
-    """Until EM has run, the sample is that of unrelated variables. EM works about their means."""
+    """Prepares rows with gaps for EM. Until EM has run, the sample is that of unrelated variables.
+
+    EM works about their means.
+    """
     rows, details, sizes = saturated.incomplete_rows(raw, rules)
     xp, mean, variances = namespace(sizes), details.mean, details.variances
     unrelated = variances[..., None] * np.eye(rules.n_variables)

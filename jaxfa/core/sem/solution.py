@@ -12,7 +12,7 @@ from jaxfa.core.sem.plan import SEMPlan
 
 
 def standardised(plan: SEMPlan, values: Tensor, residuals: Tensor) -> Tensor:
-    """As lavaan's `std.all`, with any leading axes.
+    """The completely standardised values, as lavaan's `std.all`, with any leading axes.
 
     A covariance becomes the correlation of two residuals, whose rows are in `residuals`:
     `(2, rows)`, with -1 for other rows.
@@ -25,7 +25,7 @@ def standardised(plan: SEMPlan, values: Tensor, residuals: Tensor) -> Tensor:
 
 
 def _is_definite(matrices: Tensor) -> Tensor:
-    """Or semidefinite, as where a variance is fixed at zero."""
+    """Whether all are positive definite, or semidefinite as where a variance is fixed at zero."""
     xp, size = namespace(matrices), abs(diagonal(matrices))
     cor = matrices * outer(1 / xp.sqrt(xp.where(size > 0, size, 1)))
     dominant = xp.all(xp.abs(cor).sum(-1) <= 2 * diagonal(cor))

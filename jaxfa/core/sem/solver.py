@@ -138,7 +138,7 @@ def half_with_gradient(
 def _with_own_curvature(
     discrepancy: Differentiated, state: State, target: Target, base: Tensor, plan: SEMPlan
 ) -> State:
-    """Where ML's information has proved a poor guide, the Hessian, made positive definite."""
+    """Switches to the true Hessian, made positive definite, where ML's information guides badly."""
     needed = (state.steps >= _STAND_IN_STEPS) & ~state.done
 
     def gradient(free: Tensor) -> Tensor:

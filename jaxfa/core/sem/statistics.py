@@ -45,7 +45,7 @@ def _regression(cov: Tensor, fixed: Tensor) -> Tensor:
 
 
 def is_random(layout: StatisticsLayout, fixed: Tensor | None) -> Tensor:
-    """Of each pair: whether its moment has any sampling error."""
+    """Whether each pair's moment has any sampling error. Those of `fixed` covariates have none."""
     if fixed is None:
         return np.array(True)
     varies = namespace(fixed).append(~fixed, False)
@@ -53,7 +53,7 @@ def is_random(layout: StatisticsLayout, fixed: Tensor | None) -> Tensor:
 
 
 def inverse_of(matrix: Tensor) -> Tensor:
-    """Of Gamma or of a weight, with zeros for the statistics that have no sampling error."""
+    """Inverts Gamma or a weight, with zeros for the statistics that have no sampling error."""
     return inference.inverse_information(matrix, diagonal(matrix) == 0)
 
 
@@ -197,7 +197,10 @@ def _continuous(rows: RowBlocks, rules: RowRules) -> SEMSample:
 
 
 def _with_ordinal_items(rows: RowBlocks, rules: RowRules) -> SEMSample:
-    """Without covariates, the statistics of the ordinal items alone come from their tables."""
+    """The sample of a model that has ordinal items.
+
+    Without covariates, the statistics of the ordinal items alone come from their tables.
+    """
     xp, layout, size = namespace(rows.values), rules.layout, rules.n_categories
     codes, items = _of_items(rows.values, layout, rules.cut_items)
     tabled = others = None
@@ -229,7 +232,7 @@ def _with_ordinal_items(rows: RowBlocks, rules: RowRules) -> SEMSample:
 
 
 def _counts(codes: RowBlocks, rules: RowRules) -> Tensor:
-    """`(groups, items, categories + 1)`; the last is of missing answers."""
+    """`(groups, items, categories + 1)`: the count of each answer, and last of missing ones."""
     xp, size = namespace(codes.values), rules.n_categories
 
     def term(codes: Tensor, weights: Tensor, _: Tensor) -> Tensor:

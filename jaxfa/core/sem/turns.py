@@ -21,7 +21,10 @@ class BlockRows(NamedTuple):
     places: Tensor  # (groups, rows): where each is in the table followed by those three, turned
 
     def turned(self, values: Tensor, forward: Tensor, inverse: Tensor) -> Tensor:
-        """`forward` is H. Its leading axes must be those of `values`."""
+        """The table after this block's factors are multiplied by H, which is `forward`.
+
+        Its leading axes must be those of `values`.
+        """
         xp, lead = namespace(values, forward), values.shape[:-1]
         forward, inverse = forward[..., None, :, :], inverse[..., None, :, :]
         parts = (

@@ -17,7 +17,7 @@ _MAX_STEPS = 500  # no later run picks up a slow one
 
 @dataclass(frozen=True)
 class WarmProgram(SEMProgram):
-    """Its policy must be `resampled`."""
+    """One run from the lead's values. Its policy must be `resampled`."""
 
     def __call__(
         self, run: Runner, sample: SEMSample, lead: SEMLead | Shared[SEMLead] | None

@@ -43,7 +43,7 @@ class Design:
         return _jackknife_groups(self.stratum_of_unit, seed)
 
     def plan(self, seed: Array, groups: Array | None = None) -> ResamplingPlan:
-        """To draw resamples, or else to leave out each of the `groups` of units."""
+        """The plan that draws resamples, or else leaves out each of the `groups` of units."""
         sizes = np.bincount(self.stratum_of_unit)
 
         def fixed(values: Array) -> Array:

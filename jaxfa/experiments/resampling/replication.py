@@ -32,7 +32,7 @@ class Replication:
     estimates: Arrays  # the full sample's parameter fields, and then its statistic
 
     def run(self, source: Source, count: int, execution: Execution, label: str) -> Replicates:
-        """Of the first `count` datasets."""
+        """Fits the source's first `count` datasets, and computes their statistics."""
         estimator, ids = self.model.estimator(source.names, self.guide), np.arange(count)
         centre = np.nan_to_num(side_by_side(self.estimates), posinf=0, neginf=0)
         pipeline = Pipeline(estimator, self.statistic, np.arange(len(centre)), centre)

@@ -65,7 +65,7 @@ class SEMEstimator(InferringEstimator[SEMEstimate]):
                 self.reference = Shared(self.lead(self.estimate_in(guide.reference.stored)))
 
     def estimate_in(self, stored: Arrays) -> SEMEstimate:
-        """From a fit's arrays, without its errors and tests."""
+        """Rebuilds the core's estimate from a fit's arrays, without its errors and tests."""
         fields = {
             name: stored[name]
             for name in SEMEstimate._fields

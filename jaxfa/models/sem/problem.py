@@ -61,7 +61,10 @@ def solver_for(structure: Structure, method: Method) -> FisherScoring | Constrai
 def row_rules(
     structure: Structure, method: Method, grouped: bool, design: SurveyDesign
 ) -> RowRules:
-    """Like lavaan, a model conditions on its covariates, so a row without them is of no use."""
+    """How this model reads a table.
+
+    Like lavaan, a model conditions on its covariates, so a row without them is of no use.
+    """
     p, items = len(structure.names), np.asarray(structure.plan.cut_items)
     layout = structure.plan.layout
     needed = np.isin(structure.names, structure.roles.covariates) | (method.missing == "listwise")
@@ -115,7 +118,7 @@ def _origins(structure: Structure) -> Array:
 
 
 def _twin(structure: Structure, factors: tuple[str, ...]) -> Twin:
-    """Of these `factors`, only those whose parameters are unconstrained can be rescaled.
+    """Rescales those `factors` whose parameters are unconstrained: see `Twin`.
 
     The factors of `efa()` blocks become uncorrelated.
     """
