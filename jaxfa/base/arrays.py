@@ -44,7 +44,7 @@ def float_copy(name: str, values: object) -> Array:
 
 
 def copy_if_small(name: str, values: object) -> Array:
-    """As `float_copy`, but a large float64 array becomes a read-only view."""
+    """A read-only float64 copy, or a read-only view if `values` is a large stack."""
     array = real_array(name, values)
     if array.nbytes <= _LARGEST_COPY or array.ndim < 3:
         return float_copy(name, array)
@@ -90,7 +90,7 @@ def padded(values: Array, length: int, n_zeros: int | None = None) -> Array:
 def room_for(count: int, parts: Sequence["Array | jax.Array"]) -> list[Array]:
     """Empty arrays like `parts`, but with `count` rows.
 
-    They share one block of memory. A large block gets large pages, which fill several times sooner.
+    They share one block of memory, since a large block gets large pages, which are faster to fill.
     """
     sizes = [count * math.prod(part.shape[1:]) * part.itemsize for part in parts]
     firsts = list(itertools.accumulate((size + -size % _ALIGNMENT for size in sizes), initial=0))
@@ -114,5 +114,5 @@ def joined(parts: Sequence[Arrays]) -> Arrays:
 
 
 def with_batch_shape(parts: Arrays, batch: Sequence[int]) -> Arrays:
-    """Arrays with a row for each dataset, given the batch's own axes."""
+    """Reshape the first axis of each array, which runs over the datasets, to `batch`."""
     return {name: part.reshape((*batch, *part.shape[1:])) for name, part in parts.items()}

@@ -14,7 +14,11 @@ class Raised(NamedTuple):
 
 
 def attempted(own: object, call: Callable[..., _T], *arguments: object) -> _T | Raised:
-    """`call` runs the user's function `own`, in one thread at a time: few packages bear more."""
+    """Return `call(*arguments)`, or its exception as a `Raised`.
+
+    `call` runs the user's function `own`. Only one thread at a time may do so, since few packages
+    are safe with more.
+    """
     try:
         with _LOCKS.setdefault(id(own), threading.RLock()):
             return call(*arguments)

@@ -22,6 +22,8 @@ _GRID = np.linspace(-5.5, 5.5, 1101)  # thresholds are shared between the two ne
 
 
 class Answers(NamedTuple):
+    """What it takes to turn a solution for polychoric or rank correlations into one for answers."""
+
     raw_cov: Array  # (..., p, p): Pearson's
     raw_series: Array  # (..., p, terms): the series of each standardised answer
     analysed_series: Array  # the same of what was correlated: its rank, or the normal variable
@@ -31,6 +33,7 @@ class Answers(NamedTuple):
 
     @classmethod
     def among(cls, arrays: Arrays) -> "Answers | None":
+        """Pick this class's fields out of `arrays`, or return `None` if it has none of them."""
         own = {name: arrays[name] for name in cls._fields if name in arrays}
         return cls(**own) if own else None
 
@@ -42,7 +45,7 @@ class Answers(NamedTuple):
         """The normal variables' loadings `(..., p, k)`, from those of what was correlated."""
         wanted = np.clip(communalities, 1e-12, 1)
         low, high = wanted, np.ones(wanted.shape)
-        for _ in range(40):
+        for _ in range(40):  # bisection for the normal variables' communalities
             middle = (low + high) / 2
             short = _shared(self.analysed_series, middle) < wanted
             low, high = np.where(short, middle, low), np.where(short, high, middle)
@@ -65,7 +68,10 @@ class Answers(NamedTuple):
 
 
 def _shared(series: Array, r: Array) -> Array:
-    """The correlation of two like answers. The terms left out count as one of a high degree."""
+    """The correlation of two answers with this series, whose normal variables correlate `r`.
+
+    The terms beyond the end of the series count as a single one of a high degree.
+    """
     powers = np.cumprod(np.broadcast_to(r[..., None], series.shape), axis=-1)
     rest = np.maximum(1 - (series**2).sum(axis=-1), 0)
     return (series**2 * powers).sum(axis=-1) + rest * powers[..., -1] ** 3
@@ -73,7 +79,7 @@ def _shared(series: Array, r: Array) -> Array:
 
 @functools.cache
 def _steps() -> Array:
-    """`(grid, terms)`: the series of a step of 1 at each point."""
+    """`(grid, terms)`: the series of a function that steps from 0 to 1 at each grid point."""
     density = np.exp(-(_GRID**2) / 2) / np.sqrt(2 * np.pi)
     polynomials = np.polynomial.hermite_e.hermevander(_GRID, _TERMS - 1)
     return density[:, None] * polynomials / np.sqrt(np.cumprod(np.arange(1.0, _TERMS + 1)))
@@ -109,7 +115,7 @@ def _of_few(rows: Rows, reduction: Reduction) -> Arrays:
 
 
 def _categories(values: Array, counts: Array) -> Array:
-    """`(2, variables, categories)`: the `values` that count, and the threshold above each."""
+    """`(2, variables, categories)`: the values that have weight, and the threshold above each."""
     from scipy.special import ndtri
 
     below, found = counts.cumsum(axis=1), np.full((2, len(values), MAX_CATEGORIES), np.nan)
@@ -123,7 +129,10 @@ def _categories(values: Array, counts: Array) -> Array:
 
 
 def _series(values: Array, counts: Array, correlation: str) -> Array:
-    """`(2, variables, terms)`, from each variable's `values` in order, and their weights."""
+    """`(2, variables, terms)`: the series of the answers, and of what was correlated.
+
+    Each row of `values` holds a variable's answers in rising order, and `counts` has their weights.
+    """
     from scipy.special import ndtri
 
     below, size = counts.cumsum(axis=1), len(counts)

@@ -1,4 +1,4 @@
-"""Ordinal items as codes."""
+"""The categories of ordinal items, and the limits on their number."""
 
 from collections.abc import Sequence
 
@@ -25,7 +25,7 @@ def levels_of(column: Array, name: str) -> Array:
 
 
 def all_levels(values: Array, names: Sequence[str]) -> Array:
-    """`(p, most levels)`, padded with NaN. There is room for at least 2."""
+    """`(p, most levels)`: each column's levels, padded with NaN to a width of at least 2."""
     each = [levels_of(values[..., j], name) for j, name in enumerate(names)]
     levels = np.full((len(names), max(*map(len, each), 2)), np.nan)
     for row, own in zip(levels, each, strict=True):
@@ -34,19 +34,19 @@ def all_levels(values: Array, names: Sequence[str]) -> Array:
 
 
 def are_few(levels: Array) -> bool:
-    """Whether tables of all pairs are the quickest way to their ranks."""
+    """Whether items have so few levels that Spearman's rho is quickest from cross-tables."""
     return levels.shape[1] <= 11 and levels.size <= 2000
 
 
 def without_gaps(thresholds: Array) -> Array:
-    """Each item's thresholds, followed by NaN up to the most that any can have."""
+    """Move each item's thresholds to the front, and pad them with NaN to a fixed width."""
     cuts = np.full((*thresholds.shape[:-1], MAX_CATEGORIES - 1), np.nan)
     cuts[..., : thresholds.shape[-1]] = np.sort(thresholds)
     return cuts
 
 
 def require_room(p: int, size: int) -> None:
-    """For the tables of all pairs."""
+    """Refuse `p` items of `size` categories if all their cross-tables would be too large."""
     if p * size > MAX_ALL_CATEGORIES:
         raise InputError(
             f"{p} items of up to {size} categories pass the limit of {MAX_ALL_CATEGORIES:,} in all."

@@ -39,7 +39,7 @@ Declared = _Values | Mapping[str, _Values]  # for every column, or by column
 
 
 def declarations(names: Sequence[str], na: Declared, real: Declared) -> Coding:
-    """The options `na` and `real`, checked and by column."""
+    """Check the options `na` and `real`, and return the coding that they give each column."""
 
     def by_column(option: str, given: Declared) -> Mapping[str, tuple[Label, ...] | Literal[True]]:
         if not isinstance(given, Mapping):
@@ -57,6 +57,7 @@ def declarations(names: Sequence[str], na: Declared, real: Declared) -> Coding:
 
 
 def _listed(option: str, given: object) -> tuple[Label, ...] | Literal[True]:
+    """One value of `na` or `real` as a tuple of labels, or `True` for `real="all"`."""
     if given is None:
         return ()
     several = isinstance(given, Iterable) and not isinstance(given, str)
@@ -73,7 +74,18 @@ def _listed(option: str, given: object) -> tuple[Label, ...] | Literal[True]:
 
 
 @overload
-def declare(data: "pd.DataFrame", *, na: Declared = ..., real: Declared = ...) -> "pd.DataFrame":
+def declare(
+    data: "pd.DataFrame", *, na: Declared = ..., real: Declared = ...
+) -> "pd.DataFrame": ...
+
+
+@overload
+def declare(data: Table | Array, *, na: Declared = ..., real: Declared = ...) -> Table: ...
+@overload
+def declare(
+    data: object, *, na: Declared = ..., real: Declared = ...
+) -> "pd.DataFrame | Table": ...
+def declare(data: object, *, na: Declared = None, real: Declared = None) -> "pd.DataFrame | Table":
     """Say which values are codes for missing answers, and which outlying ones are real.
 
     Returns a copy of the data: a pandas frame for any frame, and for an array a table that every
@@ -84,25 +96,6 @@ def declare(data: "pd.DataFrame", *, na: Declared = ..., real: Declared = ...) -
             by column. Those cells become NaN.
         real: Outlying numbers that are real answers, given in the same way. `"all"` accepts every
             value.
-    """
-
-
-@overload
-def declare(data: Table | Array, *, na: Declared = ..., real: Declared = ...) -> Table: ...
-@overload
-def declare(
-    data: object, *, na: Declared = ..., real: Declared = ...
-) -> "pd.DataFrame | Table": ...
-def declare(data: object, *, na: Declared = None, real: Declared = None) -> "pd.DataFrame | Table":
-    """A copy of the data that says which values are missing, and which far-out ones are answers.
-
-    Any frame gives a pandas frame, and an array gives a table that every model and scorer takes.
-    A fit of it, and that fit's scorer, keep the codes.
-
-    Args:
-        na: A number or word that stands for a missing answer, a list of them, or a dict of either
-            by column. They become NaN.
-        real: Likewise, far-out numbers that are answers. `"all"` vouches for every value.
     """
     if frames.is_frame(data):
         frame = frames.as_pandas(data)
@@ -143,9 +136,10 @@ def _as_given(column: Array, levels: Sequence[object] | None) -> Array:
 
 
 def admitted(table: Table, declared: Coding, by_dataset: bool = False) -> Table:
-    """A user's table with its whole `coding`. Raises if it holds an undeclared code.
+    """Check a user's table for undeclared codes, and return it with its `coding` completed.
 
-    With `by_dataset`, the members of a batch that hold one become NaN, if others are free of it.
+    A code raises an error. With `by_dataset`, the datasets of a batch that hold one are set to NaN
+    instead, provided that some dataset is free of codes.
     """
     *batch, n, p = table.values.shape
     rows = table.values.reshape(-1, p)
@@ -165,7 +159,7 @@ def admitted(table: Table, declared: Coding, by_dataset: bool = False) -> Table:
     has_codes = np.any(coded, axis=0).reshape(-1, n).any(axis=1)
     if table.has_codes is not None:
         has_codes |= table.has_codes
-    # A code that has become a category has changed the model of every dataset.
+    # With ordinal items the code has become a category of every dataset, so all are refused.
     if by_dataset and not has_codes.all() and not table.levels:
         values = np.where(has_codes.reshape(*batch, 1, 1), np.nan, table.values)
         return admitted(Table(values, table.names, has_codes=has_codes), declared, by_dataset)
@@ -178,7 +172,7 @@ def admitted(table: Table, declared: Coding, by_dataset: bool = False) -> Table:
 
 
 def _are_groups(levels: Sequence[object]) -> bool:
-    """Groups may have any numbers, such as sites 1, 2 and 50."""
+    """Whether these levels label groups, which may have any numbers, such as 1, 2 and 50."""
     return not all(isinstance(level, float) for level in levels)
 
 
@@ -191,7 +185,7 @@ def _surveyed(rows: Array, declared: list[ColumnCoding]) -> tuple[list[ColumnCod
     for j, (own, low, high) in enumerate(zip(declared, lows.tolist(), highs.tolist(), strict=True)):
         if own.is_ranked or not low <= high:
             continue
-        # A declared code that occurs even so has been made since, by arithmetic on answers.
+        # Declaring a code removed it, so one that occurs now came from later arithmetic.
         inside = [code for code in own.na if not isinstance(code, str) and low <= code <= high]
         stale = [code for code in inside if holds(rows[:, j], [code]).any()]
         na = tuple(code for code in own.na if code not in stale)
@@ -205,7 +199,10 @@ Ends = Mapping[str, tuple[float, float]]
 
 
 def firm_ends(coding: Coding) -> Ends:
-    """Of the items that are rating scales. One may lack an end that others of its kind have."""
+    """The lowest and highest possible answer of each item that is a rating scale.
+
+    An item on which nobody chose an extreme answer borrows it from items that share its other end.
+    """
     ranges = {
         name: own.range
         for name, own in coding.items()
@@ -249,17 +246,17 @@ class Cleaner:
     def __call__(
         self, rows: Array, first_row: int | Array = 0, strays: Strays | None = None
     ) -> Array:
-        """`(n, p)` rows, which are copied only if they change.
+        """Clean `(n, p)` rows. They are copied only if they change.
 
-        Messages count from `first_row`, which may also be the number of each row. Given
-        `strays`, what would be refused is missing, and is counted there.
+        Messages number the rows from `first_row`, which may also be an array of row numbers. Given
+        `strays`, a value that would be refused becomes NaN instead, and is counted there.
         """
         if not rows.size or self.shared == (-np.inf, np.inf):
             return rows
         least, most = self.shared
         if len(rows) < 64:
             plain = not ((rows <= self.least) | (rows >= self.most)).any()
-        else:  # items on one scale need only the extremes of all
+        else:  # if the items share a scale, the extremes of the whole table suffice
             plain = (
                 self.on_one_scale
                 and least < np.fmin.reduce(rows, None)

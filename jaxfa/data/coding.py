@@ -24,14 +24,14 @@ MAX_LABELS = 100
 
 
 class _Unchosen(str):
-    """A default that the data may overrule, unlike the same word from a user."""
+    """A default value that can be told from the same word given by a user."""
 
 
 DEFAULT_CORRELATION: str = _Unchosen("pearson")
 
 
 def name_list(option: str, names: object) -> tuple[str, ...]:
-    """One name, or a list of them."""
+    """Check an option that takes one name or a list, and return the distinct names."""
     listed = [names] if isinstance(names, str) else list(names) if np.iterable(names) else [names]
     if not all(isinstance(name, str) for name in listed):
         raise InputError(f"{option} must be a list of names, not {names!r}.")
@@ -57,7 +57,7 @@ class Columns:
             vars(self).update(vars(data))
         elif is_frame(data) or frames.is_frame_list(data):
             frame, shape = frames.end_to_end(data) if frames.is_frame_list(data) else (data, None)
-            self.table, self.series = None, frames.frame_columns(frame)
+            self.table, self.series = None, frames.FrameColumns(frame)
             self.names, self.coding = tuple(self.series), coding_in(frame, self.series)
             self.shape = shape or (len(next(iter(self.series.values()), ())),)
             if not self.shape[-1] and fitted is None:
@@ -98,7 +98,7 @@ class Columns:
         return Table(np.stack([self.numbers(name) for name in names], axis=-1), names)
 
     def numbers(self, name: str, ordinal: bool = False) -> Array:
-        """Ordered categories give rising numbers. Those of text need an `ordinal` item."""
+        """A column as floats. Ordered categories of text give ranks, but only if `ordinal`."""
         if not ordinal:
             require_numbers(name, self.coding.get(name, PLAIN))
         values = self.uncleaned(name).astype(np.float64)
@@ -107,7 +107,7 @@ class Columns:
         return values.reshape(self.shape)
 
     def uncleaned(self, name: str) -> Array:
-        """Flat `numbers`, with no copy of plain ones, for a caller with a `Cleaner` of its own."""
+        """A flat column that still holds any missing codes. Plain numbers are not copied."""
         own = self.coding.get(name, PLAIN)
         if len(parts := multiplied(name, self.names)) > 1:
             return np.prod([self.numbers(part).ravel() for part in parts], axis=0)
@@ -122,7 +122,7 @@ class Columns:
         return own.ranks(name, cells) if own.is_ranked else real_array(f"Column {name!r}", cells)
 
     def _cells(self, name: str) -> Array:
-        """Flat, and as the user gave them."""
+        """A flat column of the cells as the user gave them, which may be text."""
         (position,) = positions_of([name], self.names)
         if self.table is None:
             series = self.series[name]
@@ -136,7 +136,7 @@ class Columns:
         return np.array([None, *given.categories], object)[np.nan_to_num(values).astype(np.intp)]
 
     def identifiers(self, name: str) -> Array:
-        """Numbers that are equal where the cells are, however many; NaN where one is missing."""
+        """A number for each distinct cell, such as a cluster's name, and NaN for a missing one."""
         import pandas as pd
 
         if not self.is_text(name):
@@ -145,10 +145,10 @@ class Columns:
         return np.where(codes < 0, np.nan, codes).reshape(self.shape)
 
     def labels(self, name: str, known: tuple[Label, ...] | None) -> tuple[Array, tuple[Label, ...]]:
-        """Codes, NaN where missing, and the labels that they stand for.
+        """A column of groups as codes 0, 1, ... or NaN, and the label that each stands for.
 
-        Unless they are `known`, those are in a categorical's own order, or else in order of first
-        appearance, as lavaan numbers groups.
+        The labels are the `known` ones if given. Otherwise they come in a categorical's own order,
+        or else in order of first appearance, as lavaan numbers groups.
         """
         import pandas as pd
 
@@ -177,7 +177,7 @@ class Columns:
 
 
 def require_numbers(name: str, coding: ColumnCoding) -> None:
-    """For a column that is analysed as a measurement, which the ranks of categories are not."""
+    """Refuse to analyse the ranks of ordered categories as if they were measurements."""
     if coding.is_ranked:
         raise InputError(
             f"Column {name!r} is not numeric: it holds the ordered categories "
@@ -237,4 +237,4 @@ def coding_of(data: object) -> Coding:
         data = frames.end_to_end(data)[0]
     if not is_frame(data) or is_plain_pandas(data):
         return frames.declared_in(data)
-    return coding_in(data, frames.frame_columns(data))
+    return coding_in(data, frames.FrameColumns(data))

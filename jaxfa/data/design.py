@@ -11,7 +11,10 @@ from jaxfa.base.errors import InputError
 
 @dataclass(frozen=True)
 class SurveyDesign:
-    """In a model's table, these columns follow the variables. It is false if there are none."""
+    """The names of those columns. A design that has neither is false.
+
+    In a model's table, they follow the variables.
+    """
 
     weights: str | None = None
     cluster: str | None = None
@@ -25,7 +28,7 @@ class SurveyDesign:
 
     @property
     def flags(self) -> dict[str, bool]:
-        """As a `RowReading` takes them."""
+        """The keywords with which a `RowReading` learns of this design."""
         return {"weighted": self.weights is not None, "clustered": self.cluster is not None}
 
     def describe(self) -> str:
@@ -47,7 +50,10 @@ class SurveyDesign:
             raise InputError("weights and cluster name columns of the rows, and this is a matrix.")
 
     def require_usable(self, columns: Array, used: Array, place: str = "") -> None:
-        """`columns` are the design's own, of one dataset. `place` says which rows are `used`."""
+        """Check one dataset's weights and clusters, in the rows that are `used`.
+
+        `columns` holds only those one or two columns. `place` ends a message, to name a group.
+        """
         if self.weights is not None:
             weights = columns[:, 0]
             for wrong, what in (

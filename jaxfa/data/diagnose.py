@@ -90,6 +90,7 @@ def explain(status: Status, cov: Array, names: Sequence[str], n_obs: int) -> str
 
 
 def _weakest_direction(cov: Array) -> Array:
+    """Which variables weigh most in the eigenvector of the smallest eigenvalue."""
     sd = np.sqrt(cov.diagonal())
     weights = np.abs(np.linalg.eigh(cov / np.outer(sd, sd)).eigenvectors[:, 0])
     return weights > weights.max() / 2

@@ -24,7 +24,7 @@ def _block(task: jax.Array, shared: tuple[Array, draws.AnyRecipe]) -> jax.Array:
 def draw_rows(
     worker: Worker, recipe: draws.AnyRecipe, seed: Array, ids: Array, n_obs: int
 ) -> Array:
-    """`(len(ids), n_obs, p)`, on the host."""
+    """Draw the datasets with these numbers, as a host array `(len(ids), n_obs, p)`."""
     n_blocks = draws.n_blocks(n_obs)
     tasks = np.stack([np.repeat(ids, n_blocks), np.tile(np.arange(n_blocks), len(ids))], axis=1)
     worker = worker.for_cells(draws.BLOCK_ROWS * recipe.width)
@@ -35,6 +35,7 @@ def draw_rows(
 def normal_chunk(
     worker: Worker, sampler: NormalSampler, columns: Tensor | None, ids: Array
 ) -> Chunk:
+    """Draw the moments of normal samples on the device, for all variables or some `columns`."""
     run = ChunkRunner(worker, len(ids))
     replicates = run.enter(ids.astype(np.uint32))
     found = run.map_compiled(Selection.moments, Shared(Selection(sampler, columns)), replicates)

@@ -16,7 +16,7 @@ import numpy as np
 from jaxfa.base.arrays import Array
 from jaxfa.data.meaning import ColumnCoding, Spread
 
-# The evidence that it takes, by how likely a code is beforehand.
+# The evidence that makes a value a code. The more it looks like one, the less is needed.
 _EXPECTED_CODE, _USUAL_CODE, _POSSIBLE_COUNT, _ANY_NUMBER = 4.5, 7.5, 12, 14
 _MOST_CODES = 8  # at one end of a column
 _FEW_LEVELS = 21
@@ -36,6 +36,7 @@ def looks_like_code(value: float, lowest: float) -> bool:
 
 
 def _is_blatant(value: float, lowest: float) -> bool:
+    """Whether a value is negative among non-negative answers, or is all nines, as 99 is."""
     return value < 0 <= lowest or bool(_NINES.fullmatch(_digits(value)))
 
 
@@ -63,10 +64,10 @@ def sample_of(rows: Array) -> Array:
 
 
 def spreads_of(sample: Array, low: Array, high: Array) -> list[Spread]:
-    """Of the columns of `sample_of`."""
+    """Classify each column of a `sample_of` as a rating scale, or as narrow or wide."""
     counts = (~np.isnan(sample)).sum(axis=0)
     few_whole = (high - low <= 10) & ~(sample - np.floor(sample) > 0).any(axis=0)
-    # Counts thin out, where a scale ends in a category that people use, or that its items share.
+    # A count variable thins out, but a scale has a top category that is well used or shared.
     firm = (sample == high).sum(axis=0) >= np.maximum(10, counts / 30)
     firm |= (low == 1) & (high <= 5) & (counts >= 100)
     if few_whole.sum() > 2:
@@ -82,7 +83,7 @@ def spreads_of(sample: Array, low: Array, high: Array) -> list[Spread]:
 
 
 def may_hold_codes(sample: Array, low: float, high: float) -> bool:
-    """A quick look at a column of `sample_of`. It clears nearly all, which then need no sorting."""
+    """A quick test of a column of `sample_of`, which spares most columns the full search."""
     for end in (low, high):
         is_usual = looks_like_code(end, 0)
         if is_usual or (end.is_integer() and high - low >= 10):
@@ -100,9 +101,9 @@ class Suspect(NamedTuple):
     column: int
     values: tuple[float, ...]  # the nearest first
     others: tuple[float, float]  # the range of the rest
-    for_distance: float  # evidence
-    for_spot: float
-    needed: float
+    for_distance: float  # the evidence from the width of the gap
+    for_spot: float  # the evidence from values that repeat beyond it
+    needed: float  # the total that makes them codes
 
     @property
     def is_blatant(self) -> bool:
@@ -114,7 +115,10 @@ class Suspect(NamedTuple):
 
 
 def find_codes(columns: Iterator[tuple[int, Array]]) -> list[Suspect]:
-    """The codes in numbered columns. Those with the same gap add to each other's evidence."""
+    """Find the codes in pairs of a column's number and its values.
+
+    Columns that have the same gap add to each other's evidence.
+    """
     suspects: list[Suspect] = []
     ordinary_ends = set()
     for j, column in columns:
@@ -138,7 +142,10 @@ def find_codes(columns: Iterator[tuple[int, Array]]) -> list[Suspect]:
 
 
 def _beyond_gaps(column: int, levels: Array, counts: Array, sign: int) -> Iterator[Suspect]:
-    """`levels` run towards the end that is examined: up for `sign` 1, and down for -1."""
+    """The suspects at one end of a column.
+
+    `levels` are its distinct values, which rise towards that end if `sign` is 1 and fall if -1.
+    """
     # Codes at the other end must not make the rest look wide.
     first = 0
     while first < len(levels) - 2 and abs(levels[first]) > 9 and looks_like_code(levels[first], -1):
@@ -166,7 +173,7 @@ def _beyond_gaps(column: int, levels: Array, counts: Array, sign: int) -> Iterat
 def _evidence_needed(
     rest: Array, weights: Array, beyond: list[float], n_beyond: int, step: float
 ) -> float | None:
-    """To call the values `beyond` the `rest` codes; `None` if nothing would."""
+    """The evidence that it takes to call the values `beyond` codes; `None` if none would do."""
     span, gap, low = abs(rest[-1] - rest[0]), abs(beyond[0] - rest[-1]), rest.min()
     if len(rest) == 1:
         return _USUAL_CODE if all(_NINES.fullmatch(_digits(value)) for value in beyond) else None
@@ -194,13 +201,13 @@ def _surprise(rest: Array, weights: Array, gap: float, step: float) -> float:
     median = rest[np.searchsorted(weights.cumsum(), weights.sum() / 2)]
     reach = max(rest[-1] - median, step / 2)
     tail_index = max(math.log2(weights[rest > rest[-1] - reach / 2].sum()), 1)
-    # A last category that many use would have a neighbour, if the counts only thinned out.
+    # If the tail only thinned out, a well-used last value would be followed by a neighbour.
     neighbours = weights[-1] * min(weights[-1] / weights[-2], 0.5) if len(rest) > 2 else 0
     return float(max(tail_index * math.log1p(gap / reach), neighbours))
 
 
 def ordinary_limits(coding: ColumnCoding) -> tuple[float, float]:
-    """`is_far` is false strictly between these."""
+    """The limits strictly between which a new value is never `is_far`."""
     if coding.range is None or coding.real is True:
         return -np.inf, np.inf
     low, high = coding.range
@@ -215,7 +222,7 @@ def _margin(coding: ColumnCoding) -> float:
 
 
 def is_far(values: Array, coding: ColumnCoding) -> Array:
-    """Which of some new values are no answers. Each is judged alone, whatever the others are."""
+    """Which new values lie too far from the fitted range to be answers. Each is judged alone."""
     least, most = ordinary_limits(coding)
     outside = ((values <= least) | (values >= most)) & np.isfinite(values)
     if coding.range is None or coding.real is True or not outside.any():

@@ -1,4 +1,4 @@
-"""Refuses a frame that ends with labelled rows of statistics, as a file that does is refused."""
+"""Refuses a frame whose last rows are statistics, such as means, and not cases."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ _LAST_ROWS, _RECENT_ROWS = 30, 2000
 
 
 def require_only_cases(frame: object) -> None:
-    """Of a frame, or of each in a list. Other data have no labels to go by."""
+    """Check a frame, or each frame of a list. Arrays have no labels, so they pass."""
     if isinstance(frame, list | tuple) and frames.is_frame_list(frame):
         for one in frame:
             require_only_cases(one)
@@ -23,7 +23,7 @@ def require_only_cases(frame: object) -> None:
         return
     from jaxfa.data.files.closing import ClosingRows, statistic_named
 
-    series = frames.frame_columns(frame)
+    series = frames.FrameColumns(frame)
     labels = [index[-_RECENT_ROWS:].to_numpy(object)] if index is not None and named_rows else []
     words = series.last_words(_LAST_ROWS) | {str(x) for one in labels for x in one[-_LAST_ROWS:]}
     if not any(map(statistic_named, words)):

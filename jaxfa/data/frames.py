@@ -55,7 +55,7 @@ def as_narwhals(data: Any) -> "nw.DataFrame[Any]":
 
 
 class FrameColumns(Mapping[str, Series]):
-    """By name. Making a series takes long beside a small fit, so each is made when asked for."""
+    """A frame's columns by name. Each is made on demand, which saves a small fit much time."""
 
     def __init__(self, data: object) -> None:
         pandas = sys.modules.get("pandas")
@@ -87,11 +87,11 @@ class FrameColumns(Mapping[str, Series]):
         return len(self._keys)
 
     def may_hold_labels(self) -> list[str]:
-        """The names of all but the columns that pandas keeps as NumPy's numbers."""
+        """The names of all columns, except those of a pandas frame that are plain numbers."""
         return [name for name in self if name not in self._plain]
 
     def numbers(self, name: str, coding: ColumnCoding) -> Array:
-        """See `column_numbers`."""
+        """As `column_numbers`, with a short cut for the plain columns of pandas."""
         if self._pandas is not None and name in self._plain and not coding.categories:
             return self._pandas[self._keys[name]].to_numpy()
         return column_numbers(name, self[name], coding)
@@ -185,7 +185,7 @@ def cells_of(series: Series) -> Array:
 
 
 def column_numbers(name: str, series: Series, coding: ColumnCoding) -> Array:
-    """Plain numeric columns are not copied, and keep any numeric codes."""
+    """A column as numbers. A numeric one is not copied, so it keeps any missing codes."""
     import narwhals.stable.v2 as nw
 
     if coding.is_ranked:
@@ -214,6 +214,7 @@ def column_numbers(name: str, series: Series, coding: ColumnCoding) -> Array:
 
 
 def without_codes(column: "pd.Series", na: tuple[Label, ...]) -> "pd.Series":
+    """The column with NaN in place of the missing codes `na`."""
     import pandas as pd
 
     if isinstance(column.dtype, pd.CategoricalDtype):
@@ -270,7 +271,7 @@ def end_to_end(frames: Sequence[object]) -> tuple["pd.DataFrame", tuple[int, ...
 def _with_shared_levels(
     key: object, column: "pd.Series", dtypes: list["pd.CategoricalDtype"]
 ) -> "pd.Series | pd.Categorical":
-    """Frames may differ in the levels that they use, but not in their order."""
+    """The joined column as one ordered categorical, if the frames agree on the order."""
     import pandas as pd
 
     if not any(getattr(dtype, "ordered", False) for dtype in dtypes):

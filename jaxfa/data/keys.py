@@ -15,7 +15,7 @@ from jaxfa.data.meaning import PLAIN
 from jaxfa.data.table import Table
 
 MINUS_SIGNS = ("-", "\N{MINUS SIGN}", "\N{EN DASH}")
-_CLEAR_END = 5  # answers at a value, for it to pass for an end of the range
+_CLEAR_END = 5  # a value is taken for an end of the range if this many answers are at it
 
 Keys = Mapping[str, Sequence[str]]
 Range = Sequence[float] | Mapping[str, Sequence[float]] | None
@@ -65,7 +65,7 @@ class ScoringKeys:
         return signs
 
     def stated_ends(self, given: Range) -> Array:
-        """`(2, items)` from the option `range`; NaN where it is silent."""
+        """`(2, items)`: each item's ends as the option `range` gives them, or NaN."""
         ends = np.full((2, len(self.items)), np.nan)
         if not isinstance(given, Mapping):
             return ends if given is None else _pair(given).repeat(len(self.items), axis=1)
@@ -80,7 +80,7 @@ class ScoringKeys:
         return ends
 
     def least_answers(self, given: object) -> Array:
-        """By scale, from the option `min_answers`."""
+        """The fewest answers that give a score on each scale, from the option `min_answers`."""
         lengths = (self.signs != 0).sum(axis=1)
         if isinstance(given, str) and given == "all":
             return lengths
@@ -138,9 +138,9 @@ def known_ends(table: Table, stated: Array) -> Array:
 
 
 def seen_ends(values: Array, keys: ScoringKeys) -> tuple[Array, Array]:
-    """`(..., 2, scales)`: the range that each scale's answers show; and whether it is in doubt.
+    """Guess each scale's range from the answers: `(..., 2, scales)`, and which are in doubt.
 
-    That is the range of all the items, unless a scale clearly has a narrower one of its own.
+    A scale gets the range of all the items together, unless it clearly has a narrower one.
     """
     members = keys.signs != 0
     extremes = np.stack([-np.fmin.reduce(values, -2), np.fmax.reduce(values, -2)], axis=-2)

@@ -13,7 +13,8 @@ from jaxfa.base.arrays import Array
 from jaxfa.base.errors import InputError, quoted
 
 Label = str | float
-# Few whole numbers with firm ends; other values with light tails; or anything else.
+# A "scale" has a few whole numbers with firm ends. Other columns are "narrow" if their tails are
+# light, and otherwise "wide".
 Spread = Literal["scale", "narrow", "wide"]
 OUT_OF_RANGE_ADVICE = (
     "To count such values as missing, or to score those that are no codes, set --out-of-range, or "
@@ -43,7 +44,10 @@ def holds(values: Array, codes: Iterable[Label]) -> Array:
 
 
 def row_number(first_row: int | Array, places: Array) -> Array:
-    """What messages call some rows. `first_row` may also be the number of each."""
+    """The numbers by which messages name the rows at these `places` of a block.
+
+    `first_row` is the number of the block's first row, or an array with the number of each.
+    """
     return first_row + places if isinstance(first_row, int) else first_row[places]
 
 
@@ -72,28 +76,31 @@ class Strays:
 
 @dataclass(frozen=True)
 class ColumnCoding:
+    """What the values of one column stand for."""
+
     na: tuple[Label, ...] = ()  # the numbers and words that stand for a missing answer
-    real: tuple[Label, ...] | Literal[True] = ()  # far-out values that are answers; or all
+    real: tuple[Label, ...] | Literal[True] = ()  # far-out values that are answers; True for all
     categories: tuple[Label, ...] = ()  # the levels of an ordered categorical, lowest first
     range: tuple[float, float] | None = None  # of the fitted values
     spread: Spread = "wide"
     is_label: bool = False  # the categories are groups, and count as 1, 2, ... even if numbers
-    # While new data are read, what takes unknown labels as missing; without it they are refused.
+    # If set, unknown labels in new data count as missing and are tallied here, and not refused.
     strays: Strays | None = field(default=None, compare=False, repr=False)
 
     @property
     def is_ranked(self) -> bool:
-        """Whether categories count as 1, 2, ... Those that are rising numbers count as such."""
+        """Whether categories are replaced by ranks 1, 2, ... Rising numbers keep their values."""
         if self.is_label:
             return True
         are_numbers = all(isinstance(level, numbers.Real) for level in self.categories)
         return not (are_numbers and all(a < b for a, b in pairwise(self.categories)))  # type: ignore[operator]
 
     def vouches_for(self, values: Array) -> Array:
+        """Which of these values the user has declared to be real answers."""
         return np.ones(values.shape, bool) if self.real is True else holds(values, self.real)
 
     def with_codes_of(self, other: "ColumnCoding") -> "ColumnCoding":
-        """Where the two disagree about a value, `other` holds."""
+        """Add the `na` and `real` of `other`, which wins where the two disagree."""
         if not other.na and not other.real:
             return self
         kept = (code for code in self.na if other.real is True or code not in other.real)

@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Any, Unpack, cast
 import jax
 import numpy as np
 
-from jaxfa.base.arrays import Array, Arrays, copy_if_small, diagonal, float_copy, with_batch_shape
+from jaxfa.base.arrays import (
+    Array,
+    Arrays,
+    copy_if_small,
+    diagonal,
+    float_copy,
+    joined,
+    with_batch_shape,
+)
 from jaxfa.base.display import Blocks, Grid
 from jaxfa.base.errors import InputError, require_number
 from jaxfa.base.keywords import checks_keywords
@@ -33,7 +41,7 @@ from jaxfa.engine.worker import Worker
 if TYPE_CHECKING:
     import pandas as pd
 
-_EFFORT = 20  # of ranks, polychoric correlations or EM, in plain fits
+_EFFORT = 20  # ranks, polychoric correlations or EM cost about this many plain fits
 
 
 @checks_keywords()
@@ -125,42 +133,45 @@ class Moments(Result):
 
     @classmethod
     def reduced(cls, table: Table, reduction: Reduction, execution: Execution) -> "Moments":
-        *batch, n, p = table.values.shape
-        stack = table.values.reshape(-1, n, p)
+        """The moments of a checked table. The columns of a survey design come last in it."""
+        (*batch, n, width), names = table.values.shape, reduction.variables(table.names)
+        stack, is_pearson = table.values.reshape(-1, n, width), reduction.correlation == "pearson"
 
         def job(worker: Worker, span: Span) -> Arrays:
             some = stack[span]
             rows = Rows(slice(0, len(some)), some)
-            found = reduction(worker, rows, table.names)
-            if reduction.correlation == "pearson":
+            found = reduction(worker, rows, names)
+            if is_pearson:
                 return found
-            return found | answers_of(rows, reduction)
+            with np.errstate(all="ignore"):
+                parts = reduction.weighted_rows([rows]) if reduction.design else [rows]
+                answers = joined([answers_of(part, reduction) for part in parts])
+                return found | answers | {"sd": np.sqrt(diagonal(found["cov"]))}
 
         if batch or not reduction.from_sums:
-            work = Workload("Correlating", len(stack), p * p, single=not batch)
+            work = Workload("Correlating", len(stack), width**2, single=not batch)
             if not reduction.from_sums:
                 work = dataclasses.replace(work, effort=_EFFORT, compiled=bool(batch))
             flat = execution.collect(job, work)
         else:
             flat = stack_moments(stack, reduction.keeps_incomplete)
         found = with_batch_shape(flat, batch)
+        cov = found["cov"]
         if not batch:
-            diagnose.require_usable_rows(table, found["cov"], int(found["n_obs"]), reduction)
-        answers, cuts = Answers.among(found), found.get("thresholds")
-        found = {name: part for name, part in found.items() if name not in Answers._fields}
-        if reduction.correlation != "pearson":
-            with np.errstate(invalid="ignore"):
-                found["sd"] = np.sqrt(diagonal(found["cov"]))
-            found["cov"] = np.where(found["cov"] == 0, 0, to_correlations(found["cov"]))
-        origin = reduction.origin(n, bool(found.pop("complete").all()))
+            variables = Table(table.values[:, : len(names)], names)
+            diagnose.require_usable_rows(variables, cov, int(found["n_obs"]), reduction)
         return cls(
-            **found,
-            names=table.names,
-            _cuts=cuts,
-            origin=origin,
+            cov if is_pearson else np.where(cov == 0, 0, to_correlations(cov)),
+            found["n_obs"],
+            found["mean"],
+            names,
+            sd=found.get("sd"),
+            _cuts=found.get("thresholds"),
+            testable=False if reduction.design else found["testable"],
+            origin=reduction.origin(n, bool(found["complete"].all())),
             coding=table.coding,
             reduction=reduction,
-            answers=answers,
+            answers=Answers.among(found),
         )
 
     @property
@@ -238,7 +249,7 @@ class Moments(Result):
 
 
 def _in_one_order(matrices: object, names: tuple[str, ...] | None = None) -> list[object]:
-    """Frames whose rows follow the first one's columns, as `as_table` makes their columns do."""
+    """Reorder the rows of each frame to the first one's columns, as `as_table` does columns."""
     first, each = matrices, cast(Sequence[object], matrices)
     while not is_frame(first) and isinstance(first, list | tuple):
         first = first[0]

@@ -15,7 +15,7 @@ def pearson(rows: Rows, pairwise: bool) -> Arrays:
 
 
 def stack_moments(stack: Array, pairwise: bool, weights: Array | None = None) -> Arrays:
-    """Works through `(datasets, n, p)` in blocks, so the data are never copied whole."""
+    """As `pearson`, for `(datasets, n, p)`. It works in blocks, to avoid copying the data."""
     _, n, p = stack.shape
     group = max(_BLOCK_CELLS // (n * p), 1)
     step = max(_BLOCK_CELLS // p, 512)
@@ -43,7 +43,10 @@ def stack_moments(stack: Array, pairwise: bool, weights: Array | None = None) ->
 
 
 def _centre(blocks: list[Array], pairwise: bool) -> tuple[Array, Array]:
-    """The means of the values used, infinite where a value is, and whether none is missing."""
+    """Each column's mean over the values used, and whether each dataset is complete.
+
+    A column that holds an infinite value gets an infinite mean.
+    """
     n = sum(block.shape[1] for block in blocks)
     means = np.sum([np.ones(block.shape[1]) @ block for block in blocks], axis=0) / n
     if np.isfinite(means).all():

@@ -30,6 +30,8 @@ CORRELATIONS = ("pearson", "spearman", "polychoric")
 
 @dataclass(frozen=True)
 class Reduction:
+    """The options that turn rows into a matrix. Calling it does so."""
+
     missing: str = "listwise"
     correlation: str = "pearson"
     design: SurveyDesign = field(default_factory=SurveyDesign)  # whose columns follow the variables
@@ -53,15 +55,16 @@ class Reduction:
         return self.missing != "listwise"
 
     def variables(self, columns: tuple[str, ...]) -> tuple[str, ...]:
+        """The names of a table's columns, without those of the survey design."""
         return columns[: len(columns) - len(self.design.names)]
 
     def reading(self, p: int) -> RowReading | None:
-        """Of a design's tables."""
+        """How the core reads a table with weights or clusters; `None` without a design."""
         own = core.design_reading(p, self.keeps_incomplete, **self.design.flags)
         return own if self.design else None
 
     def weighted_rows(self, parts: Iterable[Rows]) -> Iterator[Rows]:
-        """A design's tables one at a time, with its weights in their counts and not in a column."""
+        """Each table on its own, with the sampling weights moved into `Rows.weights`."""
         for some in parts:
             p = some.values.shape[-1] - len(self.design.names)
             for i, (values, counts) in enumerate(
@@ -80,20 +83,21 @@ class Reduction:
                 )
 
     def origin(self, n_rows: int, complete: bool) -> str:
-        """What a printed result says of its matrix; nothing for the plain one."""
+        """How a printed result describes the matrix; empty for Pearson's of complete rows."""
         kind = "" if self.correlation == "pearson" else f"{self.correlation} correlations"
-        gaps = f"{self.missing} deletion from {n_rows:,} rows"
-        gaps = (
-            ""
-            if complete
-            else "EM estimates from incomplete rows"
-            if self.missing == "fiml"
-            else gaps
-        )
+        if complete:
+            gaps = ""
+        elif self.missing == "fiml":
+            gaps = "EM estimates from incomplete rows"
+        else:
+            gaps = f"{self.missing} deletion from {n_rows:,} rows"
         return ", ".join(filter(None, [kind, self.design.describe(), gaps]))
 
     def reducer(self, p: int, has_gaps: bool, levels: Array | None = None) -> Reducer:
-        """For all but `from_sums`. Polychoric correlations need the items' `levels`."""
+        """The core's form of these options, which is needed unless `from_sums` holds.
+
+        Polychoric correlations need the items' `levels`.
+        """
         kind = "fiml" if self.missing == "fiml" else self.correlation
         pairwise = kind == "fiml" or (self.keeps_incomplete and has_gaps)
         if kind == "polychoric":
@@ -104,7 +108,7 @@ class Reduction:
         return Reducer(kind, pairwise, levels, design=self.reading(p))
 
     def reducer_of(self, values: Array, names: Sequence[str]) -> Reducer:
-        """One that suits these tables `(..., n, p)`, however their rows are weighted."""
+        """A `reducer` that suits the tables `(..., n, p)`, however their rows are weighted."""
         values = values[..., : len(names)]
         observed, levels = ~np.isnan(values), None
         has_gaps = not observed.all()
@@ -117,7 +121,10 @@ class Reduction:
         return self.reducer(len(names), has_gaps, levels)
 
     def __call__(self, worker: Worker, rows: Rows, names: Sequence[str]) -> Arrays:
-        """As `pearson`. Other correlations are scaled by the variables' standard deviations."""
+        """The fields that `pearson` gives, for this kind of correlation.
+
+        `cov` then holds the correlations times the variables' standard deviations.
+        """
         if self.from_sums:
             return pearson(rows, self.keeps_incomplete)
         reducer, n_rows, p = self.reducer_of(rows.values, names), rows.values.shape[1], len(names)
@@ -138,7 +145,7 @@ class Reduction:
 
 
 def _with_ranks(found: Arrays, rows: Rows, reducer: Reducer) -> Arrays:
-    """NumPy finds the variances of all the tables at once, and then ranks one at a time."""
+    """Replace the Pearson correlations in `found` by Spearman's, keeping the variances."""
     with np.errstate(all="ignore"):
         cor = np.array([core.rank_correlations(RawRows(*one), reducer) for one in rows.each()])
         cov = np.asarray(scaled_like(found["cov"], cor))
@@ -146,7 +153,7 @@ def _with_ranks(found: Arrays, rows: Rows, reducer: Reducer) -> Arrays:
 
 
 def entered_rows(run: ChunkRunner | SingleRunner, parts: Iterable[Rows]) -> RawRows:
-    """Tables on the host, as a program of the core takes them."""
+    """Hand tables from the host to a runner, padded to a length that shares compiled code."""
     values, weights = zip(*(some.spelled_out() for some in parts), strict=True)
     tables, counts = np.concatenate(values, dtype=float), np.concatenate(weights)
     if isinstance(run, ChunkRunner):
@@ -156,7 +163,7 @@ def entered_rows(run: ChunkRunner | SingleRunner, parts: Iterable[Rows]) -> RawR
 
 
 def reduced_draws(worker: Worker, reducer: Reducer, tables: Tables, ids: Array) -> Reduced:
-    """Of numbered tables that are made on the device, and never leave it."""
+    """Make the tables with these numbers on the device, and reduce them there."""
     narrow = replace(worker, postponed=None)
     if reducer.holds_rows:
         narrow = min(narrow, narrow.for_cells(core.room(*tables.shape)), key=lambda w: w.capacity)
@@ -172,6 +179,8 @@ def reduced_draws(worker: Worker, reducer: Reducer, tables: Tables, ids: Array) 
 
 @dataclass(frozen=True)
 class _EndToEnd:
+    """Joins results end to end, and pads them to `capacity` rows."""
+
     capacity: int
 
     def __call__(self, parts: list[Reduced]) -> Reduced:

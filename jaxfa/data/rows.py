@@ -11,7 +11,7 @@ _CELLS_AT_ONCE = 2**20
 
 
 def spans(count: int, cells_each: int, budget: int = _CELLS_AT_ONCE) -> Iterator[slice]:
-    """Datasets in groups that take a few megabytes."""
+    """Split `count` datasets into slices of at most `budget` cells, a few megabytes."""
     step = max(budget // max(cells_each, 1), 1)
     return (slice(first, min(first + step, count)) for first in range(0, count, step))
 
@@ -35,7 +35,7 @@ class Rows(NamedTuple):
                 yield self.values[0, kept], self.weights[i, kept].astype(np.float64)
 
     def spelled_out(self) -> tuple[Array, Array]:
-        """Values and weights for each dataset."""
+        """The values and the weights, each broadcast to have an entry for every dataset."""
         shape = self.size, *self.values.shape[1:]
         weights = 1.0 if self.weights is None else self.weights.astype(np.float64)
         return np.broadcast_to(self.values, shape), np.broadcast_to(weights, shape[:2])

@@ -22,30 +22,34 @@ from jaxfa.engine.worker import Worker
 
 
 class Chunk(NamedTuple):
-    """Each array is on the host, or on the device and padded to the worker's capacity."""
+    """The moments or rows of a few datasets, as a source hands them to a model.
+
+    Each array is on the host, or on the device and padded to the worker's capacity.
+    """
 
     cov: Any  # or None
     n_obs: Any  # NaN where unknown
     testable: Any  # see `Moments.testable`
     mean: Any = None  # where the source has means
-    checksum: Array | None = None  # of matrices in memory that the caller could still change
+    checksum: Array | None = None  # to notice that the caller has changed its matrices since
     rows: Callable[[], Iterator[Rows]] | None = None  # where the source has them
     table: Callable[[AnyRunner], RawRows] | None = None  # where it can make them on the device
 
     def raw_rows(self, run: AnyRunner) -> RawRows:
-        """As a program of the core takes them."""
+        """The rows in the form that the core takes, entered into `run`."""
         if self.table is not None:
             return self.table(run)
         assert self.rows is not None
         return entered_rows(run, self.rows())
 
     def reduced_by(self, reduction: Reduction | None) -> "Chunk":
-        """Under a design, `rows` are then of the variables alone, as `cov` is."""
+        """With a survey design, drop its columns from `rows`, so that they match `cov`."""
         if reduction is None or not reduction.design or (rows := self.rows) is None:
             return self
         return self._replace(rows=lambda: reduction.weighted_rows(rows()), table=self.raw_rows)
 
     def with_host_sizes(self, count: int) -> "Chunk":
+        """The same chunk, with `n_obs` and `testable` copied to the host."""
         if isinstance(self.n_obs, np.ndarray):
             return self
         n_obs, testable = fetch((self.n_obs, self.testable), count)
@@ -59,7 +63,7 @@ def chunk_of_rows(
     reduction: Reduction | None,
     names: tuple[str, ...],
 ) -> Chunk:
-    """With no reduction, the model reads the rows itself."""
+    """A chunk with these rows and their moments, or only the rows if `reduction` is `None`."""
     if reduction is None:
         return Chunk(None, np.full(count, np.nan), np.ones(count, bool), rows=rows)
     found = joined([reduction(worker, some, names) for some in rows()])
@@ -74,7 +78,7 @@ class Source(abc.ABC):
     origin: str  # what a printed result should say of missing values; may be empty
     compiled = False  # whether the host does next to nothing for each dataset
     effort = 0  # about how many plain fits it costs to produce one
-    n_rows = 0  # of each, where a model can have its rows
+    n_rows = 0  # in each dataset, or 0 if the source has only matrices
 
     @abc.abstractmethod
     def produce(self, worker: Worker, ids: Array) -> Chunk: ...
@@ -84,7 +88,7 @@ class Source(abc.ABC):
         return self.produce(worker, ids).with_host_sizes(len(ids))
 
     def narrowed(self, ids: Array) -> tuple["Source", Array]:
-        """A source that need hold no more than `ids`, and their numbers in it."""
+        """A source that keeps only the datasets `ids` in memory, and their new numbers in it."""
         return self, ids
 
 
@@ -112,16 +116,15 @@ class Stored(Source):
 
     @property
     def n_rows(self) -> int:  # type: ignore[override]
-        """Only FIML and designs read the rows behind a matrix on the device, in a batch."""
+        """Zero, unless this is a batch with FIML or a design, whose rows go to the device."""
         reduction = self.moments.reduction
         read = (reduction.missing == "fiml" or reduction.design) and self.moments.batch_shape
         return self.values.shape[1] if read and self.values is not None else 0
 
     def produce(self, worker: Worker, ids: Array) -> Chunk:
         moments, p = self.moments, len(self.names)
-        rows = (
-            slice(ids[0], ids[-1] + 1) if (np.diff(ids) == 1).all() else ids
-        )  # a view if possible
+        consecutive = (np.diff(ids) == 1).all()  # a slice then avoids copies
+        rows = slice(ids[0], ids[-1] + 1) if consecutive else ids
         n_obs = (
             np.full(len(ids), np.nan)
             if moments.n_obs is None
@@ -176,7 +179,10 @@ def _stored_rows(values: Array, ids: Array, weights: Array | None = None) -> Ite
 def map_chunks(
     function: Callable[[Chunk, slice], Arrays], source: Source, ids: Array, execution: Execution
 ) -> Arrays:
-    """`function(host chunk, span)` over the flattened `ids`; results get their shape back."""
+    """Apply `function(chunk, span)` on the host to the datasets `ids`, a chunk at a time.
+
+    The leading axes of the results have the shape of `ids`.
+    """
     flat, p = ids.ravel(), len(source.names)
 
     def job(worker: Worker, span: slice) -> Arrays:

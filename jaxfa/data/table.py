@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 
@@ -13,12 +13,12 @@ from jaxfa.base.limits import require_size
 from jaxfa.data import frames
 from jaxfa.data.frames import is_frame as is_frame
 from jaxfa.data.frames import require_names as require_names
-from jaxfa.data.meaning import PLAIN, Coding
+from jaxfa.data.meaning import PLAIN, Coding, Label
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Levels = Mapping[str, tuple[Any, ...]]
+Levels = Mapping[str, tuple[Label, ...]]  # by column, what its codes 0, 1, ... stand for
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +30,7 @@ class Table:
     levels: Levels = field(default_factory=dict)
     # How the user's cells became these numbers. Declared codes are NaN already.
     coding: Coding = field(default_factory=dict)
-    has_codes: Array | None = None  # (datasets,): those made NaN for holding undeclared codes
+    has_codes: Array | None = None  # (datasets,): which were set to NaN for undeclared codes
 
     def select(self, names: Sequence[str]) -> "Table":
         if tuple(names) == self.names:
@@ -56,7 +56,7 @@ def positions_of(wanted: Sequence[str], present: Sequence[str]) -> list[int]:
 def coding_in(
     frame: object, columns: frames.FrameColumns, names: Collection[str] | None = None
 ) -> Coding:
-    """What a frame's columns, or some, say of themselves: declared codes, and ordered levels."""
+    """The declared codes and the ordered levels of a frame's columns, or of those in `names`."""
     names = columns if names is None else names
     coding = {name: own for name, own in frames.declared_in(frame).items() if name in names}
     for name in columns.may_hold_labels():
@@ -66,9 +66,10 @@ def coding_in(
 
 
 def as_table(data: object, without: Sequence[str] = (), only: Sequence[str] | None = None) -> Table:
-    """A frame or a list of frames, `only` some columns or all but `without`; or an array.
+    """A frame, a list of frames or an array as a `Table`.
 
-    Ordered categoricals become numbers as `ColumnCoding.is_ranked` says.
+    Of a frame it takes the columns in `only`, or else all but those in `without`. Ordered
+    categoricals become numbers as `ColumnCoding.is_ranked` says.
     """
     if isinstance(data, Table):
         return data.select(only or [name for name in data.names if name not in without])
@@ -100,7 +101,7 @@ def as_table(data: object, without: Sequence[str] = (), only: Sequence[str] | No
 
 
 def _frame_table(frame: object, without: Sequence[str], only: Sequence[str] | None) -> Table:
-    columns = frames.frame_columns(frame)
+    columns = frames.FrameColumns(frame)
     names = [name for name in columns if name not in without] if only is None else only
     positions_of(names, list(columns))
     require_size(len(names))

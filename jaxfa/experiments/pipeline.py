@@ -4,7 +4,7 @@ import functools
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
@@ -23,7 +23,7 @@ from jaxfa.results.fit import Fit
 
 
 class Analysed(NamedTuple):
-    """A chunk. It is on the device for a `CoreEstimator`, and otherwise on the host."""
+    """The results of a chunk: on the device for a `CoreEstimator`, and otherwise on the host."""
 
     rows: dict[str, Tensor]  # what a fit stores, and the fields of the statistic
     outcome: Outcome
@@ -69,21 +69,19 @@ class Pipeline:
     def after_solving(
         self,
         run: ChunkRunner,
-        estimate: Any,
+        estimate: object,
         chunk: Chunk,
         source: Source | None = None,
         ids: Array | None = None,
     ) -> Analysed:
         reader, event_names = self._reader
-        statistic = {}
+        stored, statistic = to_store(cast(NamedTuple, estimate), chunk), {}
         if self.statistic is not None:
             fields = run.map(_fields, Shared(reader), estimate)
-            chunk = chunk._replace(n_obs=estimate.n_obs)
+            chunk = chunk._replace(n_obs=stored["n_obs"])
             statistic = self.statistic.of_chunk(run, fields, chunk, source, ids)
         outcome = run.map(_outcome, Shared(reader), estimate, statistic, Shared(self.positions))
-        return Analysed(
-            {**to_store(estimate, chunk), **statistic}, outcome, event_names, estimate, chunk
-        )
+        return Analysed({**stored, **statistic}, outcome, event_names, estimate, chunk)
 
     @functools.cached_property
     def _reader(self) -> tuple[Callable[..., Readout], list[str]]:
@@ -97,7 +95,7 @@ class Pipeline:
         uncertainty: Uncertainty | None = None,
         kinds: Mapping[str, Uncertainty] | None = None,
     ) -> Totals:
-        """`kinds` are intervals to summarise side by side."""
+        """Sum over the chunk. `kinds` has further kinds of interval, to summarise side by side."""
         estimates, kinds = found.outcome.estimates, OrderedDict(kinds or {})
         intervals: Mapping[str, Tensor] = {}
         if found.estimate is None:
@@ -113,14 +111,14 @@ class Pipeline:
         return Totals(sums, intervals, ("not_converged", *found.event_names))
 
     def fits(self, rows: Arrays, source: Source, ids: Array, execution: Execution) -> Fit:
-        """From the `rows` of the datasets `ids`, once they are on the host."""
+        """The fits of the datasets `ids`, from their `rows` on the host."""
         statistic = statistic_fields(rows)
         stored = {name: part for name, part in rows.items() if name not in statistic}
         return self.estimator.assemble(stored, source, ids).run_by(execution)
 
 
 def numbered(fields: Mapping[str, Array]) -> Arrays:
-    """Each cell's position once the fields stand side by side."""
+    """Number the cells of all fields consecutively, as if the fields stood side by side."""
     firsts = np.cumsum([0, *map(np.size, fields.values())])
     return {
         name: np.asarray(first + np.arange(np.size(part)).reshape(np.shape(part)))

@@ -41,7 +41,7 @@ def listing_with(listing: Listing, statistic: Arrays) -> Listing:
 
 
 def fields_of(value: object) -> dict[str, object]:
-    """Of what a statistic returned."""
+    """Name what a statistic returned: `statistic`, or `statistic.key` for each key of a dict."""
     if isinstance(value, Mapping):
         if not value:
             raise ValueError("the dict is empty")

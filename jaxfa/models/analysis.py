@@ -67,14 +67,14 @@ class Analysis(Model):
     def table(
         self, data: object, without: Sequence[str] = (), levels: Levels | None = None
     ) -> Table:
-        """A population's covariates are part of its rows."""
+        """All the columns. Those of a population include its covariates, despite `without`."""
         return as_table(data, () if isinstance(data, Table) else without)
 
     def moments(self, given: Moments) -> Moments:
         raise InputError("An Analysis needs the rows of data, not a matrix.")
 
     def called(self, rows: Array, names: Sequence[str]) -> Arrays:
-        """Of one dataset, with any exception left as it is."""
+        """Call the function on one dataset. Any exception is passed on."""
         import pandas as pd
 
         with float64():
@@ -82,7 +82,7 @@ class Analysis(Model):
             return {name: np.asarray(part, float) for name, part in _keyed(self.f(given)).items()}
 
     def tried_on(self, datasets: Iterable[Array], names: Sequence[str]) -> "Analysis":
-        """One that knows its keys, from the first of these datasets that raises no exception."""
+        """A copy that knows the result's keys and shapes, from the first dataset that works."""
         first: tuple[Array, Raised] | None = None
         for rows in datasets:
             if self.jit:
@@ -189,7 +189,10 @@ class AnalysisEstimator:
 
 
 def _by_size(some: Rows) -> Iterator[tuple[Array, Array]]:
-    """Places in the chunk, and their tables. A resample's rows are repeated as they were drawn."""
+    """Group datasets of equal length, as their places in the chunk and their tables.
+
+    In a resample, each row is repeated as often as it was drawn.
+    """
     places = np.arange(some.span.start, some.span.stop)
     if some.weights is None:
         yield places, some.values

@@ -1,4 +1,4 @@
-"""Checks what users give a model's `function`, and the function that it returns."""
+"""Checks the arguments of a model's `function`, and of the function that this returns."""
 
 import numbers
 from collections.abc import Sequence

@@ -46,18 +46,15 @@ class MatrixModel(Model):
         if not self.design:
             return items
         values = np.stack(design_columns(self.design, Columns(data)), axis=-1)
-        values, names = (
-            np.concatenate([items.values, values], axis=-1),
-            items.names + self.design.names,
-        )
-        return dataclasses.replace(items, values=values, names=names)
+        values = np.concatenate([items.values, values], axis=-1)
+        return dataclasses.replace(items, values=values, names=items.names + self.design.names)
 
     def moments(self, given: Moments) -> Moments:
         self.require_made_by(given.reduction)
         return given
 
     def require_made_by(self, reduction: Reduction) -> None:
-        """Options that turn rows into a matrix can do nothing to a matrix that is given."""
+        """Refuse a `missing` or `correlation` that did not make the matrix, as it does nothing."""
         for option in ("missing", "correlation"):
             value = getattr(self, option)
             if value not in (getattr(Reduction, option), getattr(reduction, option)):

@@ -1,4 +1,4 @@
-"""`ScoreRegression`: a checked, frozen description, with or without Croon's correction."""
+"""`ScoreRegression`: regressions on factor scores, with or without Croon's correction."""
 
 import dataclasses
 import functools
@@ -122,7 +122,7 @@ class ScoreRegression(Model):
 
     @functools.cached_property
     def measurement(self) -> MNLFA | SEM:
-        """Unrelated factors are estimated as if each were fitted alone."""
+        """The model behind the scores. Uncorrelated factors fit as if each were fitted alone."""
         lines = [f"{name} =~ {' + '.join(items)}" for name, items in self.blocks.items()]
         factors = list(self.blocks)
         if self.scores == "mnlfa":
@@ -222,7 +222,7 @@ class _RegressionEstimator(InferringEstimator[RegressionEstimate]):
 
 
 def _no_lead(estimate: RegressionEstimate) -> None:
-    """Each resample's factors are fitted afresh."""
+    """Nothing, since a resample does not start from its sample's solution."""
 
 
 class _OnLinearScores(_RegressionEstimator):

@@ -50,7 +50,7 @@ class AnalysisFit(Fit):
 
     @property
     def messages(self) -> Array:
-        """Of the exception that each dataset raised; empty for the others."""
+        """The message of the exception that each dataset raised, or an empty string."""
         found = self.stored.get("message", np.zeros(self.ids.shape, "S1"))
         return np.char.decode(found, errors="ignore")
 

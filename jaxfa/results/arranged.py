@@ -1,4 +1,4 @@
-"""The loadings of any fit that has some, and a fit that prints them sorted."""
+"""`loading_table`, and a wrapper that makes any result print its loadings sorted or cut."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -61,7 +61,7 @@ def has_loadings(result: object) -> bool:
 
 
 def with_loadings(result: object) -> WithLoadings:
-    """The fit itself, or that of a bootstrap or of standard errors."""
+    """The single fit with loadings that `result` is, or that it holds, as a bootstrap does."""
     fit = getattr(result, "fit", result)
     if isinstance(fit, WithLoadings):
         fit.require_single("A table of loadings")
@@ -84,7 +84,7 @@ def measured(fit: SEMFit) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 
 def by_item_and_factor(fit: SEMFit, values: Array, group: Label | None) -> Array:
-    """The loadings' part of a column of `parameters()`; zero where there is none."""
+    """Pick the loadings out of a column of `parameters()`, as a matrix with zeros elsewhere."""
     (items, factors), rows = measured(fit), fit.structure.rows
     matrix, first = np.zeros((len(items), len(factors))), fit.group_number(group) * len(rows)
     for i, row in enumerate(rows, first):

@@ -22,8 +22,9 @@ from jaxfa.results.problems import describe_problems
 if TYPE_CHECKING:
     import pandas as pd
 
+# The criteria with a value for each number of factors. Some are there only with their rule.
 _BY_COUNT = ("map", "vss1", "vss2", "bic", "rmsea", "chi_square", "df", "p_value")
-_ON_REQUEST = {"hull": "caf", "comparison_data": "comparison_error"}  # likewise, by their rules
+_ON_REQUEST = {"hull": "caf", "comparison_data": "comparison_error"}
 _OTHERS = (
     "names n_obs status eigenvalues parallel_observed parallel_limits ekc_limits kmo kmo_items "
     "sphericity_chi_square sphericity_df sphericity_p_value suggested"
@@ -32,7 +33,7 @@ _POOR_KMO = 0.5
 
 
 class RetentionOptions(Protocol):
-    """See `Retention`."""
+    """What this result reads from its model, `Retention`, which this layer cannot import."""
 
     @property
     def max_factors(self) -> int: ...
@@ -78,17 +79,18 @@ class FactorChoice(Fit):
         return self.stored["map"].shape[-1] - 1
 
     def _optional(self, name: str, *shape: int) -> Array:
+        """A stored field, or NaN of this shape if its rule was not asked for."""
         return self.stored.get(name, np.full((*self.ids.shape, *shape), np.nan))
 
     def _from_one(self, values: Array) -> Array:
-        """Criteria from no factors on, as reported: from one factor to `max_factors`."""
+        """Drop any value for zero factors, and pad the rest with NaN up to `max_factors`."""
         padded = np.full((*self.ids.shape, self.model.max_factors), np.nan)
         padded[..., : self._n_tried] = values[..., -self._n_tried :]
         return padded
 
     @cached_property
     def _tests(self) -> Arrays:
-        """The indices of the ML fits, from no factors on."""
+        """The indices of the ML fits with 0, 1, 2, ... factors, along the last axis."""
         p = len(self.names)
         n_obs = self.stored["n_obs"]
         columns = []

@@ -19,14 +19,17 @@ _BROAD, _MOST_ITEMS = 0.2, 0.8  # a general factor has such loadings on this sha
 
 
 class Homes(NamedTuple):
-    """Where each item belongs."""
+    """The factor under which each item is listed, and the general factor if there is one."""
 
     factors: Array  # (p,): of its largest loading; in a bifactor solution, on a group factor
     general: int | None
 
     @classmethod
     def of(cls, loadings: Array, general: int | None = None) -> "Homes":
-        """Exact zeros are a model's structure. Unless it is known, a general factor is sought."""
+        """Find them. A general factor is looked for unless `general` names it.
+
+        If some loadings are exactly zero, as in a CFA, all the others count however small.
+        """
         sizes = np.abs(np.nan_to_num(loadings))
         present = sizes > 0 if (sizes == 0).any() else sizes >= _BROAD
         general = _general_factor(present) if general is None else general
@@ -37,7 +40,7 @@ class Homes(NamedTuple):
 
 
 def _general_factor(present: Array) -> int | None:
-    """The only one that has most of the items, and shares many of them with other factors."""
+    """The one factor that has most of the items, and shares many with others; or `None`."""
     broad = np.flatnonzero(present.mean(axis=0) >= _MOST_ITEMS)
     if len(broad) != 1:
         return None
@@ -68,7 +71,7 @@ class LoadingTable(Result):
     factor_names: tuple[str, ...]
     arrangement: Arrangement
     has_structure: bool = False  # its zeros are fixed, and never worth printing
-    general: int | None = None  # a factor that is known to be so
+    general: int | None = None  # the general factor, if it is known beforehand
 
     @cached_property
     def homes(self) -> Homes:
@@ -86,6 +89,7 @@ class LoadingTable(Result):
 
     @cached_property
     def _blocks(self) -> Array:
+        """The factor that each item is listed under, or k for an item that shows no loading."""
         hidden = (np.abs(self.matrix) < self.arrangement.cut).all(axis=1)
         return np.where(hidden, len(self.factor_names), self.homes.factors)
 
@@ -105,7 +109,7 @@ class LoadingTable(Result):
         return np.where((np.abs(values) >= self.arrangement.cut) & (values != 0), values, np.nan)
 
     def grid(self, **by_item: Array) -> Grid:
-        """With further columns, which are given in the order of `names`."""
+        """The printed table. `by_item` adds columns, whose values are in the order of `names`."""
         shown = self.shown if self.arrangement or self.has_structure else self.matrix
         cells: list[list[Cell]] = [["" if np.isnan(x) else x for x in one] for one in shown.T]
         columns = dict(zip(self.factor_names, cells, strict=True))

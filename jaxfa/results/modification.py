@@ -13,7 +13,10 @@ if TYPE_CHECKING:
 
 
 def ranked_tests(names: "pd.DataFrame", mi: Array, epc: Array) -> "pd.DataFrame":
-    """From `(..., rows of names)`: the tests that are not NaN, each dataset's largest first."""
+    """A frame of the finite tests, with each dataset's largest first.
+
+    `mi` and `epc` have any batch axes, and then one for the rows of `names`.
+    """
     import pandas as pd
 
     batch = mi.shape[:-1]

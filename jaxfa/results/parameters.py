@@ -39,7 +39,7 @@ class Listing(dict[str, Cells]):
         return [label for cells in self.values() for label in cells.labels]
 
     def flatten(self, fields: Mapping[str, "SomeTensor"]) -> "SomeTensor":
-        """`(..., rows)` from fields with any batch axes, on the host or the device."""
+        """Gather the listed cells of all fields along one last axis, in NumPy or JAX."""
         parts = []
         for name, cells in self.items():
             field = fields[name]
@@ -60,7 +60,7 @@ def all_cells(field: str, *axes: tuple[str, ...]) -> Cells:
 
 
 def numbered_cells(field: str, shape: Sequence[int]) -> Cells:
-    """Of an array whose axes have no names."""
+    """As `all_cells`, for an array whose entries are known by their indices."""
     return all_cells(field, *(tuple(map(str, range(size))) for size in shape))
 
 
@@ -138,7 +138,7 @@ class WaldErrors(Parameters):
 
 
 def wald_tests(estimates: Array, se: Array) -> tuple[Array, Array]:
-    """z and its two-sided p-value; NaN for what is fixed."""
+    """z and its two-sided p-value, which are NaN for a fixed parameter."""
     from scipy.special import ndtr
 
     z = estimates / np.where(se > 0, se, np.nan)
@@ -148,7 +148,11 @@ def wald_tests(estimates: Array, se: Array) -> tuple[Array, Array]:
 def parameter_table(
     names: Mapping[str, Sequence[object]], numbers: Mapping[str, Array], level: float
 ) -> "pd.DataFrame":
-    """lavaan's table, from the columns that name each row and `est`, `se`, `std_all`, ..."""
+    """lavaan's table of parameters.
+
+    `names` has the columns that identify a row. `numbers` has `est` and `se`, and may have
+    `std_all` and `std_se`.
+    """
     import pandas as pd
 
     est = numbers["est"]
@@ -190,7 +194,7 @@ def parameter_frame(listing: Listing, columns: Mapping[str, Array]) -> "pd.DataF
 
 
 def parameter_grid(listing: Listing, columns: Mapping[str, Array]) -> Grid:
-    """As `parameter_frame`. A batch is shown by its means."""
+    """The printed form of `parameter_frame`. A batch is shown by its means."""
     batch = next(iter(columns.values())).shape[:-1]
     if not batch:
         return Grid("parameter", listing.labels, columns)

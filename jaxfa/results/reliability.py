@@ -27,7 +27,7 @@ _COEFFICIENTS = ("alpha", "alpha_standardized", "omega_total", "omega_hierarchic
 
 
 class ResampledCoefficients(Protocol):
-    """See `Bootstrap`."""
+    """What a fit reads from its `Bootstrap`, which this layer cannot import."""
 
     def to_dict(self) -> dict[str, object]: ...
     def to_frame(self) -> "pd.DataFrame": ...
@@ -35,7 +35,7 @@ class ResampledCoefficients(Protocol):
 
 
 class ReliabilityOptions(Protocol):
-    """See `Reliability`."""
+    """What the fit reads from its model, `Reliability`."""
 
     @property
     def n_factors(self) -> int: ...
@@ -63,9 +63,7 @@ class ReliabilityFit(Fit):
     """
 
     model: ReliabilityOptions
-    bootstrap: ResampledCoefficients | None = (
-        None  # the resamples, if `reliability` was asked for them
-    )
+    bootstrap: ResampledCoefficients | None = None
 
     @property
     def first_order(self) -> EFAFit:

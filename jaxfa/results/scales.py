@@ -24,7 +24,7 @@ _OF_SCALES, _OF_ITEMS = FIELDS[:2], FIELDS[2:]
 
 
 class ScalesDescription(Protocol):
-    """See `Scales`."""
+    """What the fit reads from its model, `Scales`."""
 
     @property
     def scoring(self) -> ScoringKeys: ...
@@ -49,7 +49,7 @@ class ScalesFit(Fit):
     index: "pd.Index | None" = None  # of the rows that were scored
 
     def indexed_like(self, data: object) -> "ScalesFit":
-        """With the row labels of a pandas frame."""
+        """The same fit, whose scores have the row labels of `data` if that is a pandas frame."""
         import pandas as pd
 
         return replace(self, index=data.index) if isinstance(data, pd.DataFrame) else self
@@ -84,7 +84,7 @@ class ScalesFit(Fit):
 
     @property
     def alpha_standardized(self) -> "pd.Series":
-        """Of the correlations."""
+        """Alpha from the correlations."""
         return self._by_scale("alpha_standardized")
 
     def _by_scale(self, name: str) -> "pd.Series":
@@ -125,7 +125,7 @@ class ScalesFit(Fit):
         return super().to_frame() if self.bootstrap is None else self.bootstrap.to_frame()
 
     def to_dict(self) -> dict[str, object]:
-        """Without the scores."""
+        """The coefficients and the keys, without the scores."""
         entries = [one._asdict() for one in self.model.scoring.entries]
         resampled = {} if self.bootstrap is None else {"bootstrap": self.bootstrap.to_dict()}
         return super().to_dict() | plain({"scales": self.scale_names, "items": entries}) | resampled

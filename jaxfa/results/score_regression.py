@@ -10,7 +10,7 @@ from jaxfa.results.fit import VectorFit
 
 
 class RegressionDescription(Protocol):
-    """See `ScoreRegression`."""
+    """What the fit reads from its model, `ScoreRegression`."""
 
     @property
     def roles(self) -> Roles: ...

@@ -87,11 +87,11 @@ class _Block:
         self.residuals = np.array([place[item, "~~", item] for item in items])
 
     def in_groups(self, groups: list[int], n_groups: int, length: int) -> BlockRows:
-        # One row stands in for none, since empty arrays suit no device.
+        # A dummy row avoids an empty array on the device.
         levels = self.levels if len(self.levels) else self.among[:1]
         turned = np.concatenate([self.effects.ravel(), levels.ravel(), self.among.ravel()])
         places = np.tile(np.arange(length), (n_groups, 1))
-        for i, row in enumerate(turned):  # so that `among` has the last word
+        for i, row in enumerate(turned):  # `among` comes last, and overwrites a dummy row
             places[groups, row] = length + i
         places += (length + len(turned)) * np.arange(n_groups)[:, None]
         return BlockRows(*(np.int32(part) for part in (self.effects, levels, self.among, places)))  # type: ignore[arg-type]
@@ -100,7 +100,10 @@ class _Block:
 def turns_of(
     table: list[list[Row]], affine: Affine, blocks: Mapping[str, str], length: int
 ) -> tuple[Turn, ...]:
-    """`length` is that of a padded table. Raises `InputError` unless turns change no moment."""
+    """The sets of factors that rotate together. `length` is that of a padded table.
+
+    It raises `InputError` if a rotation would break one of the model's constraints.
+    """
     turns = tuple(_turns(table, affine, blocks, length))
     for turn in turns:
         _require_invariant(turn, table, affine)
@@ -140,7 +143,7 @@ def _turns(
 
 
 def _require_invariant(turn: Turn, table: list[list[Row]], affine: Affine) -> None:
-    """Turns arbitrary values, and finds the first row whose constraint that breaks."""
+    """Rotate arbitrary values, and refuse the first row whose constraint no longer holds."""
     rng, k, n_rows = np.random.default_rng(0), len(turn.covariances), len(table[0])
     flat = affine.offset + affine.basis @ rng.uniform(-0.5, 0.5, len(affine.owners)) / k
     values = np.zeros(turn.is_free.shape)

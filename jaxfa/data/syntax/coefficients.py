@@ -1,4 +1,4 @@
-"""The coefficients of a model: a row for each moderated quantity, and a column for each term."""
+"""An MNLFA's coefficients: a row for each moderated quantity, and a column for each term."""
 
 import itertools
 from collections.abc import Mapping
@@ -44,7 +44,10 @@ class Parameter(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class MNLFALayout:
-    """A point is all the coefficients and thresholds, flattened. `mask` marks the free ones."""
+    """Where each parameter has its place in a point: the solver's flat vector.
+
+    A point holds all the coefficients and then the thresholds. `mask` marks the free ones.
+    """
 
     items: tuple[str, ...]
     factors: tuple[str, ...]
@@ -62,7 +65,7 @@ class MNLFALayout:
 
     @cached_property
     def parameters(self) -> list[Parameter]:
-        """For every place of a point."""
+        """The parameter at each place of a point."""
         items, factors = self.items, self.factors
         owners = [
             [(x, x, "~1", "") for x in items],
@@ -120,12 +123,12 @@ class MNLFALayout:
         return MNLFAProblem(self.mask, self.centres, self.shape, terms, width)
 
     def design(self, covariates: Array, centres: Tensor) -> Array:
-        """`(terms, rows)`, from `(rows, covariates)` in the user's own units."""
+        """The terms' values `(terms, rows)`, from `(rows, covariates)` in the user's units."""
         with np.errstate(over="ignore", invalid="ignore"):
             return np.asarray(design_of(self.problem.terms, (covariates - centres).T))
 
     def bias_of(self, item: str) -> Array:
-        """The places of an item's own moderation."""
+        """Marks the places of the effects on this item's parameters."""
         own = [
             one.type in OF_ITEMS and one.name == item and one.moderator is not None
             for one in self.parameters

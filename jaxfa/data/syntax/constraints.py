@@ -18,13 +18,13 @@ class Affine(NamedTuple):
 
     offset: Array
     basis: Array
-    owners: Array  # that row
+    owners: Array  # the row that each free parameter is
     lower: Array
     upper: Array
     # The constraints that are left for the solver: those that are not linear, and inequalities
-    # of several parameters. With the rows that they involve.
+    # of several parameters.
     general: tuple[Equation, ...]
-    entangled: Array
+    entangled: Array  # marks the rows that those involve
 
 
 def _classes(table: list[list[Row]]) -> list[list[int]]:
@@ -140,7 +140,7 @@ def _cleaned(values: Array) -> Array:
 
 
 def _difference(equation: Equation, labelled: dict[str, Value], size: int) -> Array:
-    """A constant and the coefficients of the parameters; all NaN unless it is linear."""
+    """Left less right, as a constant and the parameters' coefficients; NaN if not linear."""
     left, right = (
         Linear.of(evaluate(side, labelled, equation.line), size).terms
         for side in (equation.left, equation.right)

@@ -16,12 +16,12 @@ class DesignTerm(NamedTuple):
     """One column of the design: the product of its parts."""
 
     label: str
-    moderator: str  # as it was given
+    moderator: str  # as the user wrote it
     parts: tuple[tuple[str, int, int | None], ...]  # a covariate, its power, and a category's code
 
 
 def parts_of(moderator: str) -> list[tuple[str, int]]:
-    """`age`, `age^2`, or a product such as `age:sex`."""
+    """The covariates and their powers in a moderator such as `age`, `age^2` or `age:sex`."""
     matches = [_FACTOR.fullmatch(part.strip()) for part in moderator.split(":")]
     if not all(matches):
         raise InputError(
@@ -35,7 +35,7 @@ def covariates_of(moderators: Sequence[str]) -> tuple[str, ...]:
 
 
 def terms_of(moderators: Sequence[str], levels: Levels) -> list[DesignTerm]:
-    """A categorical covariate is compared with its first level."""
+    """The columns of the design. A categorical has one for each level but its first."""
     terms = []
     for moderator in moderators:
         options: list[list[tuple[str, tuple[str, int, int | None]]]] = []

@@ -24,7 +24,7 @@ StatisticFunction = Callable[..., object]  # of a fit, whose fields depend on th
 
 @dataclass(frozen=True)
 class Condition:
-    """Building it fits nothing."""
+    """One model, population and sample size, with their options. Making it fits nothing."""
 
     model: Model
     population: Population
@@ -116,7 +116,7 @@ class Condition:
 
     @property
     def design_columns(self) -> tuple[str, ...]:
-        """Those that the models name and the population lacks: weights, and then clusters."""
+        """The weights and then clusters that the models name, but the population lacks."""
         designs = [model.design for model in self.beside or [self.model]]
         named = [own.weights for own in designs] + [own.cluster for own in designs]
         lacking = (name for name in named if name and name not in self.population.columns)
@@ -124,7 +124,7 @@ class Condition:
 
     @property
     def methods(self) -> tuple[str, ...]:
-        """Of the intervals. The first gives the plain `coverage` and `power`."""
+        """The kinds of interval. The first gives the plain `coverage` and `power`."""
         if isinstance(self.interval, list | tuple):
             return tuple(self.interval)
         if self.interval is not None:

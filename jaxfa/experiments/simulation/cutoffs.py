@@ -14,7 +14,7 @@ from jaxfa.base.errors import InputError, require_number, suggestion
 
 CutoffOption = str | Sequence[str] | Mapping[str, float | Sequence[float]]
 
-CHANGE = "delta_"  # before an index: its difference between two models
+CHANGE = "delta_"  # a prefix for an index's difference between two models
 _OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _CLAUSE = re.compile(r"\s*([^<>\s]+)\s*([<>]=?)\s*(\S+)\s*")
 _FALL_WITH_MISFIT = "cfi", "tli", "pvalue", "logl"
@@ -35,7 +35,7 @@ class Clause(NamedTuple):
 
 
 class Cutoff(NamedTuple):
-    """It holds if all the clauses of one of its alternatives do."""
+    """A rule, which holds if all the clauses of one of its alternatives hold."""
 
     alternatives: tuple[tuple[Clause, ...], ...]
 
@@ -48,7 +48,7 @@ class Cutoff(NamedTuple):
         return any(name.startswith(CHANGE) for name in self.names)
 
     def holds(self, indices: Arrays) -> Array:
-        """1 or 0; NaN where an index is undefined."""
+        """1 where the rule holds and 0 where not; NaN where one of its indices is undefined."""
         met = [
             np.all([_OPERATORS[sign](indices[name], value) for name, sign, value in clauses], 0)
             for clauses in self.alternatives
@@ -61,7 +61,7 @@ class Cutoff(NamedTuple):
 
 
 def parse_cutoffs(option: object) -> tuple[Cutoff, ...]:
-    """From rules in words, or from numbers by index, which each reject towards misfit."""
+    """Read rules in words, or a dict of cutoffs by index, which reject on the side of misfit."""
     if option is None:
         return ()
     if isinstance(option, Mapping):

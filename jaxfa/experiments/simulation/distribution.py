@@ -21,13 +21,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False, eq=False, init=False)
 class Distribution:
-    """With `groups`, the parameters and the recipe are the first group's."""
+    """The checked form of a `Population`. With groups, its parameters are the first group's."""
 
     loadings: Array
     factor_correlation: Array
     uniquenesses: Array
     means: Array
-    missing_rate: float | None  # of several, the highest
+    missing_rate: float | None  # the highest, if the variables differ
     moderators: Mapping[str, str] | None
     names: tuple[str, ...]
     factor_names: tuple[str, ...]
@@ -46,7 +46,7 @@ class Distribution:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """Of a sample."""
+        """The columns of a sample: the variables, and then the moderators or the group."""
         return self.names + self.covariates
 
     @property
@@ -55,12 +55,12 @@ class Distribution:
 
     @property
     def stated(self) -> "StatedPaths | None":
-        """Of a population from syntax."""
+        """What the syntax said, for a population that was made from syntax."""
         return self._stated
 
     @property
     def is_bare(self) -> bool:
-        """Whether the variables are related, and no factors say how."""
+        """Whether the population is only a matrix: its variables covary, but it has no factors."""
         return not self.factor_names and bool(np.triu(self.latent_cov, 1).any())
 
     @property
@@ -70,8 +70,8 @@ class Distribution:
 
     @property
     def n_common_factors(self) -> int:
-        """The dimensions that the items share. A factor of the second order adds none."""
-        kept = np.count_nonzero(self.loadings, axis=0) != 1  # a lone item's own factor is unique
+        """The number of dimensions that the items share. A second-order factor adds none."""
+        kept = np.count_nonzero(self.loadings, axis=0) != 1  # one item makes no common factor
         phi = self.factor_correlation
         structure = self.loadings @ phi[:, kept] / np.sqrt(self.latent_cov.diagonal())[:, None]
         return int((np.linalg.svd(structure, compute_uv=False) > 1e-8).sum())
@@ -79,7 +79,11 @@ class Distribution:
     def nodes(
         self, given: Mapping[str, float] | None = None, latent: bool = False
     ) -> Iterator[Node]:
-        """Over the groups or moderators that are not `given`. With `latent`, before thresholds."""
+        """The subpopulations, one for each group or quadrature point of the moderators.
+
+        `given` holds some moderators, or the group, at fixed values. With `latent`, the moments are
+        those before any thresholds.
+        """
         p, recipe, known = len(self.names), self.recipe, given or {}
         if self.groups:
             chosen = known.get(str(self.group_name))
@@ -105,6 +109,7 @@ class Distribution:
             yield node
 
     def _scored(self, node: Node) -> tuple[Array, Array]:
+        """A node's means and covariances, once the ordinal items are cut into scores."""
         p, is_ordinal = len(self.names), self.recipe.is_ordinal
         if self.recipe.has_normal_responses:
             normal = self.behind(node).cov[:p, :p]
@@ -119,7 +124,7 @@ class Distribution:
         return rows.mean(axis=0), np.atleast_2d(np.cov(rows.T, ddof=0))
 
     def behind(self, node: Node) -> Node:
-        """With the covariances of the normal variables that the recipe cuts."""
+        """The node with the covariances of the normal variables that underlie skewed ones."""
         if self.is_normal:
             return node
         p, cov = len(self.names), node.cov.copy()
@@ -128,7 +133,7 @@ class Distribution:
         return node._replace(cov=cov)
 
     def standard_cuts(self, node: Node) -> Array:
-        """The recipe's thresholds, as standard scores of these people's latent responses."""
+        """The thresholds as standard scores within this node."""
         p, recipe = len(self.names), self.recipe
         assert recipe.cuts is not None
         distance = recipe.cuts * recipe.scale + (self.means - node.mean[:p])
@@ -137,9 +142,10 @@ class Distribution:
     def joint_moments(
         self, given: Mapping[str, float] | None = None, latent: bool = False
     ) -> tuple[Array, Array]:
-        """Means and covariances of a sample's columns, followed by the factors. See `nodes`.
+        """The means and covariances of a sample's columns and then the factors, over all `nodes`.
 
-        Those between ordinal scores and factors are NaN. Each group's factors are standardised.
+        Covariances between ordinal scores and factors are NaN. Each group's factors are
+        standardised.
         """
         parts = []
         for weight, values, mean, cov in self.nodes(given, latent):

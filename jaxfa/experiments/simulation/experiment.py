@@ -2,11 +2,10 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
-import jax
 import numpy as np
 
 from jaxfa.base.arrays import Array, Arrays
@@ -15,21 +14,18 @@ from jaxfa.base.limits import require_sample_size
 from jaxfa.core.namespace import Tensor
 from jaxfa.core.numerics.random import seed_words
 from jaxfa.core.summaries import Uncertainty
-from jaxfa.data.table import Table
 from jaxfa.engine.devices import Workload
-from jaxfa.engine.execution import Execution, Nested, Output, Span
+from jaxfa.engine.execution import Execution, Output, Span
 from jaxfa.engine.runners import ChunkRunner
 from jaxfa.engine.worker import Worker
-from jaxfa.experiments.pipeline import Analysed, Pipeline, Totals, numbered
-from jaxfa.experiments.resampling.bootstrap import resample
-from jaxfa.experiments.resampling.result import Bootstrap
+from jaxfa.experiments.pipeline import Pipeline, Totals, numbered
 from jaxfa.experiments.simulation import summary
 from jaxfa.experiments.simulation.condition import WALD, Condition, StatisticFunction
-from jaxfa.experiments.simulation.generator import PlainSamples, samples_of
 from jaxfa.experiments.simulation.ideal import ideal_data
+from jaxfa.experiments.simulation.inference import DRAWS, ReplicationInference
 from jaxfa.experiments.simulation.measures import BOLLEN_STINE
-from jaxfa.experiments.simulation.nested import NestedBootstrap
 from jaxfa.experiments.simulation.own_reference import reference_of_analysis, tried_on_samples
+from jaxfa.experiments.simulation.own_samples import PlainSamples, samples_of
 from jaxfa.experiments.simulation.truth.choice import Truth
 from jaxfa.experiments.simulation.truth.reference import reference_of
 from jaxfa.experiments.statistic import Statistic, listing_with
@@ -38,16 +34,15 @@ from jaxfa.models.estimator import (
     EFFORT_OF_ERRORS,
     CoreEstimator,
     Guide,
-    InferringEstimator,
     workload,
 )
 from jaxfa.results.fit import Fit
-from jaxfa.results.parameters import Listing, cells_where, normal_quantile
+from jaxfa.results.parameters import Listing, cells_where
 
-_DRAWS, _RESAMPLES, _NULL_RESAMPLES = 2, 3, 4  # streams of one seed
 _UNCERTAINTY, _OUTCOME = "uncertainty.", "outcome."
 
-# Beside the fits: what their indices need of the data; and then each replication's `Outcome`.
+# What leaves the device. Each level adds to the one before: the fits; the fit indices that need the
+# data; and each replication's `Outcome`.
 Keep = Literal["fits", "indices", "outcomes"]
 
 
@@ -74,6 +69,8 @@ class _OfFit:
 
 
 class Experiment:
+    """One model in one condition: its samples, its true values, and how a sample is analysed."""
+
     def __init__(
         self,
         condition: Condition,
@@ -81,12 +78,14 @@ class Experiment:
         begun: Truth | None = None,
         function: StatisticFunction | None = None,
     ) -> None:
-        """Replications that add to earlier ones keep the parameters and values of `begun`.
+        """Fit the population, and settle what is true.
 
-        The statistic `function` joins the pipeline if it reads no more than a resample has.
+        `begun` is the truth of a stored study that these replications add to. The statistic
+        `function` joins the pipeline, and so runs on the device, if it reads no more than a
+        resample's fit has.
         """
         model, population, moments = condition.model, condition.population, None
-        seed = seed_words(condition.seed, _DRAWS, *condition.stream)
+        seed = seed_words(condition.seed, DRAWS, *condition.stream)
         self.source = samples_of(
             model,
             population,
@@ -140,17 +139,16 @@ class Experiment:
         def job(worker: Worker, span: Span) -> Output[Totals]:
             run = ChunkRunner(worker, len(ids[span]))
             found = self.pipeline.analyse(run, self.source, ids[span])
-            kinds = self._intervals(run, found, ids[span])
-            first, listed = (
-                next(iter(kinds.values()), None),
-                kinds if condition.lists_intervals else {},
-            )
+            kinds = self._inference.intervals(run, found, ids[span])
+            first = next(iter(kinds.values()), None)
+            listed = kinds if condition.lists_intervals else {}
             totals = self.pipeline.totals(run, found, first, listed)
             rows = found.rows | _spread(first, listed)
             if condition.bollen_stine is not None:
-                rows[BOLLEN_STINE] = self._bollen_stine(run, found, ids[span])
+                rows[BOLLEN_STINE] = self._inference.bollen_stine(run, found, ids[span])
             estimator = self.pipeline.estimator
-            # A user's generator may not be there to draw again, as in a pickled result.
+            # Indices that need the data can wait, since the data can be drawn again; but not with
+            # a user's generator, which a pickled result may have lost.
             now = keep != "fits" or condition.generator is not None
             if now and isinstance(estimator, CoreEstimator) and found.chunk is not None:
                 rows |= estimator.residual_indices(run, found.estimate, found.chunk)
@@ -186,13 +184,13 @@ class Experiment:
         return execution.once(lambda worker: next(source.raw_rows(worker, ids)).values[0], cells)
 
     def workload(self, count: int) -> Workload:
-        condition, nested = self.condition, self._nested or self._nested_null
+        condition, nested = self.condition, self._inference.nested or self._inference.nested_null
         n_fits = (condition.bootstrap or 1) + (condition.bollen_stine or 0)
         effort = n_fits * condition.model.effort
         if condition.se is not None:
             effort += getattr(self.pipeline.estimator, "effort_of_errors", EFFORT_OF_ERRORS)
         work = workload("Simulating", count, self.pipeline.estimator, self.source, effort)
-        on_host = condition.bollen_stine or (condition.bootstrap and self._nested is None)
+        on_host = condition.bollen_stine or (condition.bootstrap and self._inference.nested is None)
         return replace(
             work,
             compiled=work.compiled and not on_host,
@@ -208,129 +206,18 @@ class Experiment:
         return self.pipeline.fits(stored, self.source, ids, execution)
 
     @functools.cached_property
-    def _nested(self) -> NestedBootstrap | None:
-        return self._in_one_batch(self.condition.bootstrap, self.condition.resampled_methods)
-
-    @functools.cached_property
-    def _nested_null(self) -> NestedBootstrap | None:
-        count = self.condition.bollen_stine
-        return (
-            self._in_one_batch(count, ()) if count and not self.source.selection.pairwise else None
+    def _inference(self) -> ReplicationInference:
+        return ReplicationInference(
+            self.condition, self.source, self.pipeline, self.listing, self.population_fit
         )
-
-    def _in_one_batch(self, count: int | None, methods: tuple[str, ...]) -> NestedBootstrap | None:
-        """Where the resamples of all replications can make one."""
-        condition, estimator = self.condition, self.pipeline.estimator
-        compiled = isinstance(estimator, InferringEstimator) and self.source.from_sums
-        if not (count and compiled) or isinstance(self.source, PlainSamples):
-            return None
-        guide = Guide(self.population_fit, resampled=True, infer=False, levels=self.source.levels)
-        return NestedBootstrap(
-            replace(self.pipeline, estimator=condition.model.estimator(self.source.names, guide)),
-            self.source.selection,
-            (condition.n_obs, len(self.source.names), count),
-            (condition.level, methods),
-            condition.seed,
-        )
-
-    def _stream(self, replicate: int, purpose: int = _RESAMPLES) -> tuple[int, ...]:
-        """Of one replication's resamples."""
-        return self.condition.seed, purpose, *self.condition.stream, int(replicate)
-
-    def _intervals(self, run: ChunkRunner, found: Analysed, ids: Array) -> dict[str, Uncertainty]:
-        """By their kind."""
-        condition, kinds = self.condition, {}
-        if self._nested is not None:
-            seeds = np.array([seed_words(*self._stream(i)) for i in ids])
-            kinds = self._nested(run, found, ids, seeds)
-        elif condition.bootstrap is not None:
-            kinds = self._resampled(run, found, ids)
-        if condition.se is not None:
-            kinds[WALD] = self._wald(run, found, ids)
-        return {kind: kinds[kind] for kind in condition.methods}
-
-    def _on_host(self, run: ChunkRunner, found: Analysed, ids: Array) -> Fit:
-        rows = jax.tree.map(np.asarray, run.fetch(found.rows))
-        return self.pipeline.fits(rows, self.source, ids, Nested(worker=run.worker))
-
-    def _wald(self, run: ChunkRunner, found: Analysed, ids: Array) -> Uncertainty:
-        condition, estimator, source = self.condition, self.pipeline.estimator, self.source
-        z, sandwich = normal_quantile(condition.level), condition.se == "sandwich"
-        if isinstance(estimator, InferringEstimator) and not (
-            sandwich and condition.model.reduction and isinstance(source, PlainSamples)
-        ):
-            samples = replace(source.selection, length=condition.n_obs), ids.astype(np.uint32)
-            wanted = samples if sandwich else None
-            return estimator.wald(run, found.estimate, wanted, z, self.pipeline.positions)
-        fits, se = self._on_host(run, found, ids), np.zeros((len(ids), len(self.truth.true)))
-        if hasattr(fits, "wald_errors"):
-            se = self._flat(fits.wald_errors().fields, len(ids))
-        else:
-            assert hasattr(fits, "standard_errors")
-            for span, rows, _ in source.rows(run.worker, ids):
-                errors = fits.subset(span).standard_errors("sandwich", Table(rows, source.inputs))
-                se[span] = self._flat(errors.fields, len(rows))
-        estimates = np.asarray(run.fetch(found.outcome.estimates))
-        return Uncertainty(se, estimates - z * se, estimates + z * se)
-
-    def _flat(self, errors: Mapping[str, Array], count: int) -> Array:
-        """`(replications, parameters)`; NaN for a user's statistic."""
-        blank = {
-            name: np.full((count, *cells.shape), np.nan) for name, cells in self.listing.items()
-        }
-        return self.listing.flatten(blank | dict(errors))
-
-    def _bootstraps(
-        self, run: ChunkRunner, found: Analysed, ids: Array, null: bool
-    ) -> Iterator[tuple[int, Bootstrap]]:
-        """One converged replication at a time. `null` resamples obey its fitted model."""
-        condition, fits = self.condition, self._on_host(run, found, ids)
-        count = (condition.bollen_stine if null else condition.bootstrap) or 0
-        execution, converged = fits.execution.quiet(), fits.converged
-        for span, rows, _ in self.source.rows(run.worker, ids):
-            for i, values in enumerate(rows, span.start):
-                if not converged[i]:
-                    continue
-                table = Table(values, self.source.inputs, self.source.levels)
-                yield (
-                    i,
-                    resample(
-                        fits.subset(i),
-                        condition.model.reduced(table, execution),
-                        count,
-                        self._stream(ids[i], _NULL_RESAMPLES if null else _RESAMPLES),
-                        execution,
-                        "bollen-stine" if null else "rows",
-                        statistic=None if null else self.pipeline.statistic,
-                    ),
-                )
-
-    def _resampled(self, run: ChunkRunner, found: Analysed, ids: Array) -> dict[str, Uncertainty]:
-        """For the models and sources that need the host."""
-        level, methods = self.condition.level, self.condition.resampled_methods
-        spread = np.full((len(methods), 3, len(ids), len(self.truth.true)), np.nan)
-        for i, boot in self._bootstraps(run, found, ids, null=False):
-            for own, method in zip(spread, methods, strict=True):
-                parts = boot.se, *boot.interval(level, method)
-                own[:, i] = [self.listing.flatten(part.fields) for part in parts]
-        return {method: Uncertainty(*own) for method, own in zip(methods, spread, strict=True)}
-
-    def _bollen_stine(self, run: ChunkRunner, found: Analysed, ids: Array) -> Array:
-        if self._nested_null is not None:
-            seeds = np.array([seed_words(*self._stream(i, _NULL_RESAMPLES)) for i in ids])
-            return self._nested_null.null_test(run, found, self._on_host(run, found, ids), seeds)
-        p_values = np.full(len(ids), np.nan)
-        for i, boot in self._bootstraps(run, found, ids, null=True):
-            p_values[i] = boot.p_value
-        return p_values
 
     def __getstate__(self) -> dict[str, object]:
         state = vars(self) | {"pipeline": replace(self.pipeline, statistic=None)}
-        return {name: part for name, part in state.items() if not name.startswith("_nested")}
+        return {name: part for name, part in state.items() if name != "_inference"}
 
 
 def _only(listing: Listing, labels: list[str]) -> Listing:
-    """A stored study may have begun before some of the rows were summarised."""
+    """The rows with these `labels`. A stored study may have begun with fewer than there are now."""
     if labels == listing.labels:
         return listing
     kept = Listing()
@@ -346,6 +233,7 @@ def _only(listing: Listing, labels: list[str]) -> Listing:
 
 
 def _spread(first: Uncertainty | None, listed: Mapping[str, Uncertainty]) -> dict[str, Tensor]:
+    """The intervals as arrays, under the names by which `uncertainty_in` finds them."""
     found = {} if first is None else first._asdict()
     for kind, (se, lower, upper) in listed.items():
         found |= {f"lower_{kind}": lower, f"upper_{kind}": upper}

@@ -9,7 +9,7 @@ from jaxfa.results.sem.fit import SEMFit
 
 
 def describe_fit(fit: object) -> tuple[Arguments, Arguments]:
-    """What the fit decides, and what it only suggests."""
+    """The arguments of `Population` that the fit fixes, and those that a user may override."""
     if not isinstance(fit, EFAFit | SEMFit):
         raise InputError(f"from_fit takes the fit of an EFA or an SEM, not {type(fit).__name__}.")
     fit.require_single("from_fit")

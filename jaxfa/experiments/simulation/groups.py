@@ -17,7 +17,7 @@ SampleSize = int | Sequence[int]
 
 
 def changes_by_group(groups: object) -> list[Mapping[str, object]]:
-    """What each group has in place of the population's options."""
+    """For each group, the options in which it differs from the population."""
     if not isinstance(groups, list | tuple):
         return [{}] * require_count("groups", groups, 2, MAX_GROUPS)
     require_count("The number of groups", len(groups), 2, MAX_GROUPS)
@@ -37,7 +37,7 @@ def checked_sizes(given: object, n_groups: int) -> Array:
 
 
 def listed_sizes(n_obs: object, n_groups: int) -> list[int] | None:
-    """`None` for one number."""
+    """The groups' sizes if `n_obs` lists them, and `None` if it is one number."""
     if not (isinstance(n_obs, list | tuple) or np.ndim(n_obs)):  # type: ignore[arg-type]
         return None
     sizes = [require_count("Each of n_obs", size) for size in n_obs]  # type: ignore[attr-defined]
@@ -60,7 +60,7 @@ def group_ends(shares: Array, n_obs: int) -> Array:
 
 
 def _require_alike(recipes: Sequence[Recipe], names: tuple[str, ...]) -> None:
-    """A column means the same in every group."""
+    """Refuse groups in which one column would have different categories."""
     if any(recipe.moderation is not None for recipe in recipes):
         raise InputError("moderators do not combine with groups. A binary one makes two groups.")
     kinds = np.array([recipe.n_cuts - recipe.is_binary for recipe in recipes])
@@ -71,7 +71,7 @@ def _require_alike(recipes: Sequence[Recipe], names: tuple[str, ...]) -> None:
 def fields_of_groups(
     given: Mapping[str, object], build: Callable[..., Distribution]
 ) -> dict[str, object]:
-    """Of a population with these options. `build` makes the population of one group."""
+    """The fields of a population that has groups. `build` makes the population of one."""
     common = {**given, "groups": None, "group_sizes": None, "group_name": None}
     groups: list[Distribution] = []
     for number, own in enumerate(changes_by_group(given["groups"]), 1):
@@ -79,7 +79,7 @@ def fields_of_groups(
             groups.append(build(**{**common, **own}))
         except InputError as error:
             raise type(error)(f"In group {number}: {error}") from None
-        if common["_cut_units"] is None:  # so that equal thresholds are invariant ones
+        if common["_cut_units"] is None:  # all thresholds are in the first group's units
             common["_cut_units"] = groups[0].means, np.sqrt(groups[0].latent_cov.diagonal())
         common["names"], common["factor_names"] = groups[0].names, groups[0].factor_names
     first, name = groups[0], "group" if given["group_name"] is None else given["group_name"]

@@ -1,4 +1,4 @@
-"""The distribution of one fit index over replications, in a form that adds up in bounded room."""
+"""The distribution of a fit index over replications, kept in a bounded amount of memory."""
 
 import bisect
 from collections.abc import Mapping
@@ -26,11 +26,12 @@ class StoredHistogram(TypedDict):
 
 @dataclass(frozen=True)
 class Histogram:
-    """Moments are exact. Quantiles are too, until the values are `binned`.
+    """A histogram to which others can be added. Its moments are exact.
 
-    Bins have the least width, a power of two, that leaves few enough of them occupied, and each
-    knows its lowest and highest value. So they do not depend on how the replications were split,
-    an outlier takes up only one, and a heap such as CFI = 1 stays where it is.
+    Its quantiles are exact too, until the values are `binned`. The bins' width is the smallest
+    power of two that leaves few enough bins occupied, and each bin records its lowest and highest
+    value. So the bins do not depend on how the replications were split, an outlier takes up only
+    one, and a heap such as CFI = 1 stays where it is.
     """
 
     centre: float

@@ -69,13 +69,14 @@ def _are_cut_normals(population: Population, items: Sequence[str]) -> bool:
 
 
 def _weighs_by_kurtosis(model: Model) -> bool:
+    """Whether the estimator's weights depend on fourth moments, as those of WLS do."""
     method = getattr(model, "method", None)
     weighting = getattr(getattr(method, "discrepancy", None), "weighting", "unit")
     return weighting != "unit" and not getattr(model, "ordered", ())
 
 
 def _quasi_random_rows(population: Population, exact: bool = False) -> tuple[Array, Array | None]:
-    """If they are `exact`, they have the population's own means and covariances."""
+    """Rows and their weights. With `exact`, they have the population's means and covariances."""
     rows = [quasi_random_rows(group.recipe) for group in population.groups or [population]]
     if exact and population.recipe.moderation is None:
         for own, group in zip(rows, population.groups or [population], strict=True):
@@ -99,7 +100,10 @@ def _of_ranks(
     rows: Rows,
     raw_cov: Array | None = None,
 ) -> Moments:
-    """With `raw_cov`, the `rows` need only have the right margins."""
+    """`Moments` of polychoric or rank correlations, with what they need of the answers.
+
+    If `raw_cov` is given, only the margins of `rows` need to be right.
+    """
     answers = Answers(*(part[0] for part in answers_of(rows, reduction).values()))
     answers = answers if raw_cov is None else answers._replace(raw_cov=raw_cov)
     return Moments(cov, n_obs, mean, names, testable=False, reduction=reduction, answers=answers)
@@ -117,6 +121,7 @@ def _rows_with_exact_margins(population: Population) -> Rows:
 
 
 def _exact_moments(population: Population, reduction: Reduction, n_obs: int) -> Moments | None:
+    """The matrix that `reduction` estimates, or `None` if it has no closed form."""
     recipe, size = population.recipe, len(population.columns)
     mean, cov = population.joint_moments()
     if reduction.correlation == "pearson":

@@ -32,7 +32,11 @@ def mixing(cor: Array, is_binary: Array) -> Array:
 def sources_for(
     root: Array, skewness: Array, kurtosis: Array, shares: Array, names: tuple[str, ...]
 ) -> Curves:
-    """Cumulants of independent variables add up. `shares` are of the binary ones, and else 0."""
+    """The source variables that `root` mixes into variables with this skewness and kurtosis.
+
+    The cumulants of independent variables add up, so these solve linear systems. `shares` has the
+    share of ones of each binary variable, and 0 for the others.
+    """
     variance = np.where(shares > 0, shares * (1 - shares), 1)
     third, fourth = (
         np.linalg.solve(root**power, np.where(shares > 0, of_binary, wanted)) * (shares == 0)
@@ -68,6 +72,7 @@ def _standard(slope: float, shift: float, is_bounded: bool) -> tuple[Curves, Arr
 
 @functools.lru_cache(maxsize=256)
 def _johnson(skewness: float, kurtosis: float) -> Curves | None:
+    """Johnson's curve with this skewness and kurtosis, or `None` if none is found."""
     if max(abs(skewness), abs(kurtosis)) < 1e-7:
         return _standard(_STRAIGHT, 0, False)[0]
     if kurtosis <= skewness**2 - 2:

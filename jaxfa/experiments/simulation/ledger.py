@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 JOINT = "joint"  # in the column `model`, for what belongs to no one model
-MOST_FAILURES = 100  # that the sum of two ledgers lists
+MOST_FAILURES = 100  # kept when ledgers are added or stored
 
 
 class Failure(NamedTuple):
@@ -36,17 +36,17 @@ class _Others(TypedDict):
 
 
 class StoredLedger(StoredTally, _Others):
-    """A lone model's tally is at the top, where format 1 had it."""
+    """A checkpoint. The tally of a single model is at its top level, as in format 1."""
 
 
 @dataclass(frozen=True)
 class Ledger:
-    """Ledgers of separate replications add."""
+    """The sums of some replications. Adding two ledgers pools their replications."""
 
     models: dict[str, Tally]
-    statistic: Tally | None = None  # of one that reads whole fits
+    statistic: Tally | None = None  # of a `WholeFitStatistic`
     measures: dict[str, Measures] = field(default_factory=dict)  # by model
-    comparisons: dict[str, Measures] = field(default_factory=dict)  # of pairs; selections by model
+    comparisons: dict[str, Measures] = field(default_factory=dict)  # see `Observations`
     failures: tuple[Failure, ...] = ()
 
     @property
@@ -73,7 +73,7 @@ class Ledger:
         )
 
     def binned(self) -> "Ledger":
-        """As it is once it has been stored."""
+        """The ledger with its histograms binned, as they are after a checkpoint is read."""
         measures, comparisons = (
             {name: own.binned() for name, own in parts.items()}
             for parts in (self.measures, self.comparisons)
@@ -82,7 +82,7 @@ class Ledger:
         return Ledger(self.models, self.statistic, measures, comparisons, failures)
 
     def of_model(self, name: str) -> "Ledger":
-        """As if it had run alone, without the statistic."""
+        """The ledger as if this model had run alone, and without the statistic."""
         failures = tuple(
             one._replace(model=ALONE)
             for one in self.failures
@@ -93,7 +93,7 @@ class Ledger:
 
     @property
     def tallies(self) -> dict[str, Tally]:
-        """By the name in the column `model`, with the statistic and the rates of cutoffs."""
+        """The tallies by the column `model`, including the statistic and the cutoffs' rates."""
         found = {
             name: replace(own, events=own.events | self.measures[name].events)
             if name in self.measures

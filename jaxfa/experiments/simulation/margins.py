@@ -46,6 +46,7 @@ def fleishman(skewness: float, kurtosis: float) -> tuple[float, float, float]:
 
 
 def is_rising(polynomials: Array) -> Array:
+    """Which of Fleishman's polynomials `(3, p)` are increasing functions."""
     b, c, d = polynomials
     return np.asarray((b > 0) & (c**2 <= 3 * b * d))
 
@@ -80,9 +81,10 @@ def intermediate_correlations(cor: Array, polynomials: Array, names: tuple[str, 
 
 
 def dependence(cor: Array, cuts: Array) -> Iterator[Array]:
-    """For each cut `h` of `(c, p)`, and all `k`: P(x_i < h, x_j < k) less its value at r = 0.
+    """For each row of cuts h in `(c, p)`, yield P(x_i < h_i, x_j < k_j) less its value at r = 0.
 
-    That is the bivariate density, integrated over the correlation. Each is `(c, p, p)`.
+    Each has the shape `(c, p, p)`, whose first axis runs over the rows of cuts k. It is the
+    bivariate normal density, integrated over the correlation.
     """
     nodes, weights = np.polynomial.legendre.leggauss(48)
     ends = np.arcsin(np.where(np.eye(len(cor), dtype=bool), 0, cor))
@@ -111,7 +113,10 @@ def ordinal_moments(cor: Array, cuts: Array) -> tuple[Array, Array]:
 
 
 def scored_moments(mean: Array, cov: Array, cuts: Array) -> tuple[Array, Array]:
-    """Of normal variables, once those with any `cuts`, which are standard scores, are scored."""
+    """The moments of normal variables, after those with `cuts` are turned into scores.
+
+    The cuts are standard scores.
+    """
     is_ordinal = np.isfinite(cuts[0])
     both = np.ix_(is_ordinal, is_ordinal)
     # A score covaries with a normal variable as its response does, times the density at its cuts.

@@ -26,14 +26,14 @@ _UNPRINTED = "npar", "df", "baseline", "logl", "minus2ll", "rmsea_ci"
 
 
 class Observed(NamedTuple):
-    """Of a model or a pair of models, with a value for each replication; NaN where undefined."""
+    """The indices and events of a model or a pair, by replication; NaN where undefined."""
 
     indices: Arrays
     events: Arrays
 
 
 def indices_of(fits: Fit) -> Arrays:
-    """With the model's test, and any bootstrap's. NaN where a fit did not converge."""
+    """The fit indices, the test and any bootstrap's p-value; NaN for a fit that failed."""
     found = dict(getattr(fits, "indices", {}))
     if found and "chisq" not in found and hasattr(fits, "chi_square"):
         test = {"chisq": "chi_square", "df": "df", "pvalue": "p_value"}
@@ -53,7 +53,7 @@ def with_limits(fits: Fit, wanted: bool) -> Fit:
 
 
 def rejects(p_value: Array, level: float) -> Array:
-    """A bootstrap's p-value can equal the test's size."""
+    """1 where the test rejects. That includes equality, which a bootstrap's p-value can reach."""
     return np.where(np.isnan(p_value), np.nan, p_value <= 1 - level + 1e-12)
 
 
@@ -111,7 +111,7 @@ def selections(fits: Mapping[str, Fit], indices: Mapping[str, Arrays]) -> dict[s
 
 
 def _likelihood_of(fits: Fit) -> tuple[object, ...]:
-    """Criteria compare only where they are of the same numbers."""
+    """What must be equal for two models' AIC or BIC to be comparable."""
     model = fits.model
     kind = (getattr(model, name, None) for name in ("ordered", "correlation"))
     return type(fits), frozenset(fits.names), fits.source.origin, *kind
@@ -125,7 +125,7 @@ class StoredMeasures(TypedDict):
 
 @dataclass(frozen=True)
 class Measures:
-    """The sums of what was `Observed`. Those of separate replications add."""
+    """The sums of what was `Observed`. Adding two pools their replications."""
 
     count: int
     indices: dict[str, Histogram]
@@ -154,7 +154,7 @@ class Measures:
         return Measures(self.count, indices, self.events)
 
     def rows(self) -> list[dict[str, object]]:
-        """Of the indices that some replication has."""
+        """A row for each index that is defined in some replication."""
         return [{"index": name, **one.row()} for name, one in self.indices.items() if one.sums[0]]
 
     def frame(self) -> "pd.DataFrame":
@@ -184,5 +184,6 @@ class Measures:
 
 
 def sums_of(event: Array) -> Array:
+    """The count, the sum and the sum of squares of the finite values."""
     values = event[np.isfinite(event)].astype(float)
     return np.array([len(values), values.sum(), values @ values])

@@ -87,7 +87,7 @@ def _causes(given: str | Mapping[str, str] | None, names: tuple[str, ...]) -> Ar
 
 
 def _distributions(recipe: Recipe, variables: Array) -> list[Array]:
-    """Equally likely values of each, in order and without its mean."""
+    """Equally likely values of each variable, sorted, and before its mean is added."""
     from scipy.special import ndtri
 
     of_one_normal = recipe.sources is None and recipe.binary is None

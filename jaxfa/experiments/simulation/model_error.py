@@ -54,6 +54,7 @@ def _out_of_reach(rmsea: float, most: float) -> InputError:
 
 
 def _share_for_efa(cov: Array, change: Array, k: int, rmsea: float) -> float:
+    """Find the share by fitting batches of shares, on a finer grid each time."""
     p = len(cov)
     if not k:
         raise InputError("Without factors, rmsea needs rmsea_of: the syntax of a model.")
@@ -75,7 +76,7 @@ def _share_for_efa(cov: Array, change: Array, k: int, rmsea: float) -> float:
 
 
 def _share_for_sem(exact: Moments, change: Array, syntax: str, rmsea: float) -> float:
-    """By single fits, which compile nothing."""
+    """Find the share by root finding on single fits, which need no compiling."""
     from scipy.optimize import brentq
 
     from jaxfa.models.sem.model import SEM

@@ -17,7 +17,7 @@ _N_NODES = 9
 
 
 class Node(NamedTuple):
-    """The people with some values of the moderators. Moments are of the items, then the factors."""
+    """A subpopulation with fixed moderators. Its moments are of the items, then the factors."""
 
     weight: float
     moderators: Array
@@ -42,7 +42,7 @@ def build_moderation(
     latent_cov: Array,
     exactly_normal: bool,
 ) -> Moderation | None:
-    """The first two are the user's options; the rest of the population is checked already."""
+    """Check the options `moderators` and `moderation`. The other arguments are checked already."""
     if not moderators:
         if moderation:
             raise InputError("moderation needs moderators, such as {'group': 'binary'}.")

@@ -59,7 +59,10 @@ class NestedBootstrap:
         interval: tuple[float, tuple[str, ...]],
         seed: int,
     ) -> None:
-        """`sizes`: rows, variables, resamples. `seed` deals rows into a jackknife's groups."""
+        """`sizes` counts the rows, variables and resamples, and `interval` is a level and methods.
+
+        `seed` assigns the rows to the groups of BCa's jackknife.
+        """
         self.pipeline, (self.level, self.methods) = pipeline, interval
         self.seed = seed
         n_obs, p, self.n_resamples = sizes
@@ -68,12 +71,12 @@ class NestedBootstrap:
         self.cells = self.selection.length * n_terms(p, selection.pairwise)
 
     def _stride(self, worker: Worker, n_each: int) -> tuple[int, int]:
-        """The size of a group, and the places that each replication takes."""
+        """The size of a group of resamples, and `n_each` rounded up to a multiple of it."""
         group = math.gcd(_GROUP, worker.capacity)
         return group, -(-n_each // group) * group
 
     def most_at_once(self, worker: Worker) -> int:
-        """The replications in a chunk: their samples and their resamples' estimates must fit."""
+        """The most replications whose samples and resampled estimates fit into a chunk."""
         stride = self._stride(worker, max(self.n_resamples, self.n_left_out))[1]
         room = worker.for_cells(self.cells).capacity
         return min(max(_CHUNKS_AT_ONCE * worker.capacity // stride, 1), room)
@@ -112,7 +115,7 @@ class NestedBootstrap:
         )
 
     def null_test(self, run: ChunkRunner, found: Analysed, fits: Fit, seeds: Array) -> Array:
-        """Bollen and Stine's p-values. `fits` are those that were `found`."""
+        """Bollen and Stine's p-values. `fits` are the host's copy of the estimates in `found`."""
         assert found.chunk is not None
         cov, mean = map(np.array, run.fetch((found.chunk.cov, found.chunk.mean)))
         mixing, tested = np.tile(np.eye(cov.shape[-1]), (len(fits), 1, 1)), fits.converged.copy()
@@ -151,7 +154,7 @@ class NestedBootstrap:
     def _solved(
         self, run: ChunkRunner, samples: _Samples, n_each: int
     ) -> Iterator[tuple[ChunkRunner, _Estimate, Chunk]]:
-        """Chunks of resamples, one replication's after another's."""
+        """Draw and fit the resamples, a chunk at a time and in the order of the replications."""
         worker, estimator = run.worker, self.pipeline.estimator
         assert isinstance(estimator, InferringEstimator)
         group, stride = self._stride(worker, n_each)

@@ -18,7 +18,7 @@ _MOST_INTEGRATED = 2  # factors
 
 
 class WeightedCodes(NamedTuple):
-    """Of the people with some values of the moderators."""
+    """The patterns of answers among the people with some values of the moderators."""
 
     moderators: Array
     codes: Array  # (rows, items), from 0
@@ -64,6 +64,7 @@ def _tables(population: Population, node: Node, items: Sequence[int]) -> Array:
 
 
 def _anchored(tables: Array, sizes: Sequence[int]) -> tuple[Array, Array]:
+    """Rows and weights that reproduce the `tables` of all pairs. See `of_pairs`."""
     margins = np.einsum("ccjj->jc", tables)
     commonest = margins.argmax(axis=1)
     item, code = np.array(
@@ -112,7 +113,7 @@ def of_patterns(
 
 
 def _products(by_item: Sequence[Array], n_points: int) -> Array:
-    """`(patterns, points)`, from each item's `(categories, points)`."""
+    """The chance of each pattern `(patterns, points)`, from each item's `(categories, points)`."""
     products = np.ones((1, n_points))
     for chances in by_item:
         products = (products[:, None] * chances).reshape(-1, n_points)

@@ -41,7 +41,7 @@ def _large_table(population: Population) -> Array:
 def reference_of_analysis(
     model: Analysis, population: Population, execution: Execution
 ) -> Reference:
-    """The limit is the analysis of one large table, and NaN where that gives nothing alike."""
+    """Find the limit by analysing one large table. It is NaN if that fails or changes shape."""
     rows, names = _large_table(population), population.columns
     found = execution.once(lambda _: attempted(model.f, model.called, rows, names), 1)
     parts = [

@@ -136,7 +136,7 @@ class Population(Distribution):
         _cut_units: tuple[ArrayLike, ArrayLike] | None = None,
     ) -> None:
         given = {name: value for name, value in locals().items() if name != "self"}
-        fields = vars(self)  # the way in to a frozen instance
+        fields = vars(self)  # a frozen instance can be set only through its dict
         if groups is None or (isinstance(groups, tuple) and not groups):
             checks.require_governed(given)
             fields.update(given, groups=())

@@ -10,7 +10,7 @@ from jaxfa.base.errors import InputError, quoted, require_choice, require_count,
 from jaxfa.base.limits import require_size
 from jaxfa.data.moments import to_correlations
 
-# Each detail, and the amount that it needs.
+# Options that are details, each with the option for the amount without which it has no effect.
 GOVERNED_BY = {
     "missing_mechanism": "missing_rate",
     "missing_cause": "missing_rate",
@@ -23,7 +23,7 @@ _OF_GROUPS = {"group_sizes": "groups", "group_name": "groups"}
 
 
 def require_governed(options: Mapping[str, object]) -> None:
-    """An amount of zero is allowed, so that a design can include it."""
+    """Refuse a detail without its amount. An amount of zero counts, so a design can have it."""
     for name, amount in (GOVERNED_BY | _OF_GROUPS).items():
         if options.get(name) is not None and options.get(amount) is None:
             raise InputError(f"{name} has no effect without {amount}. Give that too, or neither.")

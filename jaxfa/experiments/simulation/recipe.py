@@ -7,6 +7,7 @@ import numpy as np
 from jaxfa.base.arrays import Array, finite_copy
 from jaxfa.base.errors import InputError, require_choice, require_number
 from jaxfa.core.draws import Recipe
+from jaxfa.data.categories import MAX_CATEGORIES
 from jaxfa.data.coding import name_list
 from jaxfa.data.moments import to_correlations
 from jaxfa.experiments.simulation.independent import mixing, sources_for
@@ -15,7 +16,7 @@ from jaxfa.experiments.simulation.moderation import MAX_MODERATORS
 from jaxfa.experiments.simulation.population_options import by_variable
 
 QUASI_ROWS = 2**15
-_MAX_THRESHOLDS = 20
+_MAX_THRESHOLDS = MAX_CATEGORIES - 1
 _FARTHEST_CUT = 6
 
 
@@ -28,9 +29,10 @@ def build_recipe(
     cuts: Array | None,
     shares: Array,
 ) -> Recipe:
-    """Of complete rows, without means or moderators.
+    """The recipe for complete rows, as yet without means or moderators.
 
-    `moments` are the skewness and kurtosis, and `cuts` are standard scores. See `binary_shares`.
+    `moments` are the skewness and kurtosis, `cuts` are standard scores, and `shares` come from
+    `binary_shares`.
     """
     is_binary, is_shaped = shares > 0, bool(np.any(moments))
     if nonnormal is None:
@@ -75,7 +77,7 @@ def _vale_maurelli(
     root = np.linalg.cholesky(intermediate_correlations(cor, polynomials, names))
     if recipe.cuts is None:
         return recipe._replace(root=root, polynomials=polynomials)
-    # To cut a rising function of a normal variable is to cut that variable elsewhere.
+    # Cutting a rising function of a normal variable equals cutting that variable at other points.
     cuts = recipe.cuts.copy()
     for j in np.flatnonzero(recipe.is_ordinal & is_rising(polynomials)):
         b, c, d = polynomials[:, j]
@@ -107,7 +109,7 @@ def binary_shares(given: object, names: tuple[str, ...], means: Array, cov: Arra
 
 
 def checked_cuts(given: object, names: tuple[str, ...], is_binary: Array) -> Array | None:
-    """`(cuts, p)`, padded with inf, which is all that a continuous variable has."""
+    """The thresholds as `(cuts, p)`, padded with inf. A continuous variable has only padding."""
     each = by_variable("thresholds", given, names, [])
     thresholds: list[object] = list(each) if np.iterable(each) else []
     if not (isinstance(given, Mapping) or any(map(np.iterable, thresholds))):

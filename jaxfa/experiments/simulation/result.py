@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from jaxfa.base.arrays import Arrays
 from jaxfa.base.display import Blocks, Grid, printable
@@ -68,12 +68,12 @@ class MonteCarlo(Result):
         return self._simulation.trial.first.seed
 
     @property
-    def replicates(self) -> Any:
+    def replicates(self) -> Fit | dict[str, Fit]:
         """The batch of fits, aligned to the population."""
-        return self._each(self._fits.get)
+        return self._each(lambda name: self._fits[name])
 
     @property
-    def population_fit(self) -> Any:
+    def population_fit(self) -> Fit | dict[str, Fit]:
         """The model's fit to the population: the `limit` values."""
         return self._each(lambda name: self._simulation.experiments[name].population_fit)
 
@@ -124,7 +124,7 @@ class MonteCarlo(Result):
 
     @property
     def _with_rates(self) -> Ledger:
-        """Indices are found only once something needs them."""
+        """The ledger, with fit indices only if some rate needs them, since they take time."""
         trial = self._simulation.trial
         tested = any(one.bollen_stine for one in trial.conditions.values())
         return self._as_stated if trial.cutoffs or tested else self._found.ledger

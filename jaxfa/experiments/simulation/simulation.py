@@ -19,9 +19,9 @@ from jaxfa.experiments.simulation import measures
 from jaxfa.experiments.simulation.condition import Condition
 from jaxfa.experiments.simulation.cutoffs import INDICES, Cutoff, require_indices
 from jaxfa.experiments.simulation.experiment import Experiment, Keep
-from jaxfa.experiments.simulation.generator import PlainSamples
 from jaxfa.experiments.simulation.ledger import JOINT, Failure, Ledger
 from jaxfa.experiments.simulation.measures import Measures, Observed
+from jaxfa.experiments.simulation.own_samples import PlainSamples
 from jaxfa.experiments.simulation.summary import Tally
 from jaxfa.experiments.simulation.truth.choice import Truth
 from jaxfa.experiments.simulation.whole_fit import ALONE, WholeFitStatistic
@@ -30,7 +30,7 @@ from jaxfa.models.analysis import Analysis
 from jaxfa.results.fit import Fit
 from jaxfa.results.parameters import Listing
 
-_TRIED = 32  # replications that show what a statistic reads and returns
+_TRIED = 32  # a statistic is first tried on this many replications, to see what it reads
 
 
 @dataclass(frozen=True)
@@ -66,12 +66,12 @@ class Trial:
 
     @property
     def first(self) -> Condition:
-        """For what all of them share."""
+        """The first model's condition, from which to read what all models share."""
         return next(iter(self.conditions.values()))
 
     @property
     def pairs(self) -> dict[str, tuple[str, str]]:
-        """By default, each model against the one before it."""
+        """The models to compare, by label. By default each is set against the one before it."""
         pairs = itertools.pairwise(self.conditions) if self.compare is None else self.compare
         return {f"{second} - {first}": (first, second) for first, second in pairs}
 
@@ -92,11 +92,11 @@ def require_model_names(names: Sequence[object]) -> None:
 
 
 class Replicated(NamedTuple):
-    """Some replications."""
+    """The results of some replications."""
 
     ids: Array
     rows: dict[str, Arrays]  # by model: see `Experiment.replicate`
-    statistic: Arrays  # of one that reads whole fits
+    statistic: Arrays  # the values of a `WholeFitStatistic`
     ledger: Ledger  # without measures
 
     @classmethod
@@ -112,12 +112,12 @@ class Replicated(NamedTuple):
 
 class Observations(NamedTuple):
     models: dict[str, Observed]
-    comparisons: dict[str, Observed]  # of pairs, and the selections of each model
+    comparisons: dict[str, Observed]  # each pair's differences, and each model's selection rates
 
 
 class Simulation:
     def __init__(self, trial: Trial, execution: Execution, begun: Truth | None = None) -> None:
-        """`begun` is of a lone model: see `Experiment`."""
+        """`begun` is the truth of a stored study of one model, which these replications add to."""
         self.trial, self.statistic = trial, None
         self.experiments = {
             name: Experiment(
@@ -137,7 +137,7 @@ class Simulation:
         self.truth = Truth.chosen(trial.first.truth, self.listing.labels, flat * np.nan, flat)
 
     def of_model(self, name: str) -> "Simulation":
-        """As if it ran alone, without the statistic."""
+        """The simulation as if this model ran alone, and without the statistic."""
         alone = copy.copy(self)
         alone.trial = Trial({ALONE: self.trial.conditions[name]}, None, self.trial.cutoffs)
         alone.experiments, alone.statistic = {ALONE: self.experiments[name]}, None
@@ -154,7 +154,7 @@ class Simulation:
 
     @property
     def index_names(self) -> list[str]:
-        """That cutoffs may name."""
+        """The indices that a cutoff may name."""
         models = (one.condition.model for one in self.experiments.values())
         own = (name for one in models if isinstance(one, Analysis) for name, _ in one.shapes)
         return [*INDICES, *own]
@@ -163,7 +163,7 @@ class Simulation:
         require_indices(cutoffs, self.index_names, bool(self.trial.pairs))
 
     def fitted(self, which: int | Array, execution: Execution) -> dict[str, Fit]:
-        """Of these replications, or of so many from the first, without errors or resamples."""
+        """Fit the replications `which`, or the first so many, without errors or resamples."""
         ids = np.arange(which) if isinstance(which, int) else which
         return {name: one.fitted(ids, execution) for name, one in self.experiments.items()}
 
@@ -198,7 +198,7 @@ class Simulation:
         )
 
     def _failures(self, ids: Array, rows: Mapping[str, Arrays]) -> list[Failure]:
-        """Also gives the replications that could not be drawn their status."""
+        """The exceptions of the user's code. Undrawn replications also get the status `RAISED`."""
         undrawn: dict[int, str] = {}
         for name, one in self.experiments.items():
             if isinstance(one.source, PlainSamples):
@@ -213,7 +213,11 @@ class Simulation:
     def observe(
         self, fits: Mapping[str, Fit], cutoffs: Sequence[Cutoff], limits: bool = False
     ) -> Observations:
-        """RMSEA's `limits` cost more than a fit, so they are found only if they are asked for."""
+        """The indices and events of each replication.
+
+        RMSEA's confidence limits cost more than a fit, so they need `limits`, or a cutoff that
+        names them.
+        """
         limits |= any("rmsea_ci" in name for cutoff in cutoffs for name in cutoff.names)
         fits = {name: measures.with_limits(own, limits) for name, own in fits.items()}
         level = self.trial.first.level

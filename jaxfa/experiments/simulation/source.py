@@ -37,14 +37,12 @@ _CELLS_A_FIT = 1500  # drawing this many costs about as much as a plain fit
 
 
 def with_design(table: Table, model: Model) -> Table:
-    """A population's rows as a simple random sample, for a model of weights or clusters."""
+    """Add weights of 1 and a cluster for each row, if the model reads such columns."""
     design = model.design
     if not design:
         return table
-    kept, n_rows = (
-        table.select([x for x in table.names if x not in design.names]),
-        len(table.values),
-    )
+    kept = table.select([name for name in table.names if name not in design.names])
+    n_rows = len(table.values)
     parts = {design.weights: np.ones(n_rows), design.cluster: np.arange(n_rows)}
     values = np.column_stack([kept.values, *(parts[name] for name in design.names)])
     return Table(values, kept.names + design.names)
@@ -84,7 +82,7 @@ class Samples(Source):
 
     @functools.cached_property
     def _sources(self) -> tuple[Array, Array | None]:
-        """The column of each input, and `Selection.partners` for products that are not drawn."""
+        """Each input's column, and the second column of a product (-1 for other inputs)."""
         parts = [positions_of(multiplied(name, self.columns), self.columns) for name in self.inputs]
         if max(map(len, parts)) > 2:
             raise InputError("In a simulation, a product has two parts.")
@@ -148,7 +146,7 @@ class Samples(Source):
 
     @functools.cached_property
     def _reducer(self) -> Reducer | None:
-        """`None` for the categories of a user's generator, which only the host can find."""
+        """`None` if there is no reduction, or if only the host can find the items' categories."""
         reduction, cuts = self.model.reduction, self.population.recipe.cuts
         levels = None
         if cuts is not None and np.isfinite(cuts[0]).all() and self.generator is None:
@@ -184,13 +182,14 @@ class Samples(Source):
         return run.map_compiled(stage, Shared(coded), replicates, cells=cells)
 
     def rows(self, worker: Worker, ids: Array) -> Iterator[Rows]:
-        """On the host, as the model reads them."""
+        """The samples on the host, with the columns and codes that the model reads."""
         without = *self.population.covariates, *self.columns[len(self.population.columns) :]
         for span, values, _ in self.raw_rows(worker, ids):
             table = Table(values, self.columns)
             yield Rows(span, self.model.table(table, without, self.levels).values)
 
     def raw_rows(self, worker: Worker, ids: Array) -> Iterator[Rows]:
+        """The samples on the host, with every column as it was drawn."""
         p, sampler = len(self.columns), self.selection.sampler
         if isinstance(sampler, NormalSampler):
             chunk = normal_chunk(worker, sampler, None, ids)

@@ -12,7 +12,7 @@ FIELD = "standardized"
 
 
 class Sides(NamedTuple):
-    """The variables of each row, with the observed ones numbered first. A mean has one twice."""
+    """The numbers of each row's two variables, observed ones first. A mean has one twice."""
 
     left: Array
     right: Array
@@ -39,7 +39,7 @@ class Sides(NamedTuple):
 
 
 def cells(structure: Structure) -> Cells:
-    """Those of `SEMFit.standardized` that are estimated: no zeros, and no variances of 1."""
+    """The cells of `SEMFit.standardized` that are estimated, and so are not fixed at 0 or 1."""
     caused = {row.key[0] for row in structure.rows if row.op in ("=~", "~")}
     varies = structure.is_free | (structure.offset != 0)
     for i, row in enumerate(structure.rows):

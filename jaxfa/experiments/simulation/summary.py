@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 CHECK_EVERY = 500  # replications between tests against a target Monte Carlo error
 _PRINTED = "true limit mean bias bias_mcse sd rmse mean_se coverage power".split()
 _NEED_TRUTH = "bias", "rmse", "coverage", "too_low", "too_high"
-_ZERO = 1e-6  # a true value that relative bias cannot divide by
+_ZERO = 1e-6  # below this, a true value has no relative bias
 
 
 def _mean(sums: Array) -> tuple[Array, Array]:
@@ -42,7 +42,7 @@ class StoredTally(TypedDict):
 
 @dataclass(frozen=True)
 class Tally:
-    """Everything that the summaries need. Tallies of separate replications add."""
+    """The sums behind one model's summaries. Adding two pools their replications."""
 
     truth: Truth
     count: int
@@ -66,7 +66,7 @@ class Tally:
         return Tally(self.truth, self.count + other.count, sums, events)
 
     def beside(self, other: "Tally") -> "Tally":
-        """With further parameters of the same replications, which have no intervals."""
+        """Append the parameters of `other`, which has the same replications and no intervals."""
         values = map(np.append, self.truth[1:], other.truth[1:])
         blank = np.zeros((3, len(other.truth.labels)))
         sums = {name: np.c_[own, other.sums.get(name, blank)] for name, own in self.sums.items()}
@@ -133,7 +133,7 @@ class Tally:
         return pd.DataFrame({"measure": list(self.counted), **self.rate_columns()})
 
     def errors_of_means(self) -> Array:
-        """Of the parameters that some replication has."""
+        """The Monte Carlo errors of the means, for the parameters that some replication has."""
         return self.columns()["mean_mcse"][self.sums["error"][0] > 0]
 
     def to_json(self) -> StoredTally:

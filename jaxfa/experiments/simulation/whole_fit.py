@@ -33,7 +33,7 @@ from jaxfa.results.parameters import Listing
 ALONE = ""  # the name of a simulation's only model
 _EXPECTED = "statistic must be a function of the fit that returns a number, an array or a dict"
 _ROW_CELLS = 2**21  # held at once by one thread
-# What a population has no value of.
+# The attributes that a sample's fit has, and a population's lacks.
 _OF_SAMPLES = set("rows data chi_square p_value index se se_of vcov n_obs method".split())
 
 Path = tuple[str, ...]  # an attribute, and a name within it
@@ -141,7 +141,7 @@ class _Indices(Mapping[str, object]):
 
 
 class SeenFit(TracedFit):
-    """One replication's fit, with any attribute of the model's own fits."""
+    """What a statistic sees of one replication: any attribute that the model's fit has."""
 
     def __init__(self, read: Callable[[Path], object]) -> None:
         self._read, self.indices = read, _Indices(read)
@@ -160,7 +160,7 @@ class SeenFit(TracedFit):
 
 @dataclass(frozen=True, eq=False)
 class _Call:
-    """Compared by identity, so each simulation traces the function afresh."""
+    """Calls the statistic. It is compared by identity, so each simulation traces it afresh."""
 
     function: Callable[..., object]
     models: tuple[str, ...]
@@ -184,7 +184,7 @@ class _Call:
 
 
 class _Unmade(BaseException):
-    """Leaves a trace, inside which the missing array could not be computed."""
+    """Interrupts a trace that reads an array which has yet to be computed outside it."""
 
 
 class Evaluated(NamedTuple):
@@ -265,11 +265,11 @@ class WholeFitStatistic:
             return {name: np.asarray(part, float) for name, part in self._call.of(read).items()}
 
     def replay(self, fits: Mapping[str, Fit]) -> Arrays:
-        """Of a batch of one, with any exception left as it is."""
+        """Evaluate a batch of one fit. Any exception is passed on."""
         return self._of_one(self._columns(fits), 0)
 
     def limit(self, fits: Mapping[str, Fit], execution: Execution) -> Arrays:
-        """Of the fits to the population; NaN if the function reads what only a sample has."""
+        """The value for the population's fits, or NaN if it reads what only a sample has."""
         if self._kinds & _OF_SAMPLES:
             return self._blank()
         try:
@@ -302,11 +302,8 @@ class WholeFitStatistic:
         arrays = {path: np.asarray(columns[path[0]][path[1:]]) for path in self._arrays}
         cells = 1 + sum(part[0].size for part in arrays.values())
         narrow = worker.for_user_code().for_cells(cells)
-        narrow = (
-            narrow.resized(max(narrow.capacity, min(2**16 // cells, 512)), 1)
-            if worker.on_cpu
-            else narrow
-        )
+        if worker.on_cpu:
+            narrow = narrow.resized(max(narrow.capacity, min(2**16 // cells, 512)), 1)
         found = narrow.map_host(self._call, (good, arrays))
         for part in found.values():
             part[~good] = np.nan

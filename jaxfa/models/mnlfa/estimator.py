@@ -42,7 +42,7 @@ class MNLFAEstimator(InferringEstimator[MNLFAEstimate]):
         return 4 * columns * padded_length(source.n_rows) + 8 * self.problem.width**2
 
     def prepare(self, run: AnyRunner, chunk: Chunk) -> tuple[AnyRunner, MNLFAProgram, MNLFASample]:
-        """With the runner that suits the likelihood."""
+        """A runner that suits the likelihood, the program, and the chunk's sample."""
         raw, problem, grids = chunk.raw_rows(run), self.problem, self.layout.grids
         if isinstance(run, SingleRunner):
             one = OneRunner(run.worker, run.map(prepared, raw, Shared(problem)))
@@ -58,7 +58,7 @@ class MNLFAEstimator(InferringEstimator[MNLFAEstimate]):
         return program.inferred(run, sample, estimate) if self.guide.infer else estimate
 
     def compiling_errors(self, run: AnyRunner, sample: MNLFASample) -> AbstractContextManager[None]:
-        """A single fit's information compiles on another core while its solution is found."""
+        """For a single fit, compile the code for its errors on another core meanwhile."""
         if not (self.guide.infer and isinstance(run, OneRunner) and sample.status == 0):
             return nullcontext()
         problem, stage = self.problem, errors.Curvature(self.problem.shape)
@@ -68,7 +68,7 @@ class MNLFAEstimator(InferringEstimator[MNLFAEstimate]):
         return run.worker.compiling(key, lambda _: run.map_compiled(stage, *arguments))
 
     def shared_centres(self, source: Source, shape: tuple[int, ...], execution: Execution) -> Array:
-        """For a batch, the median of its usable datasets' own, so that a bad one moves no other."""
+        """The median of the usable datasets' centres, which a bad dataset cannot move."""
         ids = np.arange(math.prod(shape))
 
         def job(worker: Worker, span: Span) -> Mapping[str, Tensor]:

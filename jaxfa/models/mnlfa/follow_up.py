@@ -1,4 +1,4 @@
-"""What a fit finds only on demand, most of it from the fitted data, made again."""
+"""What an MNLFA's fit computes only on demand, mostly by reading its data again."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -27,7 +27,10 @@ class MNLFASolutions:
     def _of_curvature(
         self, places: Tensor, stage: Callable[..., Mapping[str, Tensor]], *shared: object
     ) -> Arrays:
-        """`stage(estimate, curvature by the places, *shared)` of each dataset."""
+        """Run `stage(estimate, curvature, *shared)` for each dataset.
+
+        The curvature is that of the likelihood, in the parameters at these `places`.
+        """
         fit, flat, estimator = self.fit, self.fit.flattened(), self.estimator
 
         def job(worker: Worker, span: Span) -> Mapping[str, Tensor]:
@@ -48,9 +51,14 @@ class MNLFASolutions:
         found = self._of_curvature(errors.free_places(problem), _errors, problem)
         return np.asarray(self.estimator.reading.errors(found["se"]))
 
+    def point_vcov(self) -> Array:
+        size = len(self.estimator.layout.free)
+        found = self._of_curvature(errors.free_places(self.estimator.problem), _vcov)
+        return found["vcov"][:size, :size]
+
     def score_tests(self, absent: Array) -> Arrays:
         problem, free = self.estimator.problem, self.estimator.layout.free
-        spare = max(problem.width - len(free) - len(absent), 0)  # to share the errors' code
+        spare = max(problem.width - len(free) - len(absent), 0)  # padding saves compiling
         tested = np.append(absent, np.full(spare, len(problem.mask)))
         found = self._of_curvature(np.append(free, tested), errors.score_tests, tested, problem)
         return {name: part[..., : len(absent)] for name, part in found.items()}
@@ -68,6 +76,10 @@ class MNLFASolutions:
 
 def _errors(estimate: MNLFAEstimate, curvature: Tensor, problem: MNLFAProblem) -> dict[str, Tensor]:
     return {"se": errors.with_errors(estimate, curvature, problem)._asdict()["se"]}
+
+
+def _vcov(estimate: MNLFAEstimate, curvature: Tensor) -> dict[str, Tensor]:
+    return {"vcov": errors.inverse_of(curvature[1:]) / estimate.n_obs}
 
 
 def _information(estimate: MNLFAEstimate, curvature: Tensor) -> dict[str, Tensor]:

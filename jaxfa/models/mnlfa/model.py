@@ -42,7 +42,7 @@ from jaxfa.results.fit import Fit
 from jaxfa.results.mnlfa.fit import MNLFAFit
 
 MAX_FACTORS = 12
-# A change in the factor looks the same as one in all its items.
+# An effect on a factor cannot be told from the matching effect on all its items.
 _CONFOUNDED = {"factor_mean": "intercept", "factor_log_variance": "loading"}
 
 
@@ -137,7 +137,7 @@ class MNLFA(Model):
         }
 
     def _centres_given(self, levels: Levels) -> Array:
-        """NaN where the data decide. Codes of categories are never shifted."""
+        """Each covariate's centre: NaN if the data are to decide it, and 0 for a categorical."""
         named = self.centres if isinstance(self.centres, Mapping) else {}
         if categorical := [name for name in named if name in levels]:
             raise InputError(
@@ -155,7 +155,7 @@ class MNLFA(Model):
 
     @functools.cached_property
     def loadings(self) -> tuple[tuple[str, str], ...]:
-        """An item and its factor each."""
+        """The pairs of an item and a factor that it loads on."""
         terms = parse(self.syntax).terms
         return tuple(dict.fromkeys((term.rhs, term.lhs) for term in terms if term.op == "=~"))
 
@@ -180,7 +180,7 @@ class MNLFA(Model):
 
     @functools.cached_property
     def effects(self) -> dict[str, dict[str, tuple[str, ...]]]:
-        """As `moderation`, whichever way they were given."""
+        """All the effects in the form of `moderation`, also if `dif` and `impact` gave them."""
         pairs = tuple(map(",".join, itertools.combinations(self.factors, 2)))
         if self.moderation is None:
             biased = chosen_items("dif", self.dif, self.items)
@@ -282,7 +282,7 @@ class MNLFA(Model):
     def table(
         self, data: object, without: Sequence[str] = (), levels: Levels | None = None
     ) -> Table:
-        """With the `levels` of a fit, they alone say which moderators are categorical."""
+        """The items, then the covariates. A fit's `levels` decide which are categorical."""
         columns, known, found = Columns(data), levels or {}, {}
         require_variables(parse(self.syntax).terms, columns.names, self.factors)
         positions_of(self.covariates, columns.names)

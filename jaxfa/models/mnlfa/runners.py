@@ -1,4 +1,4 @@
-"""Runners for a likelihood that loops over blocks of people, and is compiled as a solver is."""
+"""Runners for MNLFA's likelihood, which loops over blocks of people."""
 
 from collections.abc import Callable
 
@@ -16,8 +16,8 @@ from jaxfa.engine import kernels
 from jaxfa.engine.runners import ChunkRunner, SingleRunner
 from jaxfa.engine.worker import Worker
 
-_LEAST_ROWS = 4096  # that a single dataset is padded to, so that most sizes share compiled code
-_LEAST_CELLS = 2**15  # one dataset's people fill a CPU's vector units, so there it has one lane
+_LEAST_ROWS = 4096  # a single dataset is padded to this, so that most sizes share compiled code
+_LEAST_CELLS = 2**15  # so that a CPU runs one dataset at a time, which fills its vector units
 
 
 class BatchRunner(ChunkRunner):
@@ -26,7 +26,7 @@ class BatchRunner(ChunkRunner):
         return self.worker.launch(kernels.map_chunk, stage, layout, arguments, self.count)
 
     def map_light(self, stage: Callable[..., T], *arguments: object, cells: int) -> T:
-        """Beside the likelihood any other stage is light, so compiling it matters more."""
+        """Run a stage that is cheap beside the likelihood, so that it compiles quickly."""
         worker = self.worker
         light = worker.resized(worker.capacity, worker.layout.lanes, light=True)
         return BatchRunner(light, self.count).map_compiled(stage, *arguments, cells=cells)
@@ -37,7 +37,7 @@ class BatchRunner(ChunkRunner):
 
 
 class OneRunner(SingleRunner):
-    """It steps in NumPy, so that a single fit compiles the likelihood and no loop around it."""
+    """Runs a single fit. Only the likelihood is compiled, and the steps are taken in NumPy."""
 
     def __init__(self, worker: Worker, sample: MNLFASample) -> None:
         super().__init__(worker.resized(1, 1, batch_last=False, fused=True))
@@ -54,11 +54,8 @@ class OneRunner(SingleRunner):
         return jax.tree.map(np.asarray, found)
 
     def solver(self, shape: Shape) -> MNLFASolver:
-        worker, kernel, people = (
-            self.worker,
-            MeanDeviance(shape),
-            self.worker.share(self.sample.people),
-        )
+        worker, kernel = self.worker, MeanDeviance(shape)
+        people = worker.share(self.sample.people)
 
         def deviance(_: People, *at: Tensor) -> Array:
             return np.asarray(

@@ -1,6 +1,6 @@
 """`compare`: the test of one model against another in which it is nested."""
 
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from jaxfa.core.indices import p_value
 from jaxfa.core.sem.fitted import scaled_and_shifted
 from jaxfa.core.sem.problem import statistic_of
 from jaxfa.results.fit import Fit
+from jaxfa.results.mnlfa.fit import MNLFAFit
 from jaxfa.results.sem.comparison import Comparison
 from jaxfa.results.sem.fit import SEMFit
 
@@ -23,15 +24,14 @@ def compare(fit_a: Fit, fit_b: Fit) -> Comparison:
     """
     if type(fit_a) is not type(fit_b) or "npar" not in getattr(fit_a, "indices", ()):
         raise InputError("compare takes the fits of two SEMs, or of two MNLFAs.")
-    fits: list[Any] = [fit_a, fit_b]
+    fits = cast(list[SEMFit | MNLFAFit], [fit_a, fit_b])
     if not _same_data(fit_a, fit_b):
         raise InputError("The two models must be fitted to the same variables, groups and rows.")
-    is_sem = isinstance(fit_a, SEMFit)
-    if len({fit.model.method if is_sem else fit.model.ordered for fit in fits}) > 1:
+    if len(set(map(_estimator_of, fits))) > 1:
         raise InputError("The two models must use the same estimator.")
     if fit_a.model.design != fit_b.model.design:
         raise InputError("The two models must use the same weights and clusters.")
-    method = fits[0].model.method if is_sem else None
+    method = fit_a.model.method if isinstance(fit_a, SEMFit) else None
     if method is not None and not method.discrepancy.closed_form:
         raise InputError(
             "The difference between two values of your own discrepancy has no known distribution. "
@@ -43,7 +43,7 @@ def compare(fit_a: Fit, fit_b: Fit) -> Comparison:
             "The models have the same degrees of freedom, so neither is nested in the other. "
             "Compare their BIC."
         )
-    misfit = "chisq" if is_sem else "minus2ll"
+    misfit = "minus2ll" if method is None else "chisq"
     difference = np.where(
         general.converged & restricted.converged,
         restricted.indices[misfit] - general.indices[misfit],
@@ -57,12 +57,13 @@ def compare(fit_a: Fit, fit_b: Fit) -> Comparison:
         )
     difference = np.where(difference > -1e-4, np.maximum(difference, 0), np.nan)
     name = "Likelihood ratio test" if method is None or method.has_likelihood else "Difference test"
+    sems = cast(SEMFit, general), cast(SEMFit, restricted)
     if method is not None and (method.is_shifted or method.is_untested):
         name = "Scaled and shifted difference test (Satorra, 2000)"
-        difference = _shifted_difference(general, restricted, difference, df)
+        difference = _shifted_difference(*sems, difference, df)
     elif method is not None and method.is_scaled:
         name = "Scaled difference test (Satorra and Bentler, 2001)"
-        difference = _scaled_difference(general, restricted, difference, df)
+        difference = _scaled_difference(*sems, difference, df)
     return Comparison(
         difference[()], df, p_value(difference, df), name, general.indices, restricted.indices
     )
@@ -74,7 +75,12 @@ def _same_data(a: Fit, b: Fit) -> bool:
     return np.allclose(a.stored["fingerprint"], b.stored["fingerprint"], rtol=1e-7, equal_nan=True)
 
 
-def _restrictions(fit: Any) -> int:
+def _estimator_of(fit: SEMFit | MNLFAFit) -> object:
+    return fit.model.method if isinstance(fit, SEMFit) else fit.model.ordinal_items
+
+
+def _restrictions(fit: SEMFit | MNLFAFit) -> int:
+    """A count that grows by one with each restriction on the model."""
     return fit.structure.df if isinstance(fit, SEMFit) else -int(np.max(fit.indices["npar"]))
 
 
@@ -100,7 +106,7 @@ def _shifted_difference(general: SEMFit, restricted: SEMFit, difference: Array, 
 
 
 def _by_independent_parameters(fit: SEMFit) -> tuple[Array, Array, Array]:
-    """The slopes, information and sampling covariances, along the ways that estimates can move."""
+    """The slopes, information and sampling covariances, in directions that constraints allow."""
     (slopes, information), vcov = fit.follow_up.weighted_slopes(), fit.free_vcov
     if not (determined := fit.structure.n_free - fit.structure.n_parameters):
         return slopes, information, vcov

@@ -23,7 +23,7 @@ def _groups(table: Table) -> Iterator[tuple[object, Array]]:
 
 
 def require_every_category(table: Table, ordered: Sequence[str]) -> None:
-    """A group has no threshold beside a category that it lacks."""
+    """Refuse a group that lacks a category, since it could not have all the thresholds."""
     for label, rows in _groups(table) if ordered else ():
         for name in ordered if len(rows) else ():
             levels = table.levels[name]

@@ -1,4 +1,4 @@
-"""What a fit finds only on demand, most of it from the fitted data, made again."""
+"""What an SEM's fit computes only on demand, mostly by reading its data again."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -36,6 +36,7 @@ class SEMSolutions:
         self.structure, self.program = estimator.structure, estimator.program
 
     def _over_samples(self, step: Step) -> Arrays:
+        """Run `step` on each dataset's estimate, sample and rows."""
         fit, flat, estimator = self.fit, self.fit.flattened(), self.estimator
 
         def job(worker: Worker, span: Span) -> Mapping[str, Tensor]:

@@ -32,7 +32,7 @@ def involved(structure: Structure, values: Array, singular: float) -> list[str]:
 
 
 def require_identified(structure: Structure) -> None:
-    """At arbitrary values, what is singular is singular for any data."""
+    """Refuse a model whose information is singular at arbitrary values, and so for any data."""
     rows = [row for group in structure.table for row in group]
     rng = np.random.default_rng(0)
     variance = np.array([row.op in ("~~", "~*~") and row.lhs == row.rhs for row in rows])

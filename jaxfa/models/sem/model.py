@@ -4,7 +4,7 @@ import copy
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Unpack
 
 import jax
 import numpy as np
@@ -93,7 +93,7 @@ class SEM(SEMOptions):
     def prepared(
         self, given: object, execution: Execution, without: Sequence[str] = ()
     ) -> tuple[Model, Data]:
-        """Takes a frame apart once, which is a large part of a single fit."""
+        """Splits a frame into columns only once, since that is much of a single fit's time."""
         if isinstance(given, Moments):
             names, is_labelled = given.names, False
         else:
@@ -128,9 +128,11 @@ class SEM(SEMOptions):
 
     if TYPE_CHECKING:
 
-        def fit(self, data: Any, **options: Unpack[ExecutionOptions]) -> SEMFit: ...
+        def fit(self, data: object, **options: Unpack[ExecutionOptions]) -> SEMFit: ...
 
-    def table(self, data: Any, without: Sequence[str] = (), levels: Levels | None = None) -> Table:
+    def table(
+        self, data: object, without: Sequence[str] = (), levels: Levels | None = None
+    ) -> Table:
         columns = Columns(data)
         names = self.roles.observed
         known = levels or {}
@@ -207,10 +209,8 @@ class SEM(SEMOptions):
         """
         names = names_of(variables)
         self.moments(Moments(np.eye(len(names)), 1, np.zeros(len(names)), names))
-        order, structure = (
-            np.array(positions_of(self.roles.observed, names)),
-            _identified(self.structure({})),
-        )
+        order = np.array(positions_of(self.roles.observed, names))
+        structure = _identified(self.structure({}))
         program = program_for(self, structure, Guide())
         solve = jax.jit(functools.partial(sem_function.solve, program, structure.parameters))
 

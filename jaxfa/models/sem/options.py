@@ -1,8 +1,9 @@
 """The options of an SEM: their checks, and the estimator and the structure that they ask for."""
 
 import functools
+import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Self
 
 from jaxfa.base.errors import InputError, quoted, require_choice, require_flag, suggestion
@@ -27,15 +28,10 @@ from jaxfa.models.sem.rotations import (
     rotators_for,
 )
 
-_KEPT_AS_GIVEN = (
-    "missing std_lv group group_equal group_partial ordered n_starts weights cluster "
-    "parameterization orthogonal growth fixed_x likelihood"
-).split()
-
 
 @dataclass(frozen=True, init=False)
 class SEMOptions(Model):
-    """See `SEM`."""
+    """The options of `SEM`, which documents them."""
 
     syntax: str
     chosen_estimator: str | UserDiscrepancy | None
@@ -117,7 +113,8 @@ class SEMOptions(Model):
         )
         self._require_groups()
         self.design.require_apart_from([*observed, group])
-        # The data may yet turn out to hold ordered categoricals, which would make sense of these.
+        # Some options are valid only with ordinal items, which the data may yet turn out to hold.
+        # Their checks wait for the data.
         ordinal = missing == "pairwise" or "thresholds" in equal
         takes_them = chosen is None or any(
             method.is_ordinal for method in estimators.methods_of(chosen, len(observed))
@@ -210,6 +207,7 @@ class SEMOptions(Model):
         return self.method.name
 
     def changed(self, **options: object) -> Self:
+        """A copy of the model with these options replaced."""
         chosen = self.chosen_estimator
         own = chosen.function if isinstance(chosen, UserDiscrepancy) else chosen
         given: dict[str, object] = {"estimator": own, "meanstructure": self.chosen_meanstructure}
@@ -217,10 +215,12 @@ class SEMOptions(Model):
         return type(self)(self.syntax, **{**self._plain_options(), **given, **options})  # type: ignore[arg-type]
 
     def _plain_options(self) -> dict[str, object]:
-        return {name: getattr(self, name) for name in _KEPT_AS_GIVEN}
+        """The options that are kept in a field of their own name."""
+        options = inspect.signature(SEMOptions).parameters.keys() - {"syntax"}
+        return {one.name: getattr(self, one.name) for one in fields(self) if one.name in options}
 
     def options(self) -> dict[str, object]:
-        """As they took effect."""
+        """The options as they took effect, with defaults resolved."""
         chosen = {"estimator": self.method.name, "meanstructure": self.meanstructure}
         rotations = {block: one and one.to_dict() for block, one in self.rotations}
         return chosen | self._plain_options() | ({"rotation": rotations} if rotations else {})
@@ -249,12 +249,11 @@ def _structure(model: SEMOptions, n_groups: int, categories: tuple[int, ...]) ->
     partial = frozenset(
         key_of(*term[1:4]) for text in model.group_partial for term in parse(text).terms
     )
+    fixed_by_default = model.method.discrepancy.likelihood or bool(model.ordered)
     options = Options(
         model.std_lv,
         model.meanstructure,
-        model.method.discrepancy.likelihood or bool(model.ordered)
-        if model.fixed_x is None
-        else model.fixed_x,
+        fixed_by_default if model.fixed_x is None else model.fixed_x,
         n_groups,
         model.group_equal,
         partial,

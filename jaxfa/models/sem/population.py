@@ -22,7 +22,7 @@ _NO_SYNTAX = Syntax([], [], [])
 
 
 class StatedPaths(NamedTuple):
-    """What the reduced form loses of the syntax."""
+    """What the syntax says beyond loadings and factor correlations."""
 
     effects: Array  # (effect, cause) among the observed variables and factors; NaN if not stated
     factor_sd: Array
@@ -102,7 +102,10 @@ def _binary_predictors(given: object, roles: Roles) -> Mapping[str, float]:
 
 
 def _with_unit_variances(structure: Structure) -> Array:
-    """Total variances are linear in the residual ones, so those left out solve a linear system."""
+    """The values, with each unstated residual variance set to give a total variance of 1.
+
+    Total variances are linear in the residual ones, so this solves a linear system.
+    """
     names = structure.names + structure.roles.latent
     values = structure.offset[0].copy()
     open_rows = [i for i, row in enumerate(structure.rows) if row.given]
@@ -125,7 +128,7 @@ def _with_unit_variances(structure: Structure) -> Array:
 
 
 def describe(text: str, binary: object = None) -> list[Arguments]:
-    """For each group that `c()` makes, or for the only one."""
+    """The arguments of `Population` for each group that `c()` makes, or for the only one."""
     syntax = parse(text)
     if syntax.constraints:
         raise syntax.constraints[0].line.error("a population has values, and no constraints.")
@@ -149,7 +152,7 @@ def describe(text: str, binary: object = None) -> list[Arguments]:
 
 
 def _products(rows: list[Row], roles: Roles) -> dict[str, list[str]]:
-    """The parts of each. One whose variance or causes are stated is a variable like any other."""
+    """The parts of each product. One with a stated variance or causes is a plain variable."""
     described = {row.key[0] for row in rows if row.op in ("~", "=~") or row.lhs == row.rhs}
     products = {x: x.split(":") for x in roles.observed if ":" in x and x not in described}
     for name, parts in products.items():
@@ -187,7 +190,7 @@ def _of_products(
 
 
 def _reduced_form(roles: Roles, rows: list[Row], products: Mapping[str, list[str]]) -> Arguments:
-    """On standardised factors."""
+    """The arguments of `Population`: a factor model with the same moments as the paths."""
     structure = Structure(roles, [rows], _NO_SYNTAX)
     values = _with_unit_variances(structure)
     matrices = matrices_from(values, structure.places)

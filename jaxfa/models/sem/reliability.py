@@ -63,7 +63,7 @@ class CompositeReliability(WrappingModel):
 
 @pytree
 class _Reliable:
-    """Stands for a named tuple with the fields of both its parts."""
+    """An SEM's estimate with its coefficients, which acts as one named tuple of both."""
 
     fit: SEMEstimate
     coefficients: dict[str, Tensor]

@@ -21,7 +21,7 @@ BlockRotations = tuple[tuple[str, Rotation | None], ...]
 
 
 def by_block(option: RotationOption, blocks: Mapping[str, str]) -> BlockRotations:
-    """`blocks` has the block of each exploratory factor."""
+    """Each block's rotation. `blocks` maps an exploratory factor to its block's name."""
     names = list(dict.fromkeys(blocks.values()))
     if not names and option not in (LAVAANS, {}):
         raise InputError(
@@ -43,7 +43,7 @@ def orthogonal_blocks(rotations: BlockRotations) -> list[str]:
 
 
 def _echelon(p: int, k: int) -> Rotation:
-    """lavaan's unrotated solution, in which no item has more factors than its own number."""
+    """lavaan's unrotated solution, in which item i loads only on the first i factors."""
     zeros = np.where(np.tri(p, k, dtype=bool), np.nan, 0)
     return Rotation("target", oblique=False, target=zeros)
 

@@ -88,11 +88,12 @@ class MNLFAFit(VectorFit):
 
     @property
     def labels(self) -> list[str]:
-        """Of `estimates`: `loading[f,x1]` for a baseline, and `loading[f,x1]:age` for an effect."""
+        """The names of `estimates`: `loading[f,x1]`, or for an effect `loading[f,x1]:age`."""
         return [one.label for one in self.free_parameters]
 
     @cached_property
     def _natural(self) -> Array:
+        """All parameters in the data's units. The solver's point is in standardised ones."""
         with np.errstate(all="ignore"):
             return natural(
                 self.layout.shape, self.layout.mask, self.stored["point"], Units.of(self.stored)
@@ -108,7 +109,7 @@ class MNLFAFit(VectorFit):
 
     @cached_property
     def se(self) -> Array:
-        """From the observed information."""
+        """Standard errors from the observed information."""
         return self.stored["se"] if "se" in self.stored else self.follow_up.se()
 
     @property
@@ -127,7 +128,7 @@ class MNLFAFit(VectorFit):
 
     @property
     def n_nodes(self) -> Array:
-        """On each factor, of the quadrature that the fit ended with; 0 if it needs none."""
+        """The nodes on each factor in the last quadrature, or 0 if none was needed."""
         return np.array([shape.n_nodes for shape in self.layout.grids])[self.stored["grid"]]
 
     @property
@@ -143,7 +144,7 @@ class MNLFAFit(VectorFit):
             }
 
     def covariate_values(self) -> Array:
-        """`(rows, covariates)`, coded, of the rows that were fitted."""
+        """The covariates of the rows that were fitted, with categories as codes."""
         self.require_single("This")
 
         def load(worker: Worker) -> Array:
@@ -156,9 +157,10 @@ class MNLFAFit(VectorFit):
         return values[~np.isnan(values[:, :p]).all(axis=1), p:]
 
     def values_for(self, covariates: Array) -> Parts[Array]:
-        """Each quantity `(rows, people)` on the user's scales, for coded `(people, covariates)`.
+        """Every parameter's value for each person, from coded `(people, covariates)`.
 
-        `factor_correlation` is `(k, k, people)`: the Cholesky factors of the correlations.
+        Each part is `(parameters, people)` in the data's units, except that `factor_correlation`
+        holds Cholesky factors `(k, k, people)`.
         """
         self.require_single("This")
         shape, units = self.layout.shape, Units.of(self.stored)
@@ -200,7 +202,7 @@ class MNLFAFit(VectorFit):
         labels = {name: self.levels[name] for name in covariates if name in self.levels}
         ranks = {name: tuple(range(1, len(own) + 1)) for name, own in labels.items()}
         names, known = self.names + covariates, {**self.levels, **ranks}
-        levels = {j: known[name] for j, name in enumerate(names) if name in known}
+        levels = {j: tuple(map(float, known[x])) for j, x in enumerate(names) if x in known}
         rule = batch_rules(
             self.ids.shape, lambda index: PosteriorRule(method, self._moderated(index), levels)
         )
@@ -294,7 +296,7 @@ class MNLFAFit(VectorFit):
         free = counted(len(self.labels), "parameter")
         lines = [f"MNLFA, {free}, moderated by {moderators}", self.describe_data()]
         origin = {name: f"{centre:.7g}" for name, centre in self.centres.items()}
-        origin |= {x: self.levels[x][0] for x in self.model.covariates if x in self.levels}
+        origin |= {x: str(self.levels[x][0]) for x in self.model.covariates if x in self.levels}
         if places := ", ".join(f"{name} = {value}" for name, value in origin.items()):
             lines.append(wrapped(printable(f"Baselines are at {places}")))
         return "\n".join(lines)

@@ -10,20 +10,23 @@ from jaxfa.results.fit import Fit
 
 
 class MNLFAFollowUp(Protocol):
-    """What is found only on demand."""
+    """What a fit computes only on demand. A place is a position in `layout.parameters`."""
 
     def se(self) -> Array:
-        """`(..., free)`, of one fit or a batch."""
+        """The standard errors `(..., free parameters)`."""
+
+    def point_vcov(self) -> Array:
+        """The sampling covariances of one fit's free parameters, in the solver's units."""
 
     def score_tests(self, absent: Array) -> Arrays:
-        """If each of these places were freed: the fall `mi` in -2 log L, and its change `epc`."""
+        """For each of these places, the fall `mi` in -2 log L and the change `epc` if freed."""
 
     def unidentified(self) -> Array:
-        """Of one fit, the places that its data do not tell apart."""
+        """The places of the parameters that one fit's data do not tell apart."""
 
 
 class MNLFADescription(Protocol):
-    """See `MNLFA`."""
+    """What the fit reads from its model, `MNLFA`, which this layer cannot import."""
 
     @property
     def syntax(self) -> str: ...

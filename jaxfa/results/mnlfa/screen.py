@@ -28,7 +28,7 @@ CORRECTIONS = {
 
 
 class ScreenDescription(Protocol):
-    """See `DIFScreen`."""
+    """What the result reads from its model, `DIFScreen`."""
 
     @property
     def model(self) -> MNLFADescription: ...

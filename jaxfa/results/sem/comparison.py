@@ -1,10 +1,11 @@
 """`Comparison`: the test of one model against another in which it is nested."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxfa.base.arrays import Array, Arrays
 from jaxfa.base.display import Blocks, Grid, p_text
 from jaxfa.base.result import Result, batch_index, plain
 from jaxfa.results.sem.indices import own_suffix
@@ -23,14 +24,14 @@ class Comparison(Result):
         general, restricted: The fit indices of each model.
     """
 
-    chi_square: Any  # the difference
+    chi_square: Array
     df: int
-    p_value: Any
+    p_value: Array
     method: str
-    general: dict[str, Any]  # the indices of each model
-    restricted: dict[str, Any]
+    general: Arrays
+    restricted: Arrays
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         return plain(vars(self))
 
     def to_frame(self) -> "pd.DataFrame":
@@ -63,7 +64,7 @@ class Comparison(Result):
             if name in self.general
             and (name not in ("aic", "bic") or np.isfinite(self.general[name]))
         }
-        test = f"chi-square {self.chi_square:.2f}, df {self.df}, {p_text(self.p_value)}"
+        test = f"chi-square {self.chi_square:.2f}, df {self.df}, {p_text(float(self.p_value))}"
         if np.isnan(self.chi_square):
             test = "there is none, because its scaling is not positive in this sample"
         return [Grid("Model", ["general", "restricted"], both), f"{self.method}: {test}"]

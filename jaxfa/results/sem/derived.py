@@ -31,7 +31,7 @@ class SEMDerived(SEMNumbers):
     def _mapped(
         self, stage: Callable[..., Mapping[str, Tensor]], shared: object, *inputs: Array
     ) -> Arrays:
-        """`stage(shared, *inputs)` of each row: in NumPy for one fit, and compiled for a batch."""
+        """Run `stage(shared, *inputs)` for each dataset: in NumPy for one, compiled for many."""
         cells = max(inputs[-1][0].size, len(self.names) ** 2)
 
         def job(worker: Worker, span: Span) -> Mapping[str, Tensor]:

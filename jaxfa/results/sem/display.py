@@ -1,11 +1,13 @@
 """How an SEM's fit prints."""
 
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
 from jaxfa.base.arrays import Array, Arrays
 from jaxfa.base.display import Blocks, Grid, number_text, p_text, printable
+from jaxfa.core.status import Status
+from jaxfa.data.meaning import Label
 from jaxfa.results.parameters import Listing, parameter_grid, wald_tests
 from jaxfa.results.problems import describe_problems
 from jaxfa.results.sem.indices import own_suffix
@@ -24,14 +26,17 @@ _TRIVIAL = (("~1", 0), ("~*~", 1))  # fixed values that are not worth a line
 
 
 def parameter_blocks(
-    names: dict[str, list[Any]], numbers: Arrays, group_labels: tuple[Any, ...], sizes: Array
+    names: dict[str, list[str | int]],
+    numbers: Arrays,
+    group_labels: tuple[Label, ...],
+    sizes: Array,
 ) -> Blocks:
     """From `SEMFit.columns`, a table for each kind of parameter in each group."""
     estimates, se = numbers["est"], numbers["se"]
     z, p = wald_tests(estimates, se)
     shown_se = np.where(se == 0, np.nan, se)
     columns = {"estimate": estimates, "se": shown_se, "z": z, "p": p, "std": numbers["std_all"]}
-    sections: dict[tuple[int, str], list[tuple[int, str]]] = {}
+    sections: dict[tuple[object, object], list[tuple[int, str]]] = {}
     for i, (lhs, op, rhs, group, label) in enumerate(zip(*names.values(), strict=True)):
         if se[i] == 0 and (op, estimates[i]) in _TRIVIAL:
             continue
@@ -81,7 +86,25 @@ def fit_lines(
     return "\n".join(lines)
 
 
-def batch_blocks(fits: Any) -> Blocks:
+class _Fits(Protocol):
+    """A batch of SEMs or of MNLFAs."""
+
+    @property
+    def estimates(self) -> Array: ...
+    @property
+    def se(self) -> Array: ...
+    @property
+    def admissible(self) -> Array: ...
+    @property
+    def converged(self) -> Array: ...
+    @property
+    def status(self) -> Status | Array: ...
+    @property
+    def listing(self) -> Listing: ...
+    def heading(self) -> str: ...
+
+
+def batch_blocks(fits: _Fits) -> Blocks:
     good = fits.converged
     columns = {"estimate": fits.estimates[good], "se": fits.se[good]}
     listing = Listing(estimates=fits.listing["estimates"])

@@ -12,6 +12,7 @@ from jaxfa.results.sem.numbers import SEMNumbers
 
 class SEMDraws(SEMNumbers):
     def null_moments(self, kind: str) -> list[tuple[Array | None, Array]]:
+        """The implied means and covariances of each group, for a bootstrap of this `kind`."""
         if not self.model.method.takes_moments or not self.stored["testable"]:
             raise InputError(
                 f"A {kind} bootstrap needs complete, continuous data. Try kind='parametric'."
@@ -20,10 +21,16 @@ class SEMDraws(SEMNumbers):
         if kind == "bollen-stine" and self.model.method.discrepancy.divides_by_n:
             sizes = self.stored["sizes"][:, None, None]
             cov = cov * (sizes / (sizes - 1))
-        return [(None if mean is None else mean[g], own) for g, own in enumerate(cov)]
+        return [
+            (None if mean is None else np.asarray(mean[g]), own)
+            for g, own in enumerate(np.asarray(cov))
+        ]
 
     def responses(self, values: Array, normal: Array) -> Array:
-        """`(datasets, n, columns)` drawn from the model, for the groups of the rows in `values`."""
+        """Turn standard `normal` draws into `(datasets, n, columns)` that follow the model.
+
+        Each row keeps the group and the covariates that it has in `values`.
+        """
         p, implied, structure = len(self.names), self._implied, self.structure
         drawn, layout = np.tile(values, (len(normal), 1, 1)), structure.plan.layout
         for g, cov in enumerate(implied.cov):
@@ -39,7 +46,9 @@ class SEMDraws(SEMNumbers):
             root[responses] = np.linalg.cholesky(cov[responses])
             items = mean + normal[:, own, :p] @ root.T
             if layout.ordinal:
-                cuts = matrices_from(self.stored["values"][g], structure.places).thresholds
+                cuts = np.asarray(
+                    matrices_from(self.stored["values"][g], structure.places).thresholds
+                )
                 owners = structure.plan.cut_items
                 codes = (items[..., owners] > cuts) @ np.eye(p)[owners]
                 items = np.where(layout.is_ordinal, codes, items)

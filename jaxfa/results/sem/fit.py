@@ -1,7 +1,7 @@
 """`SEMFit`: the estimates of one dataset or a batch, as tables and text."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from jaxfa.base.display import Blocks, counted, printable, wrapped
 from jaxfa.base.errors import quoted
 from jaxfa.base.result import plain
 from jaxfa.core.status import is_refused
+from jaxfa.data.meaning import Label
 from jaxfa.results.fit import Path
 from jaxfa.results.parameters import parameter_table
 from jaxfa.results.problems import describe_problems
@@ -61,7 +62,7 @@ class SEMFit(SEMScores, SEMDraws, SEMDerived):
         n_starts, n_optima: How many starts the search made, and how many optima they reached.
     """
 
-    def paths(self, cut: float | None, group: Any) -> list[Path]:
+    def paths(self, cut: float | None, group: Label | None) -> list[Path]:
         number = {name: i for i, name in enumerate(self.factor_names + self.names)}
         by_group = solution.standardised(self.structure, self.stored["values"])
         paths = []
@@ -73,9 +74,9 @@ class SEMFit(SEMScores, SEMDraws, SEMDerived):
             paths.append(Path(number[source], number[target], value, directed=row.op != "~~"))
         return paths
 
-    def columns(self) -> tuple[dict[str, list[Any]], Arrays]:
+    def columns(self) -> tuple[dict[str, list[str | int]], Arrays]:
         """The table of parameters: what names each row, and the numbers."""
-        rows: list[Any] = [
+        rows: list[tuple[str | int, ...]] = [
             (row.lhs, row.op, row.rhs, g + 1, row.label or "")
             for g, own in enumerate(self.structure.table)
             for row in own
@@ -115,7 +116,7 @@ class SEMFit(SEMScores, SEMDraws, SEMDerived):
         free = counted(self.structure.n_parameters, "parameter")
         return f"SEM by {self.model.method.title}, {free}{groups}\n{self.describe_data()}"
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         table = {} if self.ids.ndim else {"parameters": self.to_frame().to_dict("records")}
         model = {"model": {"syntax": self.model.syntax, **self.model.options()}}
         return plain({name: getattr(self, name) for name in _REPORTED} | table | model)

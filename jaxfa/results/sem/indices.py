@@ -22,6 +22,7 @@ def fit_indices(
     def family(
         chisq: Array, of_baseline: Array, scaling: Array | float = 1, its_scaling: Array | float = 1
     ) -> Arrays:
+        """CFI, TLI and RMSEA, from the statistics and scalings of the model and its baseline."""
         if not df:
             return {name: value + 0 * chisq for name, value in _SATURATED.items()}
         excesses = chisq - scaling * df, of_baseline - its_scaling * baseline_df
@@ -29,7 +30,10 @@ def fit_indices(
         return comparative(*excesses, df, baseline_df) | absolute
 
     def robust() -> Arrays:
-        """A mixed model has none, and an ordinal one has those of ML for its correlations."""
+        """The `_robust` indices.
+
+        An ordinal model has those of ML for its correlations. A mixed model has none.
+        """
         own, of_baseline = tests[-2:] * (np.nan if method.is_ordinal and len(tests) == 2 else 1)
         left = _df_of_correlations(structure) if method.is_ordinal else df
         (chisq, scaling, shift), (its_chisq, its_scaling, its_shift) = (
@@ -39,7 +43,7 @@ def fit_indices(
         to_mean = scaling * (1 - shift / df)  # the scaling that there would be without a shift
         found = family(chisq, its_chisq, to_mean, its_scaling * (1 - its_shift / baseline_df))
         if df and (method.is_ordinal or method.is_shifted):
-            size = multiplier + method.is_ordinal  # ML's is N
+            size = multiplier + method.is_ordinal  # ML multiplies by N, not N - 1
             found |= rmsea(chisq / scaling + shift, left, size / scaling, limits)
         return found
 
@@ -72,13 +76,13 @@ def fit_indices(
 
 
 def _df_of_correlations(structure: Structure) -> int:
-    """Of an ordinal model without its thresholds and means, which groups may have tied."""
+    """The df of an ordinal model, leaving out thresholds and means, which groups may tie."""
     owners = (structure.rows[i % len(structure.rows)] for i in structure.affine.owners)
     n_means = sum(row.op in ("|", "~1") for row in owners)
     return structure.df + n_means - structure.n_groups * len(structure.thresholds)
 
 
 def own_suffix(indices: Arrays) -> str:
-    """Of the names of the estimator's own CFI, TLI and RMSEA, where one fit has them."""
+    """The suffix of the CFI, TLI and RMSEA to report for one fit: robust, scaled or none."""
     kinds = [kind for kind in ("_robust", "_scaled") if f"cfi{kind}" in indices]
     return next((kind for kind in kinds if np.isfinite(indices[f"cfi{kind}"])), "")

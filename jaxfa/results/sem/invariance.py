@@ -31,8 +31,8 @@ class Invariance(Result):
             there is none.
     """
 
-    fits: Mapping[str, SEMFit]  # by step
-    comparisons: Mapping[str, Comparison | str]  # with the step before; or why there is none
+    fits: Mapping[str, SEMFit]
+    comparisons: Mapping[str, Comparison | str]
 
     @property
     def _first(self) -> SEMFit:
@@ -40,7 +40,10 @@ class Invariance(Result):
 
     @cached_property
     def _suffix(self) -> str:
-        """Of a robust estimator's indices. Ordinal items' robust ones miss the thresholds."""
+        """Which CFI, TLI and RMSEA are reported: `_robust`, `_scaled` or the plain ones.
+
+        Ordinal items get the scaled ones, since their robust indices ignore the thresholds.
+        """
         fits = self.fits.values()
         robust = (
             np.isfinite(fit.indices.get("cfi_robust", np.nan)) | ~fit.converged for fit in fits
@@ -55,7 +58,7 @@ class Invariance(Result):
 
     @cached_property
     def _columns(self) -> Arrays:
-        """Each is `(..., steps)`."""
+        """The table's columns, each of shape `(..., steps)`."""
         rows = []
         for name, fit in self.fits.items():
             indices, test = fit.indices, self.comparisons.get(name)

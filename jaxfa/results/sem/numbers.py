@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxfa.base.arrays import Array, Arrays, diagonal
 from jaxfa.base.errors import InputError
 from jaxfa.core.indices import p_value
-from jaxfa.core.sem.algebra import or_zero, outer
+from jaxfa.core.namespace import Tensor
+from jaxfa.core.sem.algebra import Implied, or_zero, outer
 from jaxfa.core.sem.problem import own_statistic
 from jaxfa.core.status import Status, is_refused
+from jaxfa.data.meaning import Label
 from jaxfa.data.moments import Moments, to_correlations
 from jaxfa.data.syntax.structure import Structure
 from jaxfa.data.syntax.table import Key
@@ -43,12 +45,12 @@ class SEMNumbers(CovarianceFit):
         return self.model.roles.latent
 
     @property
-    def group_labels(self) -> tuple[Any, ...]:
+    def group_labels(self) -> tuple[Label, ...]:
         return () if self.model.group is None else self.levels[self.model.group]
 
     @property
     def labels(self) -> list[str]:
-        """Of `estimates`: `f=~x2`, `f~~g`, `x1~1`, with `.g2` and so on in later groups."""
+        """The names of `estimates`, such as `f=~x2`. Later groups add `.g2` and so on."""
         structure = self.structure
         return [structure.label(group, i) for group, i in np.argwhere(structure.is_free).tolist()]
 
@@ -79,7 +81,7 @@ class SEMNumbers(CovarianceFit):
 
     @property
     def lower_inadmissible(self) -> Array:
-        """The discrepancy of an impossible optimum that the search met below this one, or NaN."""
+        """The discrepancy of an inadmissible optimum that fits better than this one, or NaN."""
         return self._field("lower_inadmissible")
 
     @property
@@ -91,13 +93,13 @@ class SEMNumbers(CovarianceFit):
         return self.follow_up.unidentified()
 
     @property
-    def discrepancy(self) -> Any:
+    def discrepancy(self) -> Array:
         """Chi-square, unscaled, over N or N - 1: twice what lavaan calls `fmin`."""
         return self._field("discrepancy")
 
     @property
     def df(self) -> Array | int:
-        """Without the covariances of variables that no row has both of, which test nothing."""
+        """The degrees of freedom, less one for each pair of variables never observed together."""
         unpaired = self.stored["n_unpaired"][~is_refused(self.stored["status"])]
         if len(np.unique(unpaired)) > 1:
             return self.structure.df - self.stored["n_unpaired"]
@@ -111,11 +113,11 @@ class SEMNumbers(CovarianceFit):
         return np.asarray(own)[()]
 
     @property
-    def p_value(self) -> Any:
+    def p_value(self) -> Array:
         return p_value(self.chi_square, 0 if self.model.method.is_untested else self.df)
 
     @cached_property
-    def indices(self) -> dict[str, Any]:
+    def indices(self) -> Arrays:
         return fit_indices(
             self._inferred,
             self.structure,
@@ -130,11 +132,12 @@ class SEMNumbers(CovarianceFit):
 
     @cached_property
     def _inferred(self) -> Arrays:
+        """Standard errors and tests, which a batch computes only when they are asked for."""
         return self.stored if "se" in self.stored else self.follow_up.inference(keep_vcov=False)
 
     @cached_property
     def free_vcov(self) -> Array:
-        """Of the parameters that remain once the constraints are solved."""
+        """The sampling covariances of the parameters that the linear constraints leave free."""
         return self.follow_up.inference(keep_vcov=True)["vcov"]
 
     @property
@@ -143,11 +146,12 @@ class SEMNumbers(CovarianceFit):
         basis = self.structure.affine.basis[self.structure.is_free.ravel()]
         return basis @ self.free_vcov @ basis.T
 
-    def _by_group(self, values: Array, n_axes: int) -> Array:
-        return values if self.group_labels else values.squeeze(-1 - n_axes)
+    def _by_group(self, values: Tensor, n_axes: int) -> Array:
+        """Drop the axis of groups, which precedes the last `n_axes`, if there are no groups."""
+        return np.asarray(values if self.group_labels else values.squeeze(-1 - n_axes))
 
     @cached_property
-    def _implied(self) -> Any:
+    def _implied(self) -> Implied:
         with np.errstate(all="ignore"):
             return self.structure.implied(self.stored["values"])
 
@@ -241,7 +245,7 @@ class SEMNumbers(CovarianceFit):
             raise InputError("Modification indices need a converged fit that has a test.")
         return self.follow_up.modification_indices()
 
-    def group_number(self, group: Any) -> int:
+    def group_number(self, group: Label | None) -> int:
         if group is None:
             return 0
         if group not in self.group_labels:

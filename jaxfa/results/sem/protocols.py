@@ -18,26 +18,26 @@ if TYPE_CHECKING:
 
 
 class SEMFollowUp(Protocol):
-    """What is found only on demand, for one fit or a batch. Arrays have the batch's axes."""
+    """What a fit computes only on demand. Arrays have the batch's axes."""
 
     def inference(self, keep_vcov: bool) -> Arrays:
-        """`se`, `defined_se`, `tests`, `srmr` and `logl`; or else `vcov` alone."""
+        """`vcov` if `keep_vcov`, and otherwise `se`, `defined_se`, `tests`, `srmr` and `logl`."""
 
     def moments(self) -> Arrays:
-        """Each group's `cov`, as the estimator took it, and `mean`: 0 if the data lack it."""
+        """Each group's `cov` as it was fitted, and its `mean`, which is 0 if there is none."""
 
     def weighted_slopes(self) -> tuple[Array, Array]:
-        """`(..., statistics, free)` derivatives, and the information that their weights give."""
+        """The statistics' derivatives `(..., statistics, free)`, and the information matrix."""
 
     def unidentified(self) -> list[str]:
         """The parameters of one fit that can move and change no moment."""
 
     def modification_indices(self) -> "pd.DataFrame":
-        """Of each converged fit."""
+        """The score tests of each converged fit."""
 
 
 class SEMDescription(Protocol):
-    """See `SEM`."""
+    """What the fit reads from its model, `SEM`, which this layer cannot import."""
 
     @property
     def syntax(self) -> str: ...

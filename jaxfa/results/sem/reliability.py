@@ -38,6 +38,7 @@ class CompositeTable:
 
     @cached_property
     def composites(self) -> Composites:
+        """Which items make up each factor's sum, also through factors of a lower order."""
         structure = self.structure
         p, k, number = len(structure.names), len(structure.roles.latent), structure.number
         places = np.full((p + k, k), padded_size(len(structure.rows)), np.int32)
@@ -60,7 +61,7 @@ class CompositeTable:
 
     @cached_property
     def kinds(self) -> tuple[str, ...]:
-        """The coefficients of each factor that say something in this model."""
+        """The coefficients that mean something in this model."""
         members = self.composites.members[:, :-1]
         shared, counts = members @ members.mT, members.sum(axis=-1)
         nested = ((shared == counts[:, None]) & (shared > 1) & (shared < counts[..., None])).any()
@@ -71,7 +72,7 @@ class CompositeTable:
 
     @cached_property
     def _pairs(self) -> Array:
-        """`(groups, k, k)`: the factors that have an HTMT, for having several items each."""
+        """`(groups, k, k)`: the pairs with an HTMT, which have several items and share none."""
         items = np.asarray(self.composites.direct[..., : len(self.structure.names)])
         several = items.sum(axis=-1) > 1
         return (items @ items.mT == 0) & several[:, None] & several[..., None]
@@ -103,7 +104,7 @@ class CompositeTable:
         return batch_index(batch, **groups, factor=factors)
 
     def columns(self, found: Arrays, total: bool) -> Arrays:
-        """`(..., groups, rows)`. Of a factor's HTMTs, the largest."""
+        """Each coefficient as `(..., groups, factors)`. A factor's HTMT is its largest one."""
         columns = {name: found[name] for name in self.kinds}
         for name in self.fields[len(self.kinds) :]:
             largest = np.fmax.reduce(found[name], axis=-1)
@@ -124,7 +125,7 @@ class CompositeTable:
         return pd.DataFrame(ratios.reshape(len(index), -1), index, list(self.factors))
 
     def blocks(self, found: Arrays) -> Blocks:
-        """Of one fit."""
+        """The printed tables of one fit."""
         total = len(self.factors) > 1
         columns, labels = self.columns(found, total), self.factors + (_TOTAL,) * total
         titles = [printable(f"Reliability in {label}") for label in self.group_labels]
@@ -147,6 +148,7 @@ class CompositeFit(Fit):
 
     @property
     def listing(self) -> Listing:
+        """The rows of a table, without undefined coefficients and those that repeat another."""
         return self.table.listing
 
     def parameter_fields(self) -> Arrays:

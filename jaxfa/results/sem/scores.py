@@ -1,6 +1,7 @@
 """Factor scores of an SEM, from the moments that it implies."""
 
-from typing import TYPE_CHECKING, Unpack
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Unpack, cast
 
 import jax
 import numpy as np
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 
 def sem_method(method: str | None, is_ordinal: bool) -> str:
-    """The method that takes effect. Normal items have one posterior mode and mean, a regression."""
+    """The scoring method that takes effect. For normal items, MAP and EAP are regression."""
     if method is None:
         return "map" if is_ordinal else "regression"
     method = require_method(method, ["regression", "bartlett", *POSTERIOR_METHODS])
@@ -56,9 +57,8 @@ class SEMScores(SEMNumbers):
         if not self.factor_names:
             raise InputError("This model has no factors to score.")
         for name in self.names:  # new data are cleaned by the codes of the model's own columns
-            if self.coding.get(name, PLAIN).real is True and not set(name.split(":")) <= set(
-                self.names
-            ):
+            has_parts = set(name.split(":")) <= set(self.names)
+            if self.coding.get(name, PLAIN).real is True and not has_parts:
                 raise InputError(f"To score with {name}, the model must hold both its parts too.")
         implied, number, coding = self._with_means(), self.group_number(group), self.coding
         covariates = self.model.roles.covariates
@@ -66,10 +66,12 @@ class SEMScores(SEMNumbers):
         names = items + covariates if self.model.ordered else self.names
         by_group = bool(self.group_labels) and group is None
 
+        answers = cast(Mapping[str, tuple[float, ...]], self.levels)
+
         def of_group(index: tuple[int | slice, ...], number: int) -> Rule:
             own = jax.tree.map(lambda part: part[(*index, number)], implied)
             if self.model.ordered:
-                return fixed_rule(method, items, self._item_parameters(own, names), self.levels)
+                return fixed_rule(method, items, self._item_parameters(own, names), answers)
             return _linear(method, names, len(self.factor_names), own)
 
         def rule_of(index: tuple[int, ...]) -> Rule:
@@ -102,13 +104,14 @@ class SEMScores(SEMNumbers):
         return self.scorer(method, **options)(data, se=se)
 
     def _with_means(self) -> Implied:
-        implied: Implied = self._implied
+        """The implied moments, with the sample's means if the model has none."""
+        implied = self._implied
         if implied.mean is None and not self.model.ordered and self.stored["has_mean"].all():
             return implied._replace(mean=self._observed["mean"])
         return implied
 
     def _item_parameters(self, implied: Implied, names: tuple[str, ...]) -> ItemParameters:
-        """Of one group: the regressions on the covariates, and of the items on the factors."""
+        """One group's regressions of factors on covariates, and of items on both."""
         k, order = len(self.factor_names), [self.names.index(name) for name in names]
         p = len(names) - len(self.model.roles.covariates)
         with_factors = implied.structure[order, :k]
@@ -143,7 +146,7 @@ class SEMScores(SEMNumbers):
 
 
 def _regression(with_causes: Array, of_causes: Array) -> Array:
-    """Slopes, also on causes that depend on each other exactly."""
+    """Slopes from covariances. The predictors may be collinear."""
     sd = np.sqrt(np.abs(of_causes.diagonal())) + (of_causes.diagonal() == 0)
     inverse = np.linalg.pinv(of_causes / np.outer(sd, sd), rtol=ROUNDING, hermitian=True)
     return with_causes / sd @ inverse / sd

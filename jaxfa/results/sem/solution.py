@@ -8,13 +8,13 @@ from jaxfa.data.syntax.structure import Structure
 
 
 def standardised(structure: Structure, values: Array) -> Array:
-    """As lavaan's `std.all`, of `(..., groups, rows)`."""
+    """Standardise values `(..., groups, rows)` as lavaan's `std.all` does."""
     with np.errstate(all="ignore"):
         return np.asarray(structure.parameters.standard_table(values))
 
 
 def objections(structure: Structure, values: Array) -> list[str]:
-    """Of one solution `(groups, rows)`."""
+    """The reasons why one solution `(groups, rows)` is inadmissible."""
     found, scaled = [], standardised(structure, values)
     for g, i in np.ndindex(values.shape):
         row = structure.rows[i]

@@ -15,7 +15,7 @@ from jaxfa.results.sem.fit import SEMFit
 
 
 def _true_loadings(paths: PathModel, items: list[str]) -> Array:
-    """Standardised, of all the population's factors."""
+    """The items' standardised loadings on all of the population's factors."""
     columns = paths.population.columns
     rows, first = positions_of(items, columns), len(columns)
     return paths.effects[rows, first:] * paths.sd[first:] / paths.sd[rows, None]
@@ -43,7 +43,7 @@ def in_true_order(fit: SEMFit, population: Population) -> SEMFit:
 
 
 def true_places(fit: SEMFit, paths: PathModel) -> dict[str, Place]:
-    """Of the exploratory factors. A spare one has none."""
+    """The place in `paths` of each exploratory factor, or `None` for a spare one."""
     blocks = fit.structure.syntax.blocks
     places: dict[str, Place] = dict.fromkeys(blocks)
     if not _is_measured(fit, paths.population):

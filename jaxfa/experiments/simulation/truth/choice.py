@@ -34,7 +34,7 @@ class Truth(NamedTuple):
 
     @property
     def centre(self) -> Array:
-        """What the sums of errors are taken from, also where nothing is true."""
+        """The values from which errors are measured: the true ones, or 0 where there is none."""
         return np.nan_to_num(self.true)
 
 

@@ -40,7 +40,7 @@ def aligned_efa(fit: EFAFit, population: Population) -> tuple[EFAFit, Arrays]:
     """
     if population.is_bare or not set(fit.names) <= set(population.names):
         return fit, {}
-    if population.groups:  # which it pools
+    if population.groups:  # an EFA pools them, so no one group's values are true
         return aligned_efa(fit, population.groups[0])[0], {}
     loadings, phi, uniquenesses = _standardised(population, fit.names)
     freedom, k = program_for(fit.model, len(fit.names), Guide()).freedom, fit.model.n_factors
@@ -66,7 +66,7 @@ def omega_total(population: Population, names: Sequence[str]) -> Arrays:
     if cuts is not None:
         if population.covariates or not population.is_normal:
             return {}
-        # That is what the answers share with a second set, from the same factors and new errors.
+        # That share is the covariance with a parallel form: the same factors, and new errors.
         latent, p = to_correlations(population.latent_cov), len(common)
         both = np.block([[latent, common], [common, latent]])
         twice = scored_moments(np.zeros(2 * p), both, np.tile(cuts, 2))[1]

@@ -15,7 +15,7 @@ Place = int | None  # among the population's variables; `None` for one that it l
 
 @dataclass(frozen=True, eq=False)
 class PathModel:
-    """Its variables are a sample's columns, before any thresholds, and then the factors."""
+    """The paths among a sample's columns, before any thresholds, and then the factors."""
 
     population: Population
     effects: Array  # (effect, cause), without those of the moderators
@@ -25,7 +25,7 @@ class PathModel:
 
     @classmethod
     def of(cls, population: Population, given: Mapping[str, float] | None = None) -> "PathModel":
-        """Of all people, or of those with the `given` values of some moderators."""
+        """The model for everyone, or for those with the `given` values of some moderators."""
         mean, cov = population.joint_moments(given, latent=True)
         p, first = len(population.names), len(population.columns)
         effects, units = np.full(cov.shape, np.nan), np.ones(len(cov))
@@ -42,7 +42,7 @@ class PathModel:
         return cls(population, effects, stated, mean * units, cov * np.outer(units, units))
 
     def holding(self, values: Mapping[str, float]) -> tuple["PathModel", Array]:
-        """Given the values of some continuous variables; and the slopes of all others on those."""
+        """The model given some variables' values, and the slopes of all variables on those."""
         held = [self.population.columns.index(name) for name in values]
         slopes = np.linalg.solve(self.cov[np.ix_(held, held)], self.cov[held])
         mean = self.mean + (list(values.values()) - self.mean[held]) @ slopes
@@ -58,10 +58,11 @@ class PathModel:
         indicators: Mapping[str, Sequence[str]],
         known: Mapping[str, Place] | None = None,
     ) -> dict[str, Place]:
-        """A fitted model's variables, with factors after their `indicators`, unless `known`.
+        """Match each variable of a fitted model to its place among the population's.
 
-        Two factors share a counterpart, as when a model splits one, only if they share no item.
-        A factor of one item can also stand for that item itself.
+        A factor is matched by its `indicators`, unless its place is `known`. Two factors get the
+        same place, as when a model splits one, only if they share no item. A factor with one item
+        can also stand for that item.
         """
         places: dict[str, Place] = {name: self.population.columns.index(name) for name in observed}
         places |= known or {}
@@ -83,7 +84,7 @@ class PathModel:
     def _candidates(
         self, name: str, indicators: Sequence[str], places: Mapping[str, Place]
     ) -> list[tuple[float, int]]:
-        """The factors behind most of these indicators, and how much each resembles this one."""
+        """Pairs of a score and a place, for the true factors that these indicators may measure."""
         first, sd = len(self.population.columns), self.sd
         own = [place for one in indicators if (place := places[one]) is not None]
         offers = [(0.0, own[0])] if len(own) == len(indicators) == 1 else []
@@ -120,11 +121,11 @@ class PathModel:
         return slopes, intercepts, cov
 
     def _equation(self, place: Place, causes: list[Place], fitted: set[Place]) -> Array | None:
-        """The effect of every variable on this one, to which a model gives these causes.
+        """The true effect of every variable on this one, when a model gives it these `causes`.
 
-        That is the population's own equation, in which a path that it leaves out is zero. Where it
-        has none in the model's terms, as for factors that it only correlates, it is the regression
-        among the true variables.
+        Normally that is the population's own equation, with zero for the paths that it lacks. If
+        the population has no such equation, as for factors that it only correlates, it is the
+        regression among the true variables.
         """
         if place is None:
             return None
@@ -154,9 +155,9 @@ class PathModel:
         return reached
 
     def score_units(self) -> tuple[Array, Array]:
-        """`scale` and `origin`, for which `scale * (variable - origin)` is in a column's units.
+        """The `scale` and `origin` that put `scale * (variable - origin)` in its column's units.
 
-        Those change only ordinal items, which then have the means and variances of their scores.
+        They change only ordinal items, which get the means and variances of their scores.
         """
         scale, origin = np.ones(len(self.cov)), np.zeros(len(self.cov))
         if self.population.recipe.cuts is not None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from jaxfa.models.mnlfa.screen import DIFScreen
     from jaxfa.models.retention.model import Retention
     from jaxfa.models.score_regression import ScoreRegression
+    from jaxfa.results.efa.fit import EFAFit
+    from jaxfa.results.mnlfa.fit import MNLFAFit
+    from jaxfa.results.sem.fit import SEMFit
 
 
 class Reference(NamedTuple):
@@ -35,7 +38,7 @@ class Reference(NamedTuple):
         return cls(fit, fit.listing, fit.parameter_fields(), generating)
 
     def judging_by(self, true: Array) -> Fit:
-        """`Retention` counts the replications that find the number which its reference holds."""
+        """The fit to align replications to. For `Retention` it holds the `true` counts to find."""
         if list(self.listing) != ["n_factors"]:
             return self.fit
         counts = true[: len(self.listing.labels)]
@@ -50,7 +53,7 @@ def reference_of(
     return next(filter(None, map(_BY_MODEL.get, kinds)))(model, population, data, execution)
 
 
-def _fitted(model: Model, data: Data, execution: Execution) -> Any:
+def _fitted(model: Model, data: Data, execution: Execution) -> Fit:
     fit = model.fit_data(data, execution, Guide(thorough=True, infer=False))
     if not fit.converged:
         raise InputError(
@@ -60,7 +63,7 @@ def _fitted(model: Model, data: Data, execution: Execution) -> Any:
 
 
 def _endless(data: Data) -> Data:
-    """For the models that divide by N, and not by N - 1."""
+    """The data with so large an N that dividing by N and by N - 1 give the same."""
     if data.moments is None:
         return data
     return Data(None, dataclasses.replace(data.moments, n_obs=ENDLESS))
@@ -76,7 +79,7 @@ def _any_model(model: Model, population: Population, data: Data, execution: Exec
 def _efa(model: Model, population: Population, data: Data, execution: Execution) -> Reference:
     from jaxfa.experiments.simulation.truth.factors import aligned_efa
 
-    return Reference.of(*aligned_efa(_fitted(model, data, execution), population))
+    return Reference.of(*aligned_efa(cast("EFAFit", _fitted(model, data, execution)), population))
 
 
 def _reliability(
@@ -92,7 +95,7 @@ def _sem(model: Model, population: Population, data: Data, execution: Execution)
     from jaxfa.experiments.simulation.truth.blocks import in_true_order
     from jaxfa.experiments.simulation.truth.sem import generating_values
 
-    fit = in_true_order(_fitted(model, _endless(data), execution), population)
+    fit = in_true_order(cast("SEMFit", _fitted(model, _endless(data), execution)), population)
     listing = Listing(fit.listing | {standardized.FIELD: standardized.cells(fit.structure)})
     return Reference(fit, listing, fit.parameter_fields(), generating_values(fit, population))
 
@@ -102,7 +105,7 @@ def _mnlfa(model: Model, population: Population, data: Data, execution: Executio
 
     if population.groups or (population.is_bare and not population.stated):
         return _any_model(model, population, data, execution)
-    baseline = Baseline(_fitted(model, data, execution), population)
+    baseline = Baseline(cast("MNLFAFit", _fitted(model, data, execution)), population)
     reference = Reference.of(baseline.fit, baseline.fields())
     # The fit may be to quasi-random rows, but the limit of a model that is right is known exactly.
     exact = population.is_normal and baseline.is_the_population()

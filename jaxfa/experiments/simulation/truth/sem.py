@@ -30,7 +30,7 @@ def generating_values(fit: SEMFit, population: Population) -> Arrays:
     groups = [
         PathModel.of(population.groups[int(label) - 1])
         if population.groups
-        else PathModel.of(population, {str(group): label})
+        else PathModel.of(population, {str(group): float(label)})
         for label in fit.group_labels
     ]
     groups = groups or [PathModel.of(population)]
@@ -97,14 +97,13 @@ class _TrueTable:
         given = paths  # an ordinal item's scale is that of its response given the covariates
         if self.structure.plan.layout.covariates:
             given = paths.holding(dict.fromkeys(self.structure.conditioned, 0.0))[0]
+        pairs = zip(places, self.ordinal, strict=True)
+        response_sd = np.array([given.sd[j] if is_ordinal else 1 for j, is_ordinal in pairs])
         by_op = {
             "=~": slopes[right, left],
             "~": slopes[left, right],
             "~~": cov[left, right],
-            "~*~": 1
-            / np.array(
-                [given.sd[j] if own else 1 for j, own in zip(places, self.ordinal, strict=True)]
-            )[left],
+            "~*~": 1 / response_sd[left],
             # Only its thresholds show the level of an ordinal item, so they take its intercept.
             "~1": np.where(self.ordinal, 0, intercepts)[left],
             "|": -intercepts[left],
@@ -156,10 +155,10 @@ class _TrueTable:
 
 
 def _identify(table: _TrueTable) -> tuple[Array, Array]:
-    """The point that gives the variables the model's units, and the rows that it leaves open."""
+    """The point at which the variables have the model's units, and the rows left undetermined."""
     chosen = _identifying_rows(table)
     while (point := _solve(table, chosen)) is None:
-        chosen = chosen[:-1]  # the least trusted cannot hold in any units
+        chosen = chosen[:-1]  # no units satisfy them all, so drop the least trusted
     slopes = np.nan_to_num(table.slopes_at(point))
     settled = np.linalg.qr(_departures(table.structure, slopes, chosen))[0]
     rest = slopes - np.tensordot(settled, np.tensordot(settled.T, slopes, 1), 1)
@@ -167,7 +166,7 @@ def _identify(table: _TrueTable) -> tuple[Array, Array]:
 
 
 def _departures(structure: Structure, values: Array, rows: Array) -> Array:
-    """What is left of some rows of the flat table, once the free ones have had their say."""
+    """Some rows of the flat table, less the part that the free parameters determine."""
     flat, affine = values.reshape(*values.shape[:-2], structure.offset.size), structure.affine
     return flat[..., rows] - np.nan_to_num(flat[..., affine.owners]) @ affine.basis[rows].T
 
