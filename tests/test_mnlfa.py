@@ -241,6 +241,16 @@ def test_scores_keep_the_codes_of_the_fit(data):
         fit.scores(data.head(1).assign(age=-999))
 
 
+def test_repeated_rows_of_an_ordinal_model_all_count():
+    table = population(thresholds=CUTS, missing_rate=0.05).sample(300, 1)
+    model = MNLFA(SIX, moderators=BOTH, dif="y2", ordered=True)
+    once, twice = model.fit(table), model.fit(pd.concat([table, table]))
+    assert twice.n_obs == 2 * once.n_obs
+    close(twice.estimates, once.estimates, 1e-5)
+    close(twice.se * np.sqrt(2), once.se, 1e-5)
+    close(twice.indices["logl"], 2 * once.indices["logl"], 1e-6)
+
+
 @pytest.mark.usefixtures("optimised")
 def test_simulation_recovers_an_ordinal_model():
     """With one binary moderator, the population is a table of patterns, and quick to fit."""

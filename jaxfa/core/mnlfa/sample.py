@@ -54,6 +54,16 @@ class MNLFASample(NamedTuple):
     fingerprint: Tensor  # tells other data from these, whatever the order of the items
 
 
+def distinct(raw: RawRows, shape: Shape) -> RawRows:
+    """Merges the equal rows of one NumPy table, which are many if all its items are ordinal."""
+    values = np.ascontiguousarray(raw.values)
+    if not shape.is_ordinal.all() or not np.isfinite(values[:, shape.n_items :]).all():
+        return raw  # a refusal counts the rows that lack a moderator
+    as_bytes = values.view(f"V{values.itemsize * values.shape[1]}").ravel()  # so NaN equals NaN
+    _, firsts, patterns = np.unique(as_bytes, return_index=True, return_inverse=True)
+    return RawRows(values[firsts], np.bincount(patterns, raw.weights))
+
+
 def prepared(raw: RawRows, problem: MNLFAProblem) -> MNLFASample:
     """The table has the items, then the covariates. Rows without an item are left out."""
     xp, shape = namespace(*raw), problem.shape

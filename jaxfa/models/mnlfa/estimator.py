@@ -10,7 +10,7 @@ from jaxfa.base.arrays import Array, Arrays
 from jaxfa.core.mnlfa import errors
 from jaxfa.core.mnlfa.analysis import EVENTS, MNLFALead, MNLFAProgram, MNLFAReader
 from jaxfa.core.mnlfa.problem import MNLFAEstimate
-from jaxfa.core.mnlfa.sample import MNLFASample, prepared
+from jaxfa.core.mnlfa.sample import MNLFASample, distinct, prepared
 from jaxfa.core.namespace import Tensor
 from jaxfa.core.rows import padded_length
 from jaxfa.core.runner import Shared
@@ -45,7 +45,9 @@ class MNLFAEstimator(InferringEstimator[MNLFAEstimate]):
         """A runner that suits the likelihood, the program, and the chunk's sample."""
         raw, problem, grids = chunk.raw_rows(run), self.problem, self.layout.grids
         if isinstance(run, SingleRunner):
-            one = OneRunner(run.worker, run.map(prepared, raw, Shared(problem)))
+            one = OneRunner(
+                run.worker, run.map(prepared, distinct(raw, problem.shape), Shared(problem))
+            )
             return one, MNLFAProgram(problem, grids, one.solver, None), one.sample
         batch, cells = BatchRunner(run.worker, run.count), 8 * math.prod(raw.values.shape[-2:])
         sample = batch.map_light(prepared, raw, Shared(problem), cells=cells)
