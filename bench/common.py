@@ -65,7 +65,10 @@ def esem(names: Sequence[str], n_factors: int) -> str:
 
 
 def timed(
-    call: Callable[[], Any], repeats: int = 3, patience: float = np.inf
+    call: Callable[[], Any],
+    repeats: int = 3,
+    patience: float = np.inf,
+    clock: Callable[[], float] = time.perf_counter,
 ) -> tuple[Any, float, float]:
     """The result, the best warm time, and how much longer the first call took.
 
@@ -73,9 +76,9 @@ def timed(
     """
     times: list[float] = []
     while len(times) <= repeats and sum(times[1:]) < patience:
-        start = time.perf_counter()
+        start = clock()
         result = call()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return result, min(times[1:]), max(times[0] - min(times[1:]), 0)
 
 

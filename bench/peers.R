@@ -180,6 +180,14 @@ retention <- function() {
   quietly(loop(function(i) length(psych::vss(x, plot = FALSE)), 1))
 }
 
+simulate_retention <- function() {
+  set.seed(1)
+  quietly(loop(function(i) {
+    R <- cov2cor(rWishart(1, job$n - 1, job$cov)[, , 1])
+    length(psych::vss(R, job$k, fm = "mle", n.obs = job$n, plot = FALSE))
+  }, 1e6))
+}
+
 omega <- function() {
   x <- tables()(1)
   quietly(loop(function(i) {
@@ -293,7 +301,7 @@ sem_bootstrap <- function() {
   x <- tables()(1)
   installed("lavaan")
   once <- system.time(fit <- quietly(lavaan_fit(x, se = "none")))[["elapsed"]]
-  count <- max(ceiling(4 * job$seconds / once), 4)
+  count <- max(ceiling(4 * job$seconds / once), 10)
   set.seed(1)
   start <- clock()
   type <- if (job$kind == "rows") "ordinary" else "bollen.stine"

@@ -2,13 +2,15 @@
 
 import argparse
 import sys
+from functools import partial
 from pathlib import Path
 
 from bench import r
 from bench.common import allowed_cores, machine
 from bench.sweep import page
+from bench.sweep.measure import measure
 from bench.sweep.sections import ROWS
-from bench.sweep.workers import measured
+from bench.workers import on_free_cores
 from jaxfa.data.files.writing import write_text
 
 
@@ -34,7 +36,9 @@ def main() -> None:
             parser.error(f"{options.out} is from another machine. Measure all of its rows again.")
         cells = page.cells_in(earlier)
     setting = machine() + (f"\n{r.versions()}" if r.available() else "")
-    for row, outcome in measured(chosen, allowed_cores()[: options.cores]):
+    # The longest rows are the last. Begun first, they leave no core idle at the end.
+    of_row, cores = partial(measure, has_r=r.available()), allowed_cores()[: options.cores]
+    for row, outcome in on_free_cores(of_row, reversed(chosen), cores):
         if isinstance(outcome, BaseException):
             failed.append(str(row))
             cells[row] = page.failed_cells(row)

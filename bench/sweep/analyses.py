@@ -7,8 +7,21 @@ import numpy as np
 import pandas as pd
 
 import jaxfa
+from bench import r
 from bench.common import DATA, ROOT, bfi, cfa, school_tests
-from bench.sweep.job import SINGLE, Job, Jobs, Peer, agreement, error_ratio, on_table, timed_peer
+from bench.sweep.job import (
+    PEER_SECONDS,
+    SINGLE,
+    Job,
+    Jobs,
+    Peer,
+    agreement,
+    error_ratio,
+    no_peer,
+    on_table,
+    timed_peer,
+)
+from bench.sweep.resampling import POPULATION
 
 KEYS = ROOT / "configs" / "bfi-keys.csv"
 _ITEMS = [f"y{i}" for i in range(1, 7)]
@@ -34,10 +47,23 @@ def retention() -> Job:
     return Job(lambda: jaxfa.choose_factors(rows), 1, peer, SINGLE)
 
 
+def simulated_retention(count: int, most: int) -> Job:
+    """psych's `vss` has the rules that fit models. Its parallel analysis is left out."""
+    model = jaxfa.Retention(max_factors=most)
+
+    def peer(_: Any) -> Peer:
+        job = {"cov": POPULATION.cov.tolist(), "n": 300, "k": most, "seconds": PEER_SECONDS}
+        return Peer("psych", r.run("simulate_retention", **job)["seconds"])
+
+    return Job(
+        lambda: jaxfa.monte_carlo(model, POPULATION, 300, count, seed=1).rates(), count, peer
+    )
+
+
 def slow_rules() -> Job:
     """Of the peers, only EFAtools has these rules, and it is not timed."""
     run = partial(jaxfa.choose_factors, school_tests(), rules=["hull", "comparison_data"])
-    return Job(run, 1, lambda _: Peer("", np.nan), SINGLE, needs_r=False)
+    return Job(run, 1, no_peer, SINGLE, needs_r=False)
 
 
 def scales(n_rows: int) -> Job:
@@ -117,6 +143,7 @@ JOBS: Jobs = {
     "parallel analysis of bfi, normal draws": partial(parallel, "normal"),
     "parallel analysis of bfi, permuted": partial(parallel, "permuted"),
     "all retention rules on bfi, once": retention,
+    "simulation of those rules, 12 × 3, up to 4 factors": partial(simulated_retention, 500, 4),
     "Hull method and comparison data, 9 items, once": slow_rules,
     "scale scores and alphas of bfi, once": partial(scales, 2800),
     "the same for 100,000 rows": partial(scales, 100_000),

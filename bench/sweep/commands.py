@@ -17,7 +17,7 @@ from bench import r
 from bench.common import DATA, ROOT, bfi
 from bench.sweep import scoring, simulations
 from bench.sweep.analyses import KEYS
-from bench.sweep.job import BATCH, SINGLE, Job, Jobs, Peer, on_table
+from bench.sweep.job import BATCH, SINGLE, Job, Jobs, Peer, no_peer, on_table
 from bench.sweep.simulations import SYNTAX
 from jaxfa.datasets import HOLZINGER_SWINEFORD
 from jaxfa.experiments.study.cell import Terms
@@ -111,6 +111,13 @@ def score(count: int) -> Job:
 JOBS: Jobs = {
     "`fit` bfi": partial(
         beside_r, ["fit", *BFI, "--factors", "5"], "factanal", f"{READ_BFI}{FIT}fit(x)"
+    ),
+    "`fit` bfi, with a report and its plots": lambda: Job(
+        Folder().jaxfa("fit", *BFI, "--factors", "5", "--report", "fit.html"),
+        1,
+        no_peer,
+        SINGLE,
+        needs_r=False,
     ),
     "`fit` bfi, 2,000 resamples": partial(
         beside_loop,

@@ -121,12 +121,10 @@ METHODS: Jobs = {
 }
 METHODS["triads, 3 × 1"] = partial(efa, 3, 1, 100, 20_000, method="triads")
 _SETTINGS = {"cf": {"kappa": 0.2}, "target": {"target": 0.6 * np.eye(3).repeat(5, axis=0)}}
-# These run the code of another: quartimin, promax and cf.
-_ALIKE = ("oblimin", "promax-psych", "equamax", "parsimax")
 ROTATIONS: Jobs = {
     name: partial(efa, 15, 3, 400, 1000, rotation=jaxfa.Rotation(name, **_SETTINGS.get(name, {})))
     for name in CRITERIA
-    if name not in _ALIKE
+    if name not in ("oblimin", "promax-psych")  # timed above; the same code as promax
 }
 ROTATIONS["a user's function"] = partial(efa, 15, 3, 400, 1000, rotation=quartimin)
 ROTATIONS["`rotate` alone, oblimin"] = partial(rotation_alone, 15, 3, 2000)

@@ -32,6 +32,10 @@ class Job(NamedTuple):
 Jobs = dict[str, Callable[[], Job]]
 
 
+def no_peer(_: Any) -> Peer:
+    return Peer("", np.nan)
+
+
 def share(agrees: Any) -> str:
     return f"{np.mean(agrees):.0%}"
 

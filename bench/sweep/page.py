@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 
 from bench.common import as_table
+from bench.sweep.measure import Measurement
 from bench.sweep.sections import ROWS, Row
-from bench.sweep.workers import Measurement
 
 HEADER = ["Job", "Cold, s", "Warm, ms", "Peer", "Its ms", "Ratio", "Over C++", "Agree"]
 INTRODUCTION = """# Speed of every feature

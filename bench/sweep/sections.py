@@ -8,6 +8,7 @@ from bench.sweep import (
     efa,
     mixed,
     own_code,
+    python_peers,
     resampling,
     scoring,
     sem,
@@ -28,6 +29,7 @@ SECTIONS = {
     "SEM simulations and planning": simulations.JOBS,
     "Your own code": own_code.JOBS,
     "Scoring 25 items on 5 factors": scoring.JOBS,
+    "Beside other Python libraries": python_peers.JOBS,
     "Commands, each in a new process": commands.JOBS,
 }
 
