@@ -23,6 +23,7 @@ import jaxfa
 from jaxfa import Study
 from jaxfa.cli.app import app
 from jaxfa.experiments.study import lock
+from jaxfa.experiments.study.kinds import KINDS, classes_of, options_of
 from jaxfa.experiments.study.schema import checked_condition
 from tests.helpers import ROOT, close, python, refuses
 
@@ -291,6 +292,15 @@ def test_the_defaults_that_stored_studies_leave_out_of_their_keys(analysis):
     assert json.dumps(settings["population"]) == '{"loadings": 1.0}'
     kept = {"kind", "method", "syntax", "bootstrap", "n_factors", "moderators"}
     assert set(settings.get("analysis", {})) == kept & set(given["analysis"])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_config_can_state_the_default_of_every_option(kind):
+    options = (one for build in classes_of(kind) for one in options_of(build).values())
+    plain = [one for one in options if isinstance(one.default, str | float | int | tuple)]
+    defaults = json.loads(json.dumps({one.name: one.default for one in plain})) | {"kind": kind}
+    stated = checked_condition({"n_obs": 100, "population": {}, "analysis": defaults})[1]
+    assert stated["analysis"] == defaults
 
 
 def test_scales_and_composite_reliability_can_be_studied():

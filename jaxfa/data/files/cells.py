@@ -43,7 +43,7 @@ def tidy_column(text: pa.Array) -> pa.Array:
 
 
 def is_number(cell: str) -> bool:
-    """With either decimal mark."""
+    """Whether the cell is a number, with either decimal mark."""
     tidied = tidy(cell)
     return any(matcher.match(tidied) for matcher in _MATCHERS)
 
@@ -53,7 +53,10 @@ def is_text(cell: str) -> bool:
 
 
 class TypedNumber(str):
-    """Shows a number to the code that finds a sheet's layout. Its value is never parsed again."""
+    """A spreadsheet's number, posing as text for the code that finds the sheet's layout.
+
+    It keeps its `value`, so that it is never parsed from that text.
+    """
 
     value: float
 
@@ -70,7 +73,7 @@ def shown(cell: object) -> str:
 
 
 def typed_column(cells: Sequence[object]) -> pa.Array:
-    """Numbers, dates, text or `MIXED`, with nulls for empty cells."""
+    """A column of numbers, dates, text or `MIXED`, with nulls for empty cells."""
     filled = [None if cell == "" else cell for cell in cells]
     kinds = set(map(type, filled)) - {type(None)}
     if kinds in ({bool}, {datetime.date}, {datetime.datetime}):
@@ -135,7 +138,7 @@ def filled_rows(columns: Sequence[pa.Array]) -> Array:
 
 
 def strings(words: Iterable[str]) -> pa.Array:
-    """`pa.array` without its import of pandas, which would add a quarter to a short command."""
+    """As `pa.array`, which would import pandas and make a short command a quarter slower."""
     encoded = [word.encode() for word in words]
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
     buffers = pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))
@@ -143,7 +146,7 @@ def strings(words: Iterable[str]) -> pa.Array:
 
 
 def floats(column: pa.Array) -> Array:
-    """Float64, with NaN for nulls. Arrow's own conversion imports pandas too."""
+    """A column as float64, with NaN for nulls. Arrow's own conversion would import pandas."""
     if column.null_count == len(column):
         return np.full(len(column), np.nan)
     if pa.types.is_decimal(column.type):

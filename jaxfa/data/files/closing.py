@@ -1,4 +1,4 @@
-"""Rows of statistics below the data, which would pass for a few more, very odd, cases."""
+"""Finds rows of statistics below the data, such as means, which would be taken for cases."""
 
 import collections
 import re
@@ -24,7 +24,7 @@ _WORDS = (
     r"standardabweichung|moyenne|somme|[ée]cart type|media|promedio|suma|totale|totaal|"
     r"gemiddelde|média"
 )
-# These are also names, countries and answers, so the row's numbers must bear them out.
+# These can also be names, countries or answers, so they count only if the row's numbers agree.
 _SHORT = {"n": "n", "m": "mean", "mw": "mean", "sd": "sd", "s d": "sd", "se": "se", "sem": "se"}
 _SHORT |= {"var": "var", "min": "min", "max": "max", "md": "median", "mdn": "median"}
 _LABEL = re.compile(
@@ -43,7 +43,7 @@ class _Label(NamedTuple):
     text: str
     position: int
     short: str | None
-    is_clear: bool  # it leads its row, and is nobody's name
+    is_clear: bool  # it comes first in its row, and cannot be a person's name
 
 
 class ClosingRows:
@@ -114,7 +114,7 @@ class ClosingRows:
         )
 
     def _labels(self, rows: Array) -> dict[int, _Label]:
-        """The names of statistics in these rows, if no other row has the same."""
+        """The statistics that these rows are labelled as. A label that is repeated is an answer."""
         labels: dict[int, _Label] = {}
         texts = [(first, list(map(cells.text_cells, batch))) for first, batch in self._batches]
         for (first, batch), (_, columns) in zip(texts, self._batches, strict=True):
@@ -138,11 +138,13 @@ class ClosingRows:
         return labels
 
     def _exact(self, values: Array, i: int) -> dict[str, Array]:
+        """The count, sum and mean of each column above row `i`, over the whole file."""
         count = self._count - (~np.isnan(values[i:])).sum(axis=0)
         total = self._sum - np.nansum(values[i:], axis=0)
         return {"n": count, "sum": total, "mean": total / count}
 
     def _bears_out(self, label: _Label, values: Array, i: int) -> bool:
+        """Whether row `i` holds about the statistic that its label names."""
         row, above, known = values[i], values[:i], self._exact(values, i)
         sd = np.nanstd(above, axis=0, ddof=1)
         known |= {"sd": sd, "var": sd**2, "se": sd / np.sqrt(known["n"])}
@@ -152,11 +154,11 @@ class ClosingRows:
         named = (
             known.values() if label.short is None else [known[_SHORT.get(label.short, "median")]]
         )
-        slack = _rounding(row) + 0.05 * sd  # some are of the recent rows only
+        slack = _rounding(row) + 0.05 * sd  # some statistics are from the recent rows only
         return any(_mostly(np.abs(row - value) <= slack, row) for value in named)
 
     def _betrayed(self, values: Array, i: int, place: int) -> str | None:
-        """The statistic that a row equals more closely than a case could by chance."""
+        """The statistic that an unlabelled row equals more closely than a case could by chance."""
         row, known = values[i], self._exact(values, i)
         given = ~np.isnan(row)
         if i < max(5, len(values) - _LAST_UNLABELLED) or given.sum() < max(3, len(row) / 2):
@@ -164,7 +166,7 @@ class ClosingRows:
         slack = _rounding(row)
         near = np.abs(values[:i, given] - row[given]) <= slack
         chance = np.maximum(near.mean(axis=0), 0.1 / i)
-        if slack > 0.5:  # whole numbers such as 3, 3, 3 are answers, though they round the means
+        if slack > 0.5:  # a case may answer 3, 3, 3 where the means round to that
             chance = chance[~near.any(axis=0)]
         if np.prod(chance) > 1e-7 or near.all(axis=1).any():
             return None

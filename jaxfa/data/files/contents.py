@@ -25,7 +25,7 @@ _NUMERIC_SHARE = 0.2
 
 
 class Contents:
-    """Columns go by their position in the sheet. Those in `labels` are never read as numbers."""
+    """Reads the columns at the positions `values` and `labels`. Labels never become numbers."""
 
     def __init__(self, sheet: Sheet, values: Iterable[int], labels: Iterable[int] = ()) -> None:
         self.sheet, values = sheet, list(values)
@@ -93,7 +93,7 @@ class Contents:
         return j in self.sheet.ranked or pa.types.is_dictionary(self.columns[j].type)
 
     def categories(self, j: int) -> "pd.Categorical":
-        """In the file's order of levels, without those that mark a missing value."""
+        """A categorical in the file's order of levels, without those that mark a missing value."""
         import pandas as pd
 
         column = self.columns[j]

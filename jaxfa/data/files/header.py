@@ -25,7 +25,7 @@ def is_blank(row: Sequence[str]) -> bool:
 
 
 def counts_up(cells: Sequence[str]) -> bool:
-    """1, 2, 3, ... or 0, 1, 2, ...: names, though they look like numbers."""
+    """Whether the cells count 1, 2, 3, ... or 0, 1, 2, ..., as numbered names do."""
     cells = [cell.strip() for cell in cells if is_number(cell)]
     return len(cells) > 2 and any(
         cells == [str(i + first) for i in range(len(cells))] for first in (0, 1)
@@ -68,7 +68,7 @@ def find_header(
         return 2 * sum(bool(cell.strip()) for cell in rows[i]) > n_occupied
 
     def is_caption(i: int) -> bool:
-        """Units or the wording of questions, as against a case that gave few answers."""
+        """Whether the row holds units or the wording of questions, and is not a case."""
         words = [tidy(rows[i][j]) for j in numeric if j < len(rows[i]) and is_word(rows[i][j])]
         if not words or in_numeric(i, is_number) or all(map(_NO_ANSWER.fullmatch, words)):
             return False

@@ -1,4 +1,4 @@
-"""Tells the digits that name something from those that measure it."""
+"""Tells identifiers that are written in digits from measurements."""
 
 import collections
 import re
@@ -42,7 +42,7 @@ def padded_width(column: pa.Array) -> int:
 def digit_labels(
     names: list[str], columns: Mapping[int, pa.Array], numbers: Mapping[int, Array]
 ) -> set[int]:
-    """Those of `numbers` that lose something as numbers: a leading zero, or their last digits.
+    """The columns among `numbers` that would lose a leading zero or last digits as numbers.
 
     Answers may be written 01 to 05 as well, but then several columns are padded alike.
     """

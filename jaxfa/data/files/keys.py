@@ -105,7 +105,7 @@ def _sign(cell: str) -> int:
 
 
 def _of_list(header: list[str], rows: list[_Row]) -> Listed:
-    """A scale's name may be left out below its first item, as merged cells leave it."""
+    """Keys from a row for each item. A blank scale repeats the one above, as in merged cells."""
     scale_at, item_at = _column(header, _SCALE), _column(header, _ITEM)
     flag_at, sign_at = _column(header, _REVERSED), _column(header, _SIGN)
     assert scale_at is not None and item_at is not None
@@ -133,7 +133,7 @@ def _of_list(header: list[str], rows: list[_Row]) -> Listed:
 
 
 def _require_no_hidden_key(header: list[str], rows: list[_Row], used: tuple[int, int]) -> None:
-    """To pass over a column of marks under another name would leave its items unreversed."""
+    """Refuse a column that may mark reversed items under a name that is not recognised."""
     for j, title in enumerate(header):
         marks = {tidy(row[j]) for _, row in rows}
         if j not in used and len(marks) == 2 and all(len(mark) <= 8 for mark in marks):
@@ -156,7 +156,7 @@ def _is_negative(cell: str, title: str, number: int) -> bool:
 
 
 def _of_matrix(header: list[str], rows: list[_Row]) -> Listed:
-    """The first column of text has the items. Others, such as their wording, are passed over."""
+    """Keys from items by scales. The first column of text names the items."""
     if header[0] and not header[-1] and any(row[-1] for _, row in rows):
         header = ["", *header[:-1]]  # R writes no cell above the row names
     by_column = list(zip(*(row for _, row in rows), strict=True))

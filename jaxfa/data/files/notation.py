@@ -20,12 +20,15 @@ _NO_ROWS = np.empty(0, int)
 
 @dataclass(frozen=True)
 class Notation:
-    """`batches` gives the whole file, which is searched for its mark only if a cell needs it."""
+    """Reads cells as numbers.
+
+    `batches` gives the whole file, which is searched for its decimal mark only if a cell needs one.
+    """
 
     batches: Callable[[], Iterable[Sequence[pa.Array]]]
     given_decimal: str | None = None
     na: tuple[str, ...] = ()  # the user's own codes for missing values
-    of_file: "Notation | None" = None  # which has the mark, if this one is for a single column
+    of_file: "Notation | None" = None  # for one column's notation: the file's, which has the mark
 
     def with_codes(self, na: tuple[str, ...]) -> "Notation":
         return self if na == self.na else Notation(self.batches, self.given_decimal, na, self)
@@ -53,14 +56,14 @@ class Notation:
         return cells.strings(cells.MISSING | set(map(cells.tidy, self.na)))
 
     def numbers(self, column: pa.Array) -> tuple[Array, Array]:
-        """A column as float64 with NaN where missing, and the rows that hold neither."""
+        """A column as float64 with NaN where missing, and the rows that hold any other text."""
         values, strays = self._values(column)
         for code in self.missing_numbers:
             values = np.where(_is_code(values, code, column.type), np.nan, values)
         return values, strays
 
     def missing(self, column: pa.Array) -> Array:
-        """Which cells of a column of labels are missing. It asks for no decimal mark."""
+        """Which cells of a column of labels are missing. This needs no decimal mark."""
         if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
             return np.isnan(self.numbers(column)[0])
         text = cells.tidy_column(cells.as_text(column))
@@ -105,9 +108,9 @@ class Notation:
         return np.where(strays, np.nan, values), np.flatnonzero(strays)
 
     def _find_decimal(self) -> str:
-        """The mark that more cells can only be read with.
+        """The decimal mark, by a vote of the cells that can be read with only one of the two.
 
-        A clear lead ends the search, for any later cell that contradicts it is refused.
+        A clear lead ends the search, since any later cell that contradicts it is refused.
         """
         votes, doubtful = {".": 0, ",": 0}, None
         for batch in self.batches():
@@ -149,7 +152,7 @@ def _has_marks(text: pa.Array) -> bool:
 
 
 def _is_code(values: Array, code: float, kind: pa.DataType) -> Array:
-    """-99.9 is another number in single precision, and stays so when it is widened again."""
+    """Which values are this code. It compares in single precision, as some files store it."""
     if code.is_integer() and kind != pa.float32():
         return values == code
     with np.errstate(over="ignore"):

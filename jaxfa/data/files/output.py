@@ -40,7 +40,7 @@ def output_format(out: FileName) -> str:
 
 @contextlib.contextmanager
 def table_writer(out: FileName, names: list[str]) -> Iterator[Write]:
-    """The file appears when it is complete."""
+    """Gives a function that writes a batch of columns. The file appears once it is complete."""
     suffix, compress = output_format(out), COMPRESSORS.get(Path(out).suffix.lower())
     with atomic_write(out) as file:
         if suffix in PARQUET:
@@ -51,7 +51,7 @@ def table_writer(out: FileName, names: list[str]) -> Iterator[Write]:
 
 
 def _for_text_file(column: pa.Array) -> pa.Array:
-    """`spreadsheet_text` for a whole column, and no exponent in an identifier that is a float."""
+    """As `spreadsheet_text` for a column. Large whole floats are also written in full."""
     if pa.types.is_floating(column.type) and (np.abs(cells.floats(column)) >= 1e6).any():
         return cells.as_text(column)
     if cells.text_cells(column) is None:

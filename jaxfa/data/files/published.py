@@ -39,7 +39,7 @@ def kind_of(label: str) -> str | None:
 
 
 def plain_lines(rows: Rows) -> list[list[str]]:
-    """Without stars of significance, and without the notes below the table."""
+    """The rows without stars of significance, and without the notes below the table."""
     lines: list[list[str]] = []
     for row in rows:
         line = [cell if isinstance(cell, TypedNumber) else _plain(cell) for cell in row]
@@ -62,13 +62,13 @@ def _plain(cell: str) -> str:
 
 
 def bracketed_number(cell: str) -> bool:
-    """Such as a reliability on the diagonal."""
+    """Whether the cell is a number in brackets, as a reliability on the diagonal is."""
     inner = _BRACKETED.fullmatch(cell)
     return inner is not None and is_number(inner[1])
 
 
 def readable(cell: str, kinds: tuple[str | None, ...]) -> str:
-    """A cell, given the statistics that its row and column hold. Unused ones may be any text."""
+    """The cell to parse, given the statistics that its row and column hold; empty if unused."""
     if "other" in kinds or all(kinds):
         return ""
     return cell.strip("()") if "sd" in kinds and bracketed_number(cell) else cell
@@ -106,7 +106,7 @@ def unnumbered(labels: list[str]) -> list[str]:
 
 
 def _describes(label: str, cells: Iterable[str]) -> bool:
-    """A triangle may lack a variable's row or column, but no correlation is a sample size."""
+    """Whether a row or column with this label holds a statistic. N must hold sample sizes."""
     kind = kind_of(label)
     return any(re.match(r"\d\d|\d,\d\d\d$", cell) for cell in cells) if kind == "n" else bool(kind)
 
@@ -114,9 +114,10 @@ def _describes(label: str, cells: Iterable[str]) -> bool:
 def statistics_among(
     names: Sequence[str], labels: Sequence[str], cells: Rows
 ) -> tuple[list[int], list[int]]:
-    """The columns, and the rows, that describe the variables. A variable may be called N or SD.
+    """The columns and the rows that hold statistics of the variables, such as means.
 
-    So the name must be missing from the other side, and be more than a square has room for.
+    A variable may itself be called N or SD. So such a name counts only if it is missing from the
+    other side, and the matrix is square without it.
     """
     across, down = ([name.casefold() for name in side] for side in (names, labels))
     columns = [
@@ -135,7 +136,7 @@ def statistics_among(
 
 
 class Descriptives(NamedTuple):
-    """By kind, a value for each variable."""
+    """The statistics printed beside a matrix: for each kind, a value for each variable."""
 
     found: dict[str, Array]
 
@@ -161,13 +162,13 @@ class Descriptives(NamedTuple):
         return cls(found)
 
     def n_obs(self) -> int | None:
-        """If the table gives one for all its variables."""
+        """The sample size, if the table gives the same one for all its variables."""
         sizes = self.found.get("n", np.zeros(0))
         sizes = np.unique(sizes[np.isfinite(sizes)])
         return int(sizes[0]) if len(sizes) == 1 and sizes[0] > 1 and sizes[0] % 1 == 0 else None
 
     def covariances(self, matrix: Array, names: Sequence[str]) -> Array:
-        """Correlations get the deviations. Covariances must agree with them, but for rounding."""
+        """Scale correlations by the SDs, or check that covariances agree with them."""
         if not self.found.keys() & {"sd", "variance"}:
             return matrix
         sd = self.found["sd"] if "sd" in self.found else np.sqrt(self.found["variance"])

@@ -48,7 +48,7 @@ _UNREADABLE = (
 
 
 class ReadOptions(TypedDict, total=False):
-    """For files that leave room for doubt. All are found from the file by default."""
+    """The options for reading a file. By default each is found from the file itself."""
 
     na: Declared  # further codes for missing values, such as -99
     real: Declared  # far-out values that are answers
@@ -56,7 +56,7 @@ class ReadOptions(TypedDict, total=False):
     decimal: str | None
     encoding: str | None
     header_row: int | None  # counts from 1; 0 for none
-    names: Sequence[str] | None  # of all the columns, where `q1:q9` stands for nine
+    names: Sequence[str] | None  # for all the columns; `q1:q9` stands for nine names
     sheet: str | None
 
 
@@ -224,7 +224,7 @@ def notation_of(batches: Callable[[], Iterable[list[pa.Array]]], options: ReadOp
 
 
 def _codes(na: Declared) -> tuple[str, ...]:
-    """All of them, whichever column they are for."""
+    """All the codes in `na` as text, whichever column they are for."""
     if isinstance(na, Iterable) and not isinstance(na, str):
         parts = na.values() if isinstance(na, Mapping) else na
         return tuple(dict.fromkeys(code for part in parts for code in _codes(part)))

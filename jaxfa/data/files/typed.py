@@ -78,7 +78,7 @@ def _parquet(path: Path) -> TypedFile:
 def _as_saved(
     schema: pa.Schema, stored: Callable[[], Iterator[list[pa.Array]]], n_rows: int
 ) -> TypedFile:
-    """Restores what pandas notes beside the columns: ordered numbers, and a range as index."""
+    """Restore what pandas keeps in the metadata: ordered categoricals, and a range as index."""
     notes = schema.pandas_metadata or {}
     ordered = {
         column.get("field_name")

@@ -18,7 +18,7 @@ _PLAIN = {name: name for name in "abs cos exp log log10 log2 sin sqrt tan tanh".
 _PLAIN |= {f"a{name}": f"arc{name}" for name in ("cos", "sin", "tan", "tanh")}
 _SPECIAL = {"plogis": "expit", "pnorm": "ndtr", "qlogis": "logit", "qnorm": "ndtri"}
 _FUNCTIONS = _PLAIN | _SPECIAL
-_FOLDS = {"max": "maximum", "min": "minimum", "sum": "add"}  # of any number of them
+_FOLDS = {"max": "maximum", "min": "minimum", "sum": "add"}  # these take any number of arguments
 _OPERATORS = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide"}
 
 Value: TypeAlias = "Tensor | np.float64 | Linear"
@@ -30,14 +30,14 @@ def _applied(name: str, *operands: Value) -> Value:
 
 
 def names_in(node: Expression) -> set[str]:
-    """All that an expression uses but numbers and functions."""
+    """The labels that an expression uses."""
     if isinstance(node, lark.Token):
         return {str(node)} if node.type in ("NAME", "STRING") else set()
     return set().union(*map(names_in, node.children[node.data == "call" :]))
 
 
 def evaluate(node: Expression, values: Mapping[str, Value], line: Line) -> Value:
-    """For NumPy or JAX arrays, or `Linear` forms."""
+    """An expression's value. Its labels' `values` may be arrays or `Linear` forms."""
     if isinstance(node, lark.Token):
         if node.type == "NUMBER":
             return np.float64(node)
@@ -74,10 +74,10 @@ def evaluate(node: Expression, values: Mapping[str, Value], line: Line) -> Value
 
 @dataclass(frozen=True)
 class Formulas:
-    """A function of the labels' values, along the last axis.
+    """Computes a model's formulas from its labels' values, which lie along the last axis.
 
-    It gives the `:=` parameters; or, if there are `constraints`, the number that each of those
-    wants to be zero, or at least zero.
+    It gives the `:=` parameters. If there are `constraints` it gives a number for each of those
+    instead, which must be zero for an equality, and at least zero for an inequality.
     """
 
     labels: tuple[str, ...]

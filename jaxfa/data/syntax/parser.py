@@ -57,7 +57,7 @@ def _parser() -> lark.Lark:
 
 
 def _bare(name: lark.Token) -> lark.Token:
-    """Without its backticks, or the spaces in a product."""
+    """The name without its backticks, and without the spaces around a product's colons."""
     return name.update(value=re.sub(r"`([^`]*)`|\s", r"\1", name))
 
 
@@ -69,7 +69,7 @@ def written(name: str) -> str:
 
 
 def _cleaned(line: str) -> str:
-    """Without its comment. Names in backticks stay as they are."""
+    """The line without its comment, and in plain characters except between backticks."""
 
     def cleaned(part: re.Match[str]) -> str:
         return part[1] or unicodedata.normalize("NFC", part[2] or "").translate(_PLAIN)
@@ -124,7 +124,7 @@ def _parse(text: str) -> Syntax:
 
 
 def _wording(text: str, start: int, end: int) -> str:
-    """As lavaan prints it. A tree keeps no brackets, so its `end` may fall short of the last."""
+    """A definition's text as lavaan prints it. The tree's `end` may leave out closing brackets."""
     closing = re.compile(r"[\s)]*").match(text, end)
     return "".join(text[start : closing.end() if closing else end].split())
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 
 def multiplied(name: str, columns: Collection[str]) -> tuple[str, ...]:
-    """The columns whose product a variable is: only itself, if the data have it."""
+    """The columns whose product a variable is. If the data have the variable, that is itself."""
     return (name,) if name in columns else tuple(name.split(":"))
 
 

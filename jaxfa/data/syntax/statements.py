@@ -11,7 +11,7 @@ from jaxfa.base.errors import InputError
 
 Expression = Any  # a lark tree or token
 Modifier = tuple[str, float | str | None]  # a field of a parameter's row, and its value
-FREE = math.nan  # as a fixed value, stands for NA
+FREE = math.nan  # the fixed value that stands for NA, which frees a parameter
 
 
 def is_a(node: Expression, kind: str) -> bool:
@@ -53,5 +53,5 @@ class Syntax(NamedTuple):
     terms: list[Term]
     definitions: list[Equation]
     constraints: list[Equation]
-    blocks: Mapping[str, str] = MappingProxyType({})  # of each factor that is marked by `efa()`
-    wordings: Mapping[str, str] = MappingProxyType({})  # of each definition, without spaces
+    blocks: Mapping[str, str] = MappingProxyType({})  # the block of each `efa()` factor
+    wordings: Mapping[str, str] = MappingProxyType({})  # each definition's text, without spaces

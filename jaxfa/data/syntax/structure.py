@@ -20,13 +20,13 @@ from jaxfa.data.syntax.statements import Equation, Syntax
 from jaxfa.data.syntax.table import Roles, Row
 
 _PADDING = 8  # so that most edits of a model leave the shapes of its compiled code as they are
-_MOST_TIED = 8  # groups; `Ties` hold a matrix of all free parameters for each
+_MOST_TIED = 8  # the most groups for `Ties`, which hold a large matrix for each
 
 Place = tuple[str, int, int]  # a field of `Matrices`, and a cell of it
 
 
 def padded_to(values: Array, *shape: int, filler: float = 0) -> Array:
-    """Along its last axes."""
+    """Pad the last axes of `values` to `shape`."""
     extra = np.subtract(shape, values.shape[values.ndim - len(shape) :])
     widths = [(0, 0)] * (values.ndim - len(shape)) + [(0, int(more)) for more in extra]
     return np.pad(values, widths, constant_values=filler)
@@ -37,7 +37,11 @@ def padded_size(count: int) -> int:
 
 
 class Structure:
-    """Values are `(..., groups, rows)`. Observed variables in paths get a latent stand-in."""
+    """A model's table, with each row's place in the matrices.
+
+    Its values have the shape `(..., groups, rows)`. The nodes of the path matrices are the factors,
+    and a latent stand-in for each observed variable that takes part in a path.
+    """
 
     def __init__(self, roles: Roles, table: list[list[Row]], syntax: Syntax) -> None:
         self.roles = roles
@@ -90,7 +94,7 @@ class Structure:
         return "thresholds", self.thresholds.index((lhs, rhs)), 0
 
     def _depth_and_order(self) -> tuple[int | None, list[int]]:
-        """The longest chain of paths, and the nodes with causes first; no depth in a loop."""
+        """The longest chain of paths (`None` if they loop), and the nodes with causes first."""
         causes: dict[int, list[int]] = {j: [] for j in range(len(self.nodes))}
         for _, effect, cause in self.cells_in("paths").values():
             if cause != effect:  # as for a phantom factor
@@ -109,7 +113,7 @@ class Structure:
 
     @cached_property
     def places(self) -> Matrices:
-        """See `matrices_from`."""
+        """The index arrays with which `matrices_from` fills the matrices from a table."""
         p, m = len(self.names), len(self.nodes)
         shapes = (p, m), (m, m), (m, m), (p, p), (p, 1), (m, 1), (len(self.thresholds), 1), (p, 1)
         places = {
@@ -132,7 +136,10 @@ class Structure:
         )
 
     def derivatives(self, rows: Sequence[Row], length: int = 0) -> Derivatives:
-        """Padded to `length`. Also of rows outside the table, so long as their causes are nodes."""
+        """How each of these rows changes the implied moments, padded to `length` rows.
+
+        A row need not be in the table, so long as its cause is a node.
+        """
         p, m, n_cuts = len(self.names), len(self.nodes), len(self.thresholds)
         first_node, nothing = p + self.has_means, (0, 0, 0, n_cuts + p)
 
@@ -274,12 +281,12 @@ class Structure:
         return {row.label: i for i, row in enumerate(rows) if row.label}
 
     def defined(self, values: Array) -> Array:
-        """`(..., definitions)`."""
+        """The values `(..., definitions)` of the parameters that `:=` defines."""
         return np.asarray(self.parameters.defined(values))
 
     @cached_property
     def n_moments(self) -> int:
-        """That the model explains; those of covariates that it conditions on are not among them."""
+        """The moments that the model explains, which exclude those of fixed covariates."""
         p, x = len(self.names), len(self.conditioned)
         if self.thresholds:
             return self.n_groups * (len(self.plan.layout.pairs[0]) + len(self.thresholds))
@@ -287,7 +294,7 @@ class Structure:
 
     @property
     def baseline_df(self) -> int:
-        """Of unrelated variables. With ordinal items, they keep their slopes on the covariates."""
+        """The df of the baseline model. With ordinal items it keeps the covariates' slopes."""
         p, x = len(self.names), len(self.roles.exogenous)
         couples = (
             self.plan.layout.n_couples if self.thresholds else (p * (p - 1) - x * (x - 1)) // 2
@@ -307,7 +314,7 @@ class Structure:
 
     @property
     def n_parameters(self) -> int:
-        """The free ones, less those that a rotation or a nonlinear equality determines."""
+        """The free parameters, less those that a rotation or a nonlinear equality determines."""
         equalities = sum(one.op == "==" for one in self.affine.general)
         return self.n_free - equalities - sum(turn.n_directions for turn in self.turns)
 

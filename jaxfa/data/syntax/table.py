@@ -37,10 +37,10 @@ class Row:
     start: float | None = None
     lower: float | None = None
     upper: float | None = None
-    equal: bool = False  # to itself in the other groups
-    given: bool = (
-        False  # a covariate's moment, or whichever of an item's scale and variance follows
-    )
+    equal: bool = False  # tied to the same row of the other groups
+    # Not estimated, but known from elsewhere: a covariate's moment comes from the sample, and an
+    # ordinal item's scale and residual variance each follow from the other.
+    given: bool = False
 
     @property
     def key(self) -> Key:
@@ -52,7 +52,7 @@ class Row:
 
 
 def key_of(lhs: str, op: str, rhs: str) -> Key:
-    """The same for `a ~~ b` and `b ~~ a`, and for `f =~ x` and `x ~ f`."""
+    """A parameter's identity: the same for `a ~~ b` and `b ~~ a`, and for `f =~ x` and `x ~ f`."""
     if op == "=~":
         return rhs, "~", lhs
     return (min(lhs, rhs), op, max(lhs, rhs)) if op == "~~" else (lhs, op, rhs)
@@ -69,7 +69,7 @@ class Roles(NamedTuple):
     indicators: tuple[str, ...]
     outcomes: tuple[str, ...]
     predictors: tuple[str, ...]
-    random: tuple[str, ...] = ()  # would-be covariates, which are modelled like any other variable
+    random: tuple[str, ...] = ()  # covariates that fixed_x=False makes ordinary variables
 
     @property
     def exogenous(self) -> tuple[str, ...]:
@@ -102,7 +102,7 @@ class Options(NamedTuple):
     group_equal: tuple[str, ...]
     group_partial: frozenset[Key]
     categories: Mapping[str, int]  # of each ordinal item
-    theta: bool = False  # their residual variances are parameters, in place of their scales
+    theta: bool = False  # ordinal items have residual variances as parameters, and not scales
     orthogonal: bool = False  # factors do not covary, unless the syntax says that they do
     growth: bool = False  # factors have the means, and items have no intercepts
     exploratory: Collection[str] = ()  # the factors of `efa()` blocks
@@ -139,7 +139,7 @@ def stated_rows(terms: list[Term], group: int, n_groups: int) -> dict[Key, Row]:
 
 
 def _default_rows(roles: Roles, terms: list[Term], options: Options) -> Iterator[Row]:
-    """In lavaan's order."""
+    """The parameters that lavaan adds by default, in its order."""
     ordinal, covariates = options.categories, roles.exogenous
     modelled = _unique(roles.observed, covariates)
     for name in (name for name in modelled if name in ordinal):
@@ -175,7 +175,7 @@ def _default_rows(roles: Roles, terms: list[Term], options: Options) -> Iterator
 
 
 def _kind(row: Row, roles: Roles) -> str | None:
-    """Its name in `group_equal`."""
+    """The name of this kind of parameter in `group_equal`."""
     latent = row.lhs in roles.latent
     if row.op == "~~" and latent == (row.rhs in roles.latent):
         names = (
@@ -192,7 +192,7 @@ def _kind(row: Row, roles: Roles) -> str | None:
 
 
 def _freed_by_equalities(row: Row, roles: Roles, options: Options) -> bool:
-    """What equalities across groups identify in the groups after the first."""
+    """Whether equalities across groups identify this row in the groups after the first."""
     equal, kind = options.group_equal, _kind(row, roles)
     if kind == "means":
         return "intercepts" in equal and kind not in equal

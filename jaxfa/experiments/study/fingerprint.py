@@ -1,8 +1,8 @@
-"""Knows a user's function by the numbers that it gives for fixed arguments.
+"""Recognises a user's function by the numbers that it gives for fixed arguments.
 
 Its text would miss a changed global, and its compiled form differs between versions of JAX and
-between devices. Stored studies hold these numbers, so the arguments must never change. Code that
-gets whole datasets may branch where no trial goes, so its statements count as well.
+between devices. Stored studies hold these numbers, so the arguments must never change. A function
+of whole datasets may have branches that no trial reaches, so its statements count too.
 """
 
 import ast
@@ -39,7 +39,11 @@ _STATEMENTS = "statements"
 
 
 def fingerprints(cells: Sequence[Cell], terms: Terms, stored: Collection[str] = ()) -> Fingerprints:
-    """A function of datasets is tried in its first condition, and in those that are `stored`."""
+    """Try each function that the conditions name.
+
+    A function of datasets is tried in the first condition that uses it, and in any condition for
+    which the study has `stored` a fingerprint.
+    """
     found: Fingerprints = {}
     for cell in cells:
         for role, name, model in cell.named_functions(terms.functions):
@@ -57,7 +61,7 @@ def fingerprints(cells: Sequence[Cell], terms: Terms, stored: Collection[str] = 
 
 
 def _of_trials(simulation: Simulation, setting: str, model: str) -> Fingerprint:
-    """Values that differ from one try to the next, such as timings, say nothing."""
+    """A function's values in a few replications, without any that vary, such as timings."""
     execution, ids = Execution(device="cpu", progress=False), np.arange(_TRIED)
 
     def values() -> Array:
@@ -101,7 +105,7 @@ def _statements(function: Callable[..., object]) -> Fingerprint | None:
 
 
 def agree(one: Fingerprint, other: Fingerprint) -> bool:
-    """Up to the rounding in which machines differ."""
+    """Whether two fingerprints are equal, up to the rounding in which machines differ."""
     first, second = np.array(one, float), np.array(other, float)
     noise = 1e-12 * np.nanmedian(np.abs(first)) if np.isfinite(first).any() else 0
     return first.shape == second.shape and np.allclose(first, second, 1e-7, noise, equal_nan=True)
@@ -129,7 +133,7 @@ def _values_of(discrepancy: UserDiscrepancy, p: int) -> Fingerprint:
 
 
 def _moments(p: int, variant: int) -> MeanAndCov:
-    """Irregular correlations and means, from a formula since generators' streams may change."""
+    """Irregular correlations and means. They come from a formula, as random streams may change."""
     waves = np.sin(variant * np.arange(1, 4 * p + 1) ** 2).reshape(p, 4)
     loadings = 0.55 * waves[:, :3]
     common = loadings @ loadings.T

@@ -31,7 +31,7 @@ _RECORD = "study.json"
 _TABLES = "summary rates indices conditions differences comparisons failures".split()
 _FILES = tuple(f"{name}.csv" for name in _TABLES)
 _OUTPUTS = (*_FILES, "checkpoints", "replicates", "plots")
-_CHECKPOINT_SECONDS = 1.0  # between two of one condition
+_CHECKPOINT_SECONDS = 1.0  # the least time between two checkpoints of a condition
 _FIXED = ("seed", "level", "target_mcse", "save_replicates")
 _DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
@@ -185,7 +185,7 @@ class Folder:
             )
 
     def tally(self, cell: Cell) -> Ledger | None:
-        """What has been done of one condition. Replicates that it does not count are removed."""
+        """A condition's checkpoint, if it has one. Saved replicates beyond it are removed."""
         name, tally = f"checkpoints/{cell.key}.json", None
         if (self.path / name).exists():
             with self._reading(name, _Checkpoint) as stored:
@@ -259,7 +259,7 @@ class Folder:
 
 
 def _has_new_meaning(cell: Cell) -> bool:
-    """In format 1 these coefficients were not of the answers, so no later ones can add to them."""
+    """Whether format 1 summed other coefficients: those of ranks or latent responses."""
     analysis = cell.settings.get("analysis", {})
     return analysis.get("kind") == "reliability" and "correlation" in analysis
 

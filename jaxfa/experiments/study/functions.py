@@ -70,7 +70,7 @@ class Code:
             raise InputError(f"Cannot read the code {path}: {error.strerror}.") from None
 
     def functions(self) -> dict[str, Function]:
-        """Runs the file."""
+        """Run the file, and return its functions by name."""
         return {
             name: _FileFunction(self, name)
             for name, value in vars(_module_of(self)).items()
@@ -110,7 +110,10 @@ class _FileFunction:
 
 @dataclass(frozen=True)
 class Functions:
-    """Compared by `token`, which survives the way to a worker and keys what is cached there."""
+    """The user's functions by name.
+
+    Two are compared by `token`, which reaches a worker unchanged and keys what is cached there.
+    """
 
     by_name: Mapping[str, Function] = field(default_factory=dict, compare=False)
     token: str = ""
@@ -131,12 +134,12 @@ class Functions:
         return cls(dict(given))
 
     def for_one_run(self, names: Iterable[str]) -> "Functions":
-        """Each run has its own token, since a global that a function reads may have changed."""
+        """Only these functions, under a new token: a global that they read may have changed."""
         used = {name: self.by_name[name] for name in names}
         return Functions(used, secrets.token_hex(8) if used else "")
 
     def __reduce__(self) -> tuple[object, ...]:
-        """A wrapper would drop a function that `pickle` cannot take, which Dask can send."""
+        """Sends wrappers in parts, since they would drop a lambda, which Dask can send."""
         parts = {
             name: (type(own), own.f, own.jit) if isinstance(own, Analysis | Generator) else own
             for name, own in self.by_name.items()
@@ -144,12 +147,12 @@ class Functions:
         return _received, (parts, self.token)
 
     def resolved(self, name: str) -> Function:
-        """The object itself, also where it is in a file."""
+        """The user's own object under this name, loaded from its file if need be."""
         function = self.by_name[name]
         return function.target if isinstance(function, _FileFunction) else function
 
     def require_importable(self) -> None:
-        """A process pool sends a function by its name, where Dask sends its code."""
+        """Refuse a function that a process pool could not import by its name."""
         has_main_file = hasattr(sys.modules["__main__"], "__file__")
         for name, given in self.by_name.items():
             function = getattr(given, "f", given)  # of an `Analysis` or a `Generator`

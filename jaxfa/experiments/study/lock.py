@@ -18,13 +18,14 @@ from pathlib import Path
 
 from jaxfa.base.errors import InputError
 
-BEAT, PATIENCE = 1.0, 10.0  # seconds between a claim's changes, and until it counts as left behind
+BEAT = 1.0  # seconds between the changes to a claim
+PATIENCE = 10.0  # seconds without a change, after which its run counts as dead
 _CLAIM = ".run-"
 
 
 @contextlib.contextmanager
 def exclusive(folder: Path) -> Iterator[Callable[[], None]]:
-    """Yields a check to make before each write, in case this run was taken for dead."""
+    """Hold the folder. Yields a check to call before each write, in case another run took over."""
     claim = folder / f"{_CLAIM}{secrets.token_hex(8)}"
 
     def require_held() -> None:
@@ -44,7 +45,7 @@ def _in_use(folder: Path) -> InputError:
 
 
 def _is_locked_by_another(descriptor: int) -> bool:
-    """Takes the system's lock, where there is one. It ends with the file or the process."""
+    """Try to take the system's lock, which lasts until the file is closed or the process ends."""
     if sys.platform != "win32":
         import fcntl
 
@@ -63,7 +64,7 @@ def _beating(claim: Path) -> Iterator[None]:
         for count in itertools.count():
             if done.wait(BEAT):
                 return
-            # This mode never makes the file again, once another run has removed it.
+            # "r+" does not create the file again if another run has removed it.
             with contextlib.suppress(OSError), claim.open("r+") as file:
                 file.write(f"{owner}{count}")
 
@@ -100,12 +101,12 @@ def _read(claim: Path) -> str | None:
 
 
 def _has_exited(claim: str | None) -> bool:
-    """Known without waiting only for a process of this machine."""
+    """Whether a claim's process is known to have ended, which needs it to be on this machine."""
     host, pid, *_ = (*(claim or "").split("\n"), "")
     if sys.platform == "win32" or host != socket.gethostname():
         return False
     try:
-        os.kill(int(pid), 0)  # sends nothing
+        os.kill(int(pid), 0)  # signal 0 only asks whether the process exists
     except (OSError, ValueError, OverflowError) as error:
         return isinstance(error, ProcessLookupError)
     return False

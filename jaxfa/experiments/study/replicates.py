@@ -53,11 +53,12 @@ class SavedReplicates:
         self._columns |= {field.name: field for field in table.schema}
         self.folder.mkdir(exist_ok=True)
         self._write(self.folder / f"{condition}-{first:09}.parquet", table)
-        # Most readers take the columns from the first file, so that one never waits for the end.
+        # Most readers take the columns from the first file, so that one gets new columns at once.
         if len(self._columns) > known:
             self._widen(min(self._widths))
 
     def complete(self) -> None:
+        """Give every file the columns of all conditions."""
         for path in list(self._widths):
             self._widen(path)
 

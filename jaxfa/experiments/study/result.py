@@ -23,7 +23,7 @@ _RATES = """correct not_converged heywood inadmissible smoothed local_optima rej
 rejection_bollen_stine no_test exception statistic_exception""".split()
 _PLOTTED = """loading_rmse bias power correct congruence coverage heywood inadmissible rejection
 rejection_bollen_stine rate selected_by_aic selected_by_bic""".split()
-_FEW = 2  # so few parameters are all in focus
+_FEW = 2  # a model with no more parameters than this has them all in focus
 _MOST_REPORTED_ROWS = 20_000
 _LEGEND = {
     "loading_rmse": "|bias| and rmse average over the loadings.",
@@ -62,7 +62,7 @@ class StudyResult(Result):
     seed: int
     truth: TruthOption
     _tallies: dict[Cell, Ledger]
-    n_run: int  # replications that this run added
+    n_run: int
     focus: list[str]  # parameters that get columns of their own in `conditions()`
 
     @property
@@ -71,7 +71,7 @@ class StudyResult(Result):
 
     @property
     def row_columns(self) -> list[str]:
-        """Those that tell the rows of `conditions()` apart."""
+        """The columns that tell the rows of `conditions()` apart."""
         several = any(ALONE not in ledger.models for ledger in self._tallies.values())
         return self.design_columns + ["model"] * several
 
@@ -195,7 +195,7 @@ def _kind(measure: Hashable) -> str:
 
 
 def _family(measure: Hashable) -> str:
-    """The kind, whatever the interval."""
+    """The kind of measure, without the kind of interval that follows coverage or power."""
     return re.sub(r"^(coverage|power)_\w+", r"\1", _kind(measure))
 
 

@@ -23,17 +23,17 @@ from jaxfa.experiments.study.config import Config
 from jaxfa.experiments.study.folder import Folder
 from jaxfa.experiments.study.task import Finished, Task, run_task
 
-_SIDE_BY_SIDE = 8  # conditions; the code of many more could not all be kept
+_SIDE_BY_SIDE = 8  # conditions in progress at once; the caches hold compiled code for few more
 
 
 def _require_connected(executor: Executor) -> None:
-    """Dask never ends a future whose result it was fetching when the scheduler went."""
+    """If Dask loses its scheduler while it fetches a result, that future never ends."""
     if getattr(getattr(executor, "_client", None), "status", "running") != "running":
         raise ConnectionError
 
 
 class Schedule:
-    """Adding in order makes the sums, and where a target stops them, the same on any executor."""
+    """Results are added in order, so the sums and any early stop are the same on any executor."""
 
     def __init__(self, config: Config, folder: Folder | None) -> None:
         self.config, self.folder = config, folder
@@ -55,9 +55,9 @@ class Schedule:
         progress: bool | None,
         sizes: Mapping[Cell, int],
     ) -> int:
-        """Run the conditions in `sizes`, in tasks of so many replications. Returns their number.
+        """Run each condition in `sizes`, in tasks of that size, and return the replications run.
 
-        `window` tasks are under way or waiting to be added at any time.
+        At most `window` tasks are under way, or waiting to be added, at any time.
         """
         before = self._total()
         tasks = self._tasks(sizes)
@@ -114,7 +114,7 @@ class Schedule:
         return self.config.n_replications - self._count(cell)
 
     def _tasks(self, sizes: Mapping[Cell, int]) -> Iterator[Task]:
-        """A task of each of some conditions in turn, so that new shapes compile side by side."""
+        """Tasks from several conditions in turn, so that new shapes compile side by side."""
         config = self.config
         upcoming = {cell: self._count(cell) for cell in sizes}
         while upcoming:

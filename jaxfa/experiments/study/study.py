@@ -124,7 +124,7 @@ class Study:
         return simulation_of(cells[condition], config.terms, None).replay(number, Execution())
 
     def _run_on_gpus(self, schedule: Schedule, execution: Execution) -> int:
-        """The conditions that a GPU should get, one after another and in tasks that fill it."""
+        """Run the conditions that gain from a GPU, one at a time and in tasks that fill it."""
         config, sizes = schedule.config, {}
         if config.target_mcse is not None or not execution.has_gpu:
             return 0
@@ -150,7 +150,7 @@ class Study:
 
 
 def _require_parameters(config: Config, option: str, named: Sequence[str]) -> None:
-    """Each must be in some condition."""
+    """Refuse a parameter that no condition has."""
     known = set[str]()
     for cell in config.cells:
         if known >= set(named):

@@ -21,7 +21,7 @@ from jaxfa.models.analysis import Analysis
 class Task(NamedTuple):
     cell: Cell
     terms: Terms
-    begun: str | None  # the truth of its checkpoint, as JSON
+    begun: str | None  # the true values that the condition's checkpoint began with, as JSON
     first: int
     stop: int
     keep_replicates: bool
@@ -56,10 +56,8 @@ def _tables(simulation: Simulation, found: Replicated, seen: Observations) -> li
         own = tables.setdefault(ALONE if ALONE in tables else JOINT, {"replication": found.ids})
         own |= dict(zip(simulation.truth.labels, values, strict=True))
     for name, (indices, events) in (*seen.models.items(), *seen.comparisons.items()):
-        own, experiment = (
-            tables.setdefault(name, {"replication": found.ids}),
-            simulation.experiments.get(name),
-        )
+        own = tables.setdefault(name, {"replication": found.ids})
+        experiment = simulation.experiments.get(name)
         if experiment is not None and isinstance(experiment.condition.model, Analysis):
             indices = {}  # they are its estimates
         for label, column in (indices | events).items():

@@ -48,7 +48,7 @@ def off_screen() -> Iterator[None]:
 
 
 def new_figure(width: float, height: float, fitted: bool = True) -> Figure:
-    """Unless it is `fitted`, the caller places the axes."""
+    """A figure of this size in inches. Unless it is `fitted`, the caller places the axes."""
     layout: Literal["constrained"] | None = "constrained" if fitted else None
     if not _on_screen.get():
         return Figure((width, height), layout=layout)

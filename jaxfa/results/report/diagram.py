@@ -33,13 +33,13 @@ from jaxfa.results.report.diagram_layout import (
 )
 
 MOST_NODES = 300
-_VALUE = np.array([0.33, 0.14])  # the inches that one takes
+_VALUE = np.array([0.33, 0.14])  # the width and height of a printed value, in inches
 _BENDS = 0, 0.06, -0.06, 0.12, -0.12, 0.25, -0.25
 _ALONG = np.linspace(0.04, 0.96, 70)
 
 
 def _control(source: Point, target: Point, bend: float) -> Array:
-    """Of matplotlib's `arc3`. The height runs downwards, which mirrors the bend."""
+    """The control point of matplotlib's `arc3` curve, mirrored since y runs downwards."""
     return np.add(source, target) / 2 + bend * np.subtract(target, source)[::-1] * [-1, 1]
 
 
@@ -90,12 +90,12 @@ class _Pen:
         self.ax.text(x, y, label, ha="center", va="center_baseline", size=POINTS, zorder=4)
 
     def edge(self, node: int, side: float, beyond: float = 0) -> Point:
-        """Level with a node, on its left (-1) or its right (1)."""
+        """The point at a node's left (`side` -1) or right (1) edge, or `beyond` it."""
         x, y = self.places[node]
         return x + side * (self.sizes[node][0] / 2 + beyond), y
 
     def to_indicator(self, path: Path, is_own: bool) -> None:
-        """Arrows fan out from their cause's tip, and end level, under their values."""
+        """Draw an arrow that fans out from its cause, and ends level under its value."""
         side, y = 1 if path.source in self.layout.flank else -1, self.layout.lanes[path[:2]]
         start = self.edge(path.source, -side)
         end, middle, turn = (
@@ -112,7 +112,7 @@ class _Pen:
         self.arc(path, ends, self._bend(path, ends, bends), 0.45)
 
     def _bend(self, path: Path, ends: tuple[Point, Point], bends: Sequence[float]) -> float:
-        """The first that passes the other nodes, and stays in the picture."""
+        """The first of `bends` that clears the other nodes inside the picture, or else the best."""
         others = [node for node in self.places if node not in (*path[:2], *self.layout.boxes)]
         centres, (bottom, top) = [self.places[node] for node in others], self.ax.get_ylim()
         room = np.reshape([self.sizes[node] for node in others], (-1, 2)) / 2 + 0.06
@@ -147,7 +147,7 @@ class _Pen:
         self.ax.text(*place, label, style, ha="center", va="center_baseline", in_layout=False)
 
     def finish(self) -> None:
-        """Each value goes where it hides nothing, and where no other arrow could claim it."""
+        """Place each value where it hides nothing, and is clearly nearest to its own arrow."""
         lines = np.array([spots for _, spots, _ in self.waiting])
         for i, (path, spots, along) in enumerate(self.waiting):
             clear = _clearance(spots, self.taken, np.array(self.room))
@@ -162,7 +162,7 @@ def _colour(path: Path) -> str:
 
 
 def _side(path: Path, layout: DiagramLayout) -> int:
-    """Where a covariance bulges: away from the arrows."""
+    """The side to which a covariance's arc bulges, which is away from the arrows."""
     if all(node in layout.flank for node in path[:2]):
         return 1
     return 1 if all(node in layout.boxes for node in path[:2]) else -1
@@ -176,7 +176,7 @@ def _bulge(path: Path, layout: DiagramLayout) -> float:
 
 
 def _belonging(fit: CovarianceFit, group: Label | None) -> Belonging:
-    """By all the loadings, also those too small to draw."""
+    """Each item's factor, judged by all loadings, including those too small to draw."""
     if not has_loadings(fit):
         return Belonging({}, None)
     table, nodes = loading_table(fit, group=group), [*fit.factor_names, *fit.names]

@@ -62,7 +62,7 @@ def _half_width(column: list[int], labels: dict[int, str]) -> float:
 
 
 def _reach(nodes: list[int], heights: dict[int, float], homes: dict[int, int]) -> float:
-    """From these factors to their indicators: a tall fan needs room to open."""
+    """The distance from these factors to their indicators. A taller fan of arrows needs more."""
     rises = [abs(heights[home] - heights[end]) for end, home in homes.items() if home in nodes]
     return STUB + float(np.clip(0.3 * max(rises, default=0), 1.1, 3))
 
@@ -83,7 +83,7 @@ def _stacked(
 def _columns(
     inner: list[int], arrows: list[Path], heights: dict[int, float], centres: dict[int, float]
 ) -> list[list[int]]:
-    """Adds the heights of the `inner` nodes, each near what it causes."""
+    """Put the `inner` nodes in columns, and add to `heights` a place near what each causes."""
     depths = _depths(inner, [arrow for arrow in arrows if arrow.target in inner])
     last, alone = max(depths.values()), not heights
     columns = [[node for node in inner if depths[node] == depth] for depth in range(last + 1)]
@@ -103,7 +103,7 @@ def _columns(
 def arranged(
     labels: dict[int, str], n_latent: int, arrows: list[Path], belonging: Belonging
 ) -> DiagramLayout:
-    """`arrows` begin with the largest."""
+    """Place every node. `arrows` must be sorted with the largest first."""
     sources, general = {arrow.source for arrow in arrows}, belonging.general
     ends = [node for node in labels if node >= n_latent > 0 and node not in sources]
     causes = {end: [a.source for a in arrows if a.target == end] for end in ends}

@@ -114,7 +114,7 @@ def _dotted(table: LoadingTable, limits: list[Array]) -> Array:
 
 
 def _columns(table: LoadingTable) -> tuple[list[slice], list[Array]]:
-    """Each one's items, and its factors: of many, only those on which it shows a loading."""
+    """The items and factors of each column. Of many factors, only those with a loading there."""
     shown, count = np.isfinite(table.shown), math.ceil(len(table.names) / _ROWS - 0.25) or 1
     while True:
         spans = _spans(table, count)

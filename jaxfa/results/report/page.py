@@ -56,7 +56,7 @@ _Plots = dict[str, Callable[[], Axes | Array]]
 
 
 def _image(description: str, draw: Callable[[], Axes | Array]) -> str:
-    """As an image, an SVG can run nothing and load nothing."""
+    """A plot as an SVG inside an `<img>`, where it can neither run nor load anything."""
     content = io.BytesIO()
     with off_screen(), mpl.rc_context({"svg.hashsalt": "jaxfa"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables still show such names

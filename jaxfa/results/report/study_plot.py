@@ -39,7 +39,7 @@ def _text(value: object, width: int = 34) -> str:
 
 
 def _title(measure: str) -> str:
-    """Empty for what is not plotted."""
+    """A measure's title, or an empty string if it is not plotted."""
     kind = measure.partition("[")[0]
     family, _, interval = kind.partition("_")
     if family in ("coverage", "power") and interval:
