@@ -1,6 +1,6 @@
 """`compare`: the test of one model against another in which it is nested."""
 
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -10,9 +10,11 @@ from jaxfa.core.indices import p_value
 from jaxfa.core.sem.fitted import scaled_and_shifted
 from jaxfa.core.sem.problem import statistic_of
 from jaxfa.results.fit import Fit
-from jaxfa.results.mnlfa.fit import MNLFAFit
 from jaxfa.results.sem.comparison import Comparison
 from jaxfa.results.sem.fit import SEMFit
+
+if TYPE_CHECKING:
+    from jaxfa.results.mnlfa.fit import MNLFAFit
 
 
 def compare(fit_a: Fit, fit_b: Fit) -> Comparison:
@@ -24,7 +26,7 @@ def compare(fit_a: Fit, fit_b: Fit) -> Comparison:
     """
     if type(fit_a) is not type(fit_b) or "npar" not in getattr(fit_a, "indices", ()):
         raise InputError("compare takes the fits of two SEMs, or of two MNLFAs.")
-    fits = cast(list[SEMFit | MNLFAFit], [fit_a, fit_b])
+    fits = cast("list[SEMFit | MNLFAFit]", [fit_a, fit_b])
     if not _same_data(fit_a, fit_b):
         raise InputError("The two models must be fitted to the same variables, groups and rows.")
     if len(set(map(_estimator_of, fits))) > 1:
@@ -75,11 +77,11 @@ def _same_data(a: Fit, b: Fit) -> bool:
     return np.allclose(a.stored["fingerprint"], b.stored["fingerprint"], rtol=1e-7, equal_nan=True)
 
 
-def _estimator_of(fit: SEMFit | MNLFAFit) -> object:
+def _estimator_of(fit: "SEMFit | MNLFAFit") -> object:
     return fit.model.method if isinstance(fit, SEMFit) else fit.model.ordinal_items
 
 
-def _restrictions(fit: SEMFit | MNLFAFit) -> int:
+def _restrictions(fit: "SEMFit | MNLFAFit") -> int:
     """A count that grows by one with each restriction on the model."""
     return fit.structure.df if isinstance(fit, SEMFit) else -int(np.max(fit.indices["npar"]))
 
