@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, Protocol, Self
 import numpy as np
 
 from jaxfa.base.errors import InputError, require_count
-from jaxfa.core.namespace import Scalar, Tensor, namespace
+from jaxfa.core.namespace import Index, Scalar, Tensor, for_loop, namespace, pick
 from jaxfa.core.runner import FIRST, MOST_IN_ORDER, Order, Runner, Solver, SolverTree
 
 Starts = int | Literal["auto"]
@@ -144,12 +144,19 @@ def _new_optima(values: Tensor, place: Tensor, reached: Tensor, count: Tensor) -
     Each new value splits the gap between its two neighbours among the earlier ones.
     """
     xp, numbers = namespace(values), np.arange(MOST_IN_ORDER)
-    if xp is np:  # NumPy can leave out the starts that nobody has made
-        made = int((place < count[..., None]).sum(-1).max())
-        values, place = values[..., :made], place[..., :made]
-    earlier, others, new = place[..., None] < numbers, values[..., None], reached[..., None, :]
-    below = xp.where(earlier & (others <= new), others, -np.inf).max(-2)
-    above = xp.where(earlier & (others > new), others, np.inf).min(-2)
+    new = reached[..., None, :]
+
+    def narrowed(block: Index, neighbours: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        some = block * MOST_IN_ORDER + numbers
+        earlier, others = pick(place, some)[..., None] < numbers, pick(values, some)[..., None]
+        below = xp.where(earlier & (others <= new), others, -np.inf).max(-2)
+        above = xp.where(earlier & (others > new), others, np.inf).min(-2)
+        return xp.maximum(neighbours[0], below), xp.minimum(neighbours[1], above)
+
+    # Most searches fill only the first block of their table.
+    n_blocks = -(-(place < count[..., None]).sum(-1).max() // MOST_IN_ORDER)
+    far = xp.full(reached.shape, np.inf)
+    below, above = for_loop(n_blocks, narrowed, (-far, far))
     lower, upper, whole = (
         1 * (gap > _SAME_OPTIMUM) for gap in (reached - below, above - reached, above - below)
     )

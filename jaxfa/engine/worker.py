@@ -24,6 +24,9 @@ MOST_IN_LANES = 2**14  # cells of a dataset; past this, library matrix products 
 
 _LONGEST_FUSED = 128  # side of a matrix, up to which XLA compiles products of its own
 _MOST_CELLS_TWICE_AS_WIDE = 300
+# Light optimisation vectorises sums across lanes only up to this length. Longer ones take twice
+# as long without full optimisation.
+_LONGEST_LIGHT = 21
 
 _seen: set[int] = set()
 
@@ -33,8 +36,10 @@ def _for_matrix(layout: Layout, data: object) -> Layout:
     shape = max((leaf.shape[1:] for leaf in jax.tree.leaves(data)), key=math.prod)
     # The shortest steps are mostly overhead, which more lanes share.
     wide = layout.lanes > 1 and math.prod(shape) <= _MOST_CELLS_TWICE_AS_WIDE
-    fused = max(shape, default=0) <= _LONGEST_FUSED
-    return layout._replace(lanes=layout.lanes * (2 if wide else 1), fused=fused, light=fused)
+    side = max(shape, default=0)
+    fused = side <= _LONGEST_FUSED
+    light = side <= _LONGEST_LIGHT if layout.batch_last and layout.lanes > 1 else fused
+    return layout._replace(lanes=layout.lanes * (2 if wide else 1), fused=fused, light=light)
 
 
 class _Choices(TypedDict, total=False):
