@@ -96,7 +96,10 @@ def test_matrices_and_batches_agree_with_single_tables(bfi):
     assert batch.scores.loc[1].isna().all(axis=None)
 
 
-def test_a_resample_is_the_analysis_of_its_rows(bfi):
+@pytest.mark.parametrize("together", [True, False])
+def test_a_resample_is_the_analysis_of_its_rows(bfi, together, monkeypatch):
+    if not together:  # as for a long scale
+        monkeypatch.setattr("jaxfa.models.scales._MOST_PAIRS", 0)
     boot = score_scales(bfi[:300], KEYS, bootstrap=50, seed=1).bootstrap
     again = score_scales(bfi.iloc[boot.rows(7)], KEYS)
     close(boot.replicate_rows()[7], again.to_frame().estimate, 1e-10)

@@ -5,17 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxfa.base.arrays import diagonal
+from jaxfa.base.arrays import Array, diagonal
 from jaxfa.core import moments
 from jaxfa.core import rows as blocks
 from jaxfa.core.namespace import Tensor, namespace, pick
-from jaxfa.core.rows import RawRows
+from jaxfa.core.rows import BlockIndex, RawRows, RowBlocks
 from jaxfa.core.saturated import RowReading
 from jaxfa.core.screen import ASYMMETRY, correlations
 from jaxfa.core.status import Status
 from jaxfa.core.summaries import Readout
 
 _CANCELLED = 1e-13  # a variance this far below those that it was summed from is rounding error
+_BLOCK_ROWS = 128  # whose products fit a core's cache
 FIELDS = ("alpha", "alpha_standardized", "item_rest", "alpha_if_dropped")
 
 
@@ -94,16 +95,74 @@ def of_matrix(cov: Tensor, n_obs: Tensor, keys: KeyMatrix) -> ScaleEstimate:
 
 def of_rows(raw: RawRows, rules: RowReading, keys: KeyMatrix) -> ScaleEstimate:
     """Each covariance and correlation is that of the rows that have both items, as in psych."""
-    xp, rows, p = namespace(raw.values), rules.in_blocks(raw), rules.n_variables
-    (n_obs,), _, centre = blocks.margins_of(rows, 1)
-    x, observed = slice(1, 1 + p), slice(1 + p, 1 + 2 * p)
+    rows = rules.in_blocks(raw)
+    centre = blocks.margins_of(rows, 1).mean
 
     def term(values: Tensor, weights: Tensor, centre: Tensor) -> Tensor:
         terms = moments.row_terms(values - centre, pairwise=True)
-        return terms.T @ (terms[:, : observed.stop] * weights[:, None])
+        return terms.T @ (terms[:, : 1 + 2 * len(centre)] * weights[:, None])
 
-    sums = blocks.total(rows, term, centre)[0]
-    scaled = moments.from_sums(sums, centre[0], n_obs).cov
+    return _of_sums(blocks.total(rows, term, centre)[0], centre[0], keys)
+
+
+class NeededSums(NamedTuple):
+    """The products of `moments.row_terms` that pairs of items in one scale need."""
+
+    first: Tensor  # (products,)
+    second: Tensor
+    places: Tensor  # (terms, terms): each product's number, or -1 where it is not needed
+
+    @classmethod
+    def of(cls, signs: Array) -> "NeededSums":
+        together = np.abs(signs).T @ np.abs(signs) > 0
+        # Of the items' values, their marks of being observed, and their squares.
+        kinds = np.array([[1, 1, 0], [1, 1, 1], [0, 1, 0]], bool)
+        needed = np.pad(np.kron(kinds, together), (1, 0))
+        needed[0, 0] = True  # the number of rows
+        first, second = np.nonzero(np.triu(needed))
+        places = np.full(needed.shape, -1)
+        places[first, second] = places[second, first] = np.arange(len(first))
+        return cls(first, second, places)
+
+
+class CommonTable(NamedTuple):
+    """The rows that all resamples are drawn from."""
+
+    values: Tensor  # (blocks, rows, p), with NaN in the padding
+    layout: BlockIndex
+    centre: Tensor  # (1, p)
+
+    @classmethod
+    def of(cls, values: Array) -> "CommonTable":
+        n_rows = len(values)
+        rows = blocks.in_blocks(RawRows(values, np.ones(n_rows)), None, 1, _BLOCK_ROWS)
+        spare = blocks.padded_length(n_rows) // _BLOCK_ROWS - len(rows.values)
+        padded = np.pad(rows.values, ((0, spare), (0, 0), (0, 0)), constant_values=np.nan)
+        layout = rows.layout._replace(groups=np.zeros(len(padded), int))
+        return cls(padded, layout, blocks.margins_of(rows, 1).mean)
+
+
+def of_resample(
+    counts: Tensor, table: CommonTable, needed: NeededSums, keys: KeyMatrix
+) -> ScaleEstimate:
+    """As `of_rows`. Under `vmap` the resamples share the products, so one matmul sums them all."""
+
+    def term(values: Tensor, weights: Tensor, centre: Tensor) -> Tensor:
+        terms = moments.row_terms(values - centre, pairwise=True).T
+        return (pick(terms, needed.first, 0) * pick(terms, needed.second, 0)) @ weights.astype(
+            float
+        )
+
+    rows = RowBlocks(table.values, counts.reshape(-1, _BLOCK_ROWS), table.layout)
+    totals = blocks.total(rows, term, table.centre)[0]
+    sums = namespace(totals).where(needed.places < 0, np.nan, pick(totals, needed.places))
+    return _of_sums(sums, table.centre[0], keys)
+
+
+def _of_sums(sums: Tensor, centre: Tensor, keys: KeyMatrix) -> ScaleEstimate:
+    xp, p, n_obs = namespace(sums), len(centre), sums[0, 0]
+    x, observed = slice(1, 1 + p), slice(1 + p, 1 + 2 * p)
+    scaled = moments.from_sums(sums, centre, n_obs).cov
     totals, pairs = sums[x, observed], sums[observed, observed]
     cov = (sums[x, x] - totals * totals.T / pairs) / xp.where(pairs > 1, pairs - 1, np.nan)
     sound = xp.isfinite(centre).all() & (n_obs > 0)

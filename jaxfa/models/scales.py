@@ -17,7 +17,7 @@ from jaxfa.core import scales
 from jaxfa.core.rows import padded_length
 from jaxfa.core.runner import Shared
 from jaxfa.core.saturated import RowReading
-from jaxfa.core.scales import KeyMatrix, ScaleEstimate
+from jaxfa.core.scales import CommonTable, KeyMatrix, NeededSums, ScaleEstimate
 from jaxfa.core.status import Status, is_refused
 from jaxfa.core.summaries import Readout
 from jaxfa.data.codes import admitted
@@ -29,10 +29,13 @@ from jaxfa.data.reduction import Reduction
 from jaxfa.data.source import Chunk, Source
 from jaxfa.data.table import Levels, Table, as_table
 from jaxfa.engine.execution import Execution, ExecutionOptions
-from jaxfa.engine.runners import AnyRunner
+from jaxfa.engine.runners import AnyRunner, ChunkRunner
 from jaxfa.models.estimator import CoreEstimator, Guide, entered
 from jaxfa.models.model import Data, Model
 from jaxfa.results.scales import ScalesFit
+
+_LANES = 128  # resamples that share the cost of forming the products
+_MOST_PAIRS = 5000  # of items that share a scale; with more, resamples are quicker one at a time
 
 
 @checks_keywords()
@@ -128,7 +131,7 @@ class Scales(Model):
         )
 
     def estimator(self, names: tuple[str, ...], guide: Guide) -> "_ScalesEstimator":
-        return _ScalesEstimator(self)
+        return _ScalesEstimator(self, guide.resampled)
 
     def fit(self, data: object, **options: Unpack[ExecutionOptions]) -> ScalesFit:
         """Score a table or an array `(..., n, p)`. `Moments` give all but the scores."""
@@ -178,20 +181,33 @@ class Scales(Model):
 
 
 class _ScalesEstimator(CoreEstimator[ScaleEstimate]):
-    def __init__(self, model: Scales) -> None:
+    def __init__(self, model: Scales, resampled: bool) -> None:
         self.model, keys, p = model, model.scoring, len(model.scoring.items)
         self.keys = Shared(KeyMatrix(keys.signs, keys.places[0] * p + keys.places[1]))
         self.rules = RowReading(np.zeros(p, bool), n_variables=p, n_groups=1, width=4 * p)
+        by_pairs = resampled and (np.count_nonzero(keys.signs, axis=1) ** 2).sum() <= _MOST_PAIRS
+        self.needed = Shared(NeededSums.of(keys.signs)) if by_pairs else None
 
     def room(self, source: Source) -> int:
-        p = self.rules.n_variables
-        return 0 if self.model.reduction else (p + 1) * padded_length(source.n_rows)
+        columns = self.rules.n_variables + 1 if self.needed is None else 1
+        return 0 if self.model.reduction else columns * padded_length(source.n_rows)
 
     def solve(self, run: AnyRunner, chunk: Chunk) -> ScaleEstimate:
         if chunk.cov is not None:
             return run.map(scales.of_matrix, *entered(run, chunk)[:2], self.keys)
+        if self.needed is not None:
+            return self._solve_resamples(run, chunk)
         raw, rules = chunk.raw_rows(run), self.rules
         return run.map_heavy(scales.of_rows, raw, Shared(rules), self.keys, cells=rules.cells(raw))
+
+    def _solve_resamples(self, run: AnyRunner, chunk: Chunk) -> ScaleEstimate:
+        assert chunk.rows is not None
+        assert isinstance(run, ChunkRunner)
+        parts = list(chunk.rows())
+        values, counts = parts[0].values[0], np.vstack([np.asarray(some.weights) for some in parts])
+        counts = np.pad(counts, ((0, 0), (0, padded_length(len(values)) - len(values))))
+        arguments = run.enter(counts), Shared(CommonTable.of(values)), self.needed, self.keys
+        return run.in_lanes(min(run.worker.capacity, _LANES), scales.of_resample, *arguments)
 
     def reader(self, level: float) -> tuple[Callable[[ScaleEstimate], Readout], list[str]]:
         return Partial(scales.read), []
