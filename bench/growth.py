@@ -146,7 +146,7 @@ SIZES = {name: size for name, (size, _) in JOBS.items()} | {COMMAND: 300_000}
 
 
 def _in_this_process(job: Callable[[int], Call], size: int) -> Cost:
-    seconds = timed(job(size), repeats=2, patience=1, clock=time.process_time)[1]
+    seconds = timed(job(size), repeats=2, patience=3, clock=time.process_time)[1]
     return Cost(seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6)
 
 

@@ -9,7 +9,9 @@ from bench.common import timed
 from bench.sweep.job import Peer, no_peer
 from bench.sweep.sections import SECTIONS, Row
 
-_PATIENCE = 1.5  # seconds of warm calls, after which no further one is made
+# Seconds of warm calls, after which no further one is made. A single job gets longer, since its
+# first call may run in NumPy and leave the compiling to its second.
+_BATCH_PATIENCE, _SINGLE_PATIENCE = 1.5, 6
 
 
 class Measurement(NamedTuple):
@@ -26,6 +28,7 @@ def measure(row: Row, has_r: bool) -> Measurement:
     start = time.perf_counter()
     job = SECTIONS[row.section][row.name]()
     jax.clear_caches()  # of what making the inputs compiled
-    result, warm, extra = timed(job.run, repeats=3, patience=_PATIENCE)
+    patience = _BATCH_PATIENCE if job.count > 1 else _SINGLE_PATIENCE
+    result, warm, extra = timed(job.run, repeats=3, patience=patience)
     peer = job.peer(result) if has_r or not job.needs_r else no_peer(result)
     return Measurement(warm + extra, warm / job.count, peer, job.bar, time.perf_counter() - start)
