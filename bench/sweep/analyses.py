@@ -1,5 +1,6 @@
 """The number of factors, reliability, scales, questionnaires and item bias."""
 
+import itertools
 from functools import partial
 from typing import Any
 
@@ -24,6 +25,7 @@ from bench.sweep.job import (
 from bench.sweep.resampling import POPULATION
 
 KEYS = ROOT / "configs" / "bfi-keys.csv"
+_SEEDS = itertools.count()  # parallel analysis would remember the draws of a repeated seed
 _ITEMS = [f"y{i}" for i in range(1, 7)]
 _MODERATORS = ["group", "age"]
 
@@ -32,7 +34,7 @@ def parallel(null: str) -> Job:
     rows = bfi().dropna()
 
     def run() -> Any:
-        return jaxfa.choose_factors(rows, rules="parallel", null=null, n_draws=1000)
+        return jaxfa.choose_factors(rows, seed=next(_SEEDS), rules="parallel", null=null)
 
     return Job(run, 1000, timed_peer("psych", "parallel", rows, draws=30))
 
@@ -44,7 +46,7 @@ def retention() -> Job:
         draws = 1000 * on_table("parallel", rows, draws=30)["seconds"]
         return Peer("psych", draws + on_table("retention", rows)["seconds"])
 
-    return Job(lambda: jaxfa.choose_factors(rows), 1, peer, SINGLE)
+    return Job(lambda: jaxfa.choose_factors(rows, seed=next(_SEEDS)), 1, peer, SINGLE)
 
 
 def simulated_retention(count: int, most: int) -> Job:
@@ -146,7 +148,7 @@ JOBS: Jobs = {
     "simulation of those rules, 12 × 3, up to 4 factors": partial(simulated_retention, 500, 4),
     "Hull method and comparison data, 9 items, once": slow_rules,
     "scale scores and alphas of bfi, once": partial(scales, 2800),
-    "the same for 100,000 rows": partial(scales, 100_000),
+    "scale scores and alphas of 100,000 rows, once": partial(scales, 100_000),
     "alphas of bfi resamples, pairwise": partial(resampled_alphas, 1000),
     "polychoric EFA of bfi, once": polychoric_fit,
     "omega of resamples, 9 items": omega,

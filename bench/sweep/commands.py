@@ -14,7 +14,7 @@ import pandas as pd
 
 import jaxfa
 from bench import r
-from bench.common import DATA, ROOT, bfi
+from bench.common import DATA, ROOT, bfi, school_tests
 from bench.sweep import scoring, simulations
 from bench.sweep.analyses import KEYS
 from bench.sweep.job import BATCH, SINGLE, Job, Jobs, Peer, no_peer, on_table
@@ -69,6 +69,11 @@ def beside_r(arguments: list[Any], peer: str, script: str, bar: int = SINGLE) ->
 def beside_loop(arguments: list[Any], peer: str, count: int, loop: Callable[[], Any]) -> Job:
     """R's time is scaled up to `count` from a short loop, and leaves out its start."""
     return Job(Folder().jaxfa(*arguments), 1, lambda _: Peer(peer, count * loop()["seconds"]))
+
+
+def _resampled_cfa() -> Any:
+    job = {"model": SYNTAX.read_text(), "kind": "rows"}
+    return on_table("sem_bootstrap", school_tests(), **job)
 
 
 def study() -> Job:
@@ -139,6 +144,9 @@ JOBS: Jobs = {
         ["sem", *CFA],
         "lavaan",
         f"{READ_CFA}summary(cfa(model, x), fit.measures = TRUE, standardized = TRUE)",
+    ),
+    "`sem`, 9-item CFA, 2,000 resamples": partial(
+        beside_loop, ["sem", *CFA, "--bootstrap", "2000"], "lavaan", 2000, _resampled_cfa
     ),
     "`invariance`, 9-item CFA": partial(
         beside_r,

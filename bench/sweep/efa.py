@@ -103,7 +103,7 @@ SHAPES = _shapes(
     (500, 30, 5000, 6),
 )
 _HARD = [(14, 4, 250, 1000, 3), (28, 5, 400, 300, 4), (18, 5, 200, 200, 3), (15, 2, 250, 1000, 3)]
-HARD = _shapes(*_HARD) | _shapes(*_HARD[:2], n_starts=1)
+HARD = _shapes(*_HARD) | _shapes(*_HARD, n_starts=1)
 HARD["20 × 5 (4 true), N = 300, batch of 500, equal accuracy"] = partial(
     spare_factor, 20, 5, 300, 500
 )

@@ -101,5 +101,5 @@ JOBS: Jobs = {
     "simulation of an `Analysis` in JAX": partial(compiled_analysis, 5000),
     "simulation of an `Analysis` in pandas": partial(python_analysis, 1000),
     "`EFA.function` under `jit` and `vmap`, 12 × 3": partial(traced, 1000, False),
-    "the same under `grad`": partial(traced, 500, True),
+    "`EFA.function` under `grad` too": partial(traced, 500, True),
 }

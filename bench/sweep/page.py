@@ -22,12 +22,13 @@ short, and those that disagree.
   command it is the whole run with an empty cache.
 - **Warm** is the best of the later calls, for each dataset or resample. "9 × 3" is 9 variables and
   3 factors. The peer's time is its mean over a loop, and it makes one start, except that lavaan
-  rotates an ESEM from its default 30. Where a peer's whole
-  job would take minutes, a part of it is timed and scaled up.
+  rotates an ESEM from its default 30. Where a peer's whole job would take minutes, a part of it is
+  timed and scaled up. A row without a peer has none among these packages.
 - **Over C++** is the ratio to EFAtools' bare kernels, where it has them for the job.
 - **Agree** is the share of the peer's answers that equal jaxfa's: an EFA's loadings within 0.002,
   and other results, such as chi-squares, within 0.001. For a bootstrap it is the median ratio of
-  the standard errors, and for an SEM's simulation the ratio of the mean chi-squares.
+  the standard errors, and for an SEM's simulation the ratio of the mean chi-squares. R has time for
+  few resamples or replications, so these ratios can be a tenth or two from 1 by chance.
 - **short** marks a batch under 10 times its R loop or behind those kernels, and any other job that
   is slower than its peer.
 """

@@ -168,6 +168,7 @@ BATCHES: Jobs = {
         f"9-item CFA, {name.upper()}": partial(fitted, NINE, 500, estimator=name)
         for name in ("mlm", "mlr", "gls", "uls")
     },
+    "9-item CFA, two groups": partial(fitted, _GROUPS, 500, group="sex", group_equal=["loadings"]),
     "ESEM, 9 × 3": partial(fitted, _NINE_EXPLORED, 500, LOADINGS),
     "9-item CFA, modification indices": partial(fitted, NINE, 500, _INDICES),
     "9-item CFA in two groups, four steps of invariance": partial(ladder, 100),

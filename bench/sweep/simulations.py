@@ -68,7 +68,9 @@ def fit_cutoffs() -> Job:
 
 JOBS: Jobs = {
     "simulation of a 9-item CFA, with errors": partial(simulation, 4000),
-    "the same with ordinal items, WLSMV": partial(simulation, 500, [-1, -0.3, 0.4, 1.1]),
+    "simulation of that CFA with ordinal items, WLSMV": partial(
+        simulation, 500, [-1, -0.3, 0.4, 1.1]
+    ),
     "`sample_size`, a replication": sample_size,
     "`fit_cutoffs`, a replication": fit_cutoffs,
 }
