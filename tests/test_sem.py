@@ -51,6 +51,13 @@ def test_any_marker_reaches_the_same_fit(marker):
     close(fit.discrepancy, jaxfa.EFA(1).fit(data).discrepancy, 1e-9)
 
 
+def test_the_search_finds_the_optimum_that_an_omitted_cross_loading_makes(hs):
+    """lavaan reaches these two chi-squares from its own start and from a large loading of x9."""
+    resample = hs.iloc[np.random.default_rng(1174).integers(301, size=301)]
+    close(SEM(THREE, n_starts=1).fit(resample).chi_square, 149.710, 1e-3)
+    close(SEM(THREE).fit(resample).chi_square, 143.224, 1e-3)
+
+
 def test_the_search_finds_the_better_cluster():
     """One factor for two clusters has an optimum at each."""
     cor = np.block(

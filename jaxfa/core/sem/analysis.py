@@ -29,14 +29,15 @@ from jaxfa.core.sem.discrepancy import Target
 from jaxfa.core.sem.problem import SEMEstimate, SEMProblem, with_details
 from jaxfa.core.sem.sample import SEMSample
 from jaxfa.core.sem.solver import FisherScoring, FisherSettings, SEMEnd, StartTables
-from jaxfa.core.sem.starts import WEAK_MARKER, start_values
+from jaxfa.core.sem.starts import OUTWARD, WEAK_MARKER, start_values
 from jaxfa.core.status import Status
 
 # bench/sem_optima.py measures what these rules miss.
 _POOR_FIT = 0.2  # the share of the independence model's misfit that remains
+_GOOD_FIT = 0.05  # the same share, less what sampling alone leaves: about a CFI of 0.95
 _MILD = 0.15  # how far a resample's standardised solution may be past admissible and be trusted
 _PERFECT = 1e-10  # no optimum can be lower
-BUDGET = search.Budget(least=8, per_rival=13, most=64)
+BUDGET = search.Budget(least=9, per_rival=13, most=64)
 STARTS_A_ROUND = 8
 _SCOUT_STEPS, _MAX_STEPS, _SLOW_STEPS = 70, 150, 2000
 
@@ -220,7 +221,11 @@ def doubt(
     policy: SEMPolicy,
     problem: SEMProblem,
 ) -> tuple[SEMEnd, _Hunt]:
-    """A resample is judged by the full sample, which must have shown no close rival."""
+    """Decides how many starts follow the first.
+
+    A sound solution that fits well needs none, and one that fits tolerably needs only `OUTWARD`. A
+    resample is judged by the full sample, which must have shown no close rival.
+    """
     xp, (grade, misfit), plan = namespace(first.value), solver.graded(first.value), problem.plan
     trusted = (grade == solver.ADMISSIBLE) & (first.discrepancy < _POOR_FIT * target.misfit + 1e-12)
     if lead is not None:
@@ -230,10 +235,13 @@ def doubt(
     perfect = (
         (grade == solver.ADMISSIBLE) & (misfit < _PERFECT) & problem.method.discrepancy.closed_form
     )
-    enough = (policy.automatic & (perfect | (trusted & xp.logical_not(policy.thorough)))) | (
-        order.n_starts == 0
-    )
-    budget = policy.budget._replace(least=xp.where(enough, 1, policy.budget.least))
+    trusted &= policy.automatic & xp.logical_not(policy.thorough)
+    # A resample has the full sample's sampling error besides its own.
+    by_chance = (1 + policy.resampled) * problem.df * target.unit / target.counts.sum()
+    fits_well = first.discrepancy - by_chance < _GOOD_FIT * target.misfit
+    least = xp.where(trusted, xp.where(fits_well, 1, OUTWARD + 1), policy.budget.least)
+    least = xp.where((policy.automatic & perfect) | (order.n_starts == 0), 1, least)
+    budget = policy.budget._replace(least=least)
     begun = search.begin(xp.where(first.converged, first.value, np.inf), budget, policy.length)
     return first, _Hunt(
         _in_short_rounds(begun),

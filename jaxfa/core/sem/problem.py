@@ -29,6 +29,7 @@ class SEMProblem:
     # intercepts can take up any shift of its values.
     origins: Tensor
     intercept_of: Tensor  # (rows,): the variable whose intercept each is, or p
+    df: Tensor
     method: Method = field(metadata=STATIC)
 
     def target(self, sample: SEMSample) -> Target:

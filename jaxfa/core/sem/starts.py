@@ -17,8 +17,9 @@ from jaxfa.core.sem import algebra
 from jaxfa.core.sem.algebra import outer
 from jaxfa.core.sem.plan import SEMPlan
 
-CAUTIOUS = 1  # the start that relates nothing it need not; later numbers are random
-_LEAST_MARKER, WEAK_MARKER = 0.1, 0.3
+OUTWARD = 1  # the start that puts each factor on the indicator most related to other variables
+CAUTIOUS = 2  # the start that relates nothing it need not; later numbers are random
+_LEAST_MARKER, WEAK_MARKER, _ANCHOR = 0.1, 0.3, 0.9
 _REGRESSION_STEPS = _AXIS_ROUNDS = 6
 
 
@@ -105,9 +106,11 @@ def _with_factors(
     fixed = xp.where(has_marker, marker_values, 1)
     marker = xp.where(has_marker, abs((fitted * first).sum(-1)), 1)
     flip = xp.ones(())
-    if xp is not np or number > CAUTIOUS:
-        near = _near(cor * (1 - np.eye(len(cor[0]))), indicators, draws[0]) * (0.4 + draws[1])
+    if xp is not np or number != FIRST:
+        off = cor * (1 - np.eye(len(cor[0])))
+        near = _near(off, indicators, draws[0]) * (0.4 + draws[1])
         loadings = xp.where(number > CAUTIOUS, xp.clip(near, -0.95, 0.95), fitted)
+        loadings = xp.where(number == OUTWARD, _outward(off, indicators, p), loadings)
         # A weak marker may belong on the other side of the remaining indicators.
         flip = xp.where((number > CAUTIOUS) & (marker < WEAK_MARKER) & (draws[2, p:] < 0.4), -1, 1)
     loadings = loadings / xp.sqrt(xp.maximum(indicators.sum(0), 1))
@@ -204,6 +207,18 @@ def _near(off: Tensor, indicators: Tensor, preference: Tensor) -> Tensor:
     row = indicators * (chosen @ off)
     shared = xp.where(indicators.sum(-1) > 1, abs(row).max(-1) + 1e-3, 0.8)[..., None]
     return (row + chosen * shared) / xp.sqrt(shared)
+
+
+def _outward(off: Tensor, indicators: Tensor, p: int) -> Tensor:
+    """Loadings on a factor that is nearly its indicator most related to the other variables.
+
+    An omitted cross-loading makes two optima: the factor follows what its indicators share, as in
+    the first start, or it follows the one that has the cross-loading.
+    """
+    xp, outside = namespace(off), (1 - indicators) * (np.arange(off.shape[-1]) < p)
+    anchor = xp.where(indicators > 0, outside @ off**2, -1).argmax(-1)[..., None]
+    chosen = indicators * (anchor == np.arange(off.shape[-1]))
+    return xp.clip(indicators * (chosen @ off) / _ANCHOR, -_ANCHOR, _ANCHOR) + chosen * _ANCHOR
 
 
 def one_factor(cor: Tensor, indicators: Tensor) -> Tensor:

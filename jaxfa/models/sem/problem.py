@@ -39,6 +39,7 @@ def problem_for(structure: Structure, method: Method, n_starts: int) -> SEMProbl
         structure.parameters.definitions,
         _origins(structure),
         structure.by_row([min(item, p) for item in intercepts], p),
+        np.array(float(structure.df)),
         method,
     )
 
