@@ -9,7 +9,7 @@ import pytest
 from hypothesis import settings
 
 from jaxfa.datasets import HOLZINGER_SWINEFORD
-from jaxfa.engine import compiler
+from jaxfa.engine import allowance, compiler
 from tests.helpers import DATA
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -34,6 +34,12 @@ def pytest_configure(config):
     os.environ.setdefault("XLA_FLAGS", flags)
     os.environ["MPLBACKEND"] = "agg"
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the workers keep every core busy already
+
+
+@pytest.fixture(autouse=True)
+def fresh_allowance():
+    """So that earlier tests do not decide whether a single fit runs in NumPy."""
+    allowance.spent.clear()
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from jaxfa.core.efa.extraction import Extractor
 from jaxfa.core.efa.solver import CEILING, Starting, scoring_direction
 from jaxfa.core.numerics import small
 from jaxfa.core.numerics.assignment import best_assignment
+from jaxfa.core.pivoting import pivoted_basis
 from jaxfa.core.precision import float64
 from jaxfa.core.rotation.criteria import CRITERIA
 from jaxfa.core.rotation.rotator import Rotator
@@ -59,7 +60,7 @@ def test_small_inverse_under_nested_vmap():
 
 @pytest.mark.parametrize("rank", [0, 2, 4])
 def test_pivoted_basis_is_orthonormal_at_any_rank(rank):
-    basis = small.pivoted_basis(jnp.array(RNG.normal(size=(4, 9)) * (np.arange(4) < rank)[:, None]))
+    basis = pivoted_basis(jnp.array(RNG.normal(size=(4, 9)) * (np.arange(4) < rank)[:, None]))
     close(basis @ basis.T, np.eye(4), 1e-12)
 
 

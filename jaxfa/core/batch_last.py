@@ -56,7 +56,9 @@ def batch_last(function: Callable[..., T], chained: bool = False) -> Callable[..
 
 
 def _evaluate(
-    program: core.ClosedJaxpr, arguments: Sequence[_Value], chained: bool
+    program: core.ClosedJaxpr,  # type: ignore[name-defined]  # missing from newer stubs
+    arguments: Sequence[_Value],
+    chained: bool,
 ) -> list[_Value]:
     jaxpr = program.jaxpr
     known = {var: _Value(c, False) for var, c in zip(jaxpr.constvars, program.consts, strict=True)}

@@ -32,7 +32,7 @@ def prepare(selection: Selection, replicate: jax.Array) -> Resampleable:
     used = terms[:, 0] > 0
     places = jnp.where(used, jnp.cumsum(used) - 1, len(used))
     packed = jnp.zeros_like(terms).at[places].set(terms, mode="drop")
-    return Resampleable(packed, used.sum(), (sample.mean, sd), sample.testable)
+    return Resampleable(packed, jnp.sum(used), (sample.mean, sd), sample.testable)
 
 
 def imposed(sample: Resampleable, mixing: Tensor, mean: Tensor) -> Resampleable:

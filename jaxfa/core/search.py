@@ -154,7 +154,7 @@ def _new_optima(values: Tensor, place: Tensor, reached: Tensor, count: Tensor) -
         return xp.maximum(neighbours[0], below), xp.minimum(neighbours[1], above)
 
     # Most searches fill only the first block of their table.
-    n_blocks = -(-(place < count[..., None]).sum(-1).max() // MOST_IN_ORDER)
+    n_blocks = -(-xp.max((place < count[..., None]).sum(-1)) // MOST_IN_ORDER)
     far = xp.full(reached.shape, np.inf)
     below, above = for_loop(n_blocks, narrowed, (-far, far))
     lower, upper, whole = (

@@ -108,17 +108,13 @@ class FrameColumns(Mapping[str, Series]):
         return {cell for end in ends for cell in end if isinstance(cell, str)}
 
 
-def frame_columns(data: object) -> FrameColumns:
-    return FrameColumns(data)
-
-
 def as_pandas(data: object) -> "pd.DataFrame":
     """A new frame, in which every categorical has the order and levels that `levels_of` gives."""
     import pandas as pd
 
     frame = as_narwhals(data)
     result: pd.DataFrame = frame.to_pandas().copy(deep=False)
-    for key, series in zip(frame.columns, frame_columns(data).values(), strict=True):
+    for key, series in zip(frame.columns, FrameColumns(data).values(), strict=True):
         if is_categorical(series) and not _is_pandas_categorical(series):
             cells = cells_of(series)
             levels = levels_of(series) or sorted(set(cells) - {None}, key=str)

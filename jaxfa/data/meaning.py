@@ -131,8 +131,9 @@ class ColumnCoding:
             self.strays.add(name, first_row + unknown)
             ranks[unknown] = np.nan
         elif len(unknown):
+            first = int(unknown[0])
             raise InputError(
-                f"Column {name!r} holds {listed[unknown[0]]!r} in row {first_row + unknown[0]}, "
+                f"Column {name!r} holds {listed[first]!r} in row {first_row + first}, "
                 f"which is none of its fitted categories: {quoted(self.categories, 21)}."
             )
         return ranks

@@ -7,10 +7,7 @@ from jaxfa.data.codes import admitted
 from jaxfa.data.coding import Columns
 from jaxfa.data.design import SurveyDesign
 from jaxfa.data.meaning import Coding
-from jaxfa.data.moments import Moments
 from jaxfa.data.table import Table, positions_of
-
-weighted_moments = Moments.reduced
 
 
 def design_columns(design: SurveyDesign, columns: Columns) -> list[Array]:

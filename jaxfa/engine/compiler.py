@@ -64,8 +64,10 @@ def _cpu_options(layout: Layout) -> Options:
         skipped.append("small-while-loop-hoisting")
     if layout.light and "xla_backend_optimization_level" not in os.environ.get("XLA_FLAGS", ""):
         wanted["xla_backend_optimization_level"] = _LIGHT_OPTIMISATION
-    if (layout.iterative or layout.light) and jax.__version_info__ < (0, 11):
-        wanted["xla_cpu_use_fusion_emitters"] = False  # compiles 40% sooner
+    # The older code generator compiles 40% sooner, but makes a loop of each scatter. That would
+    # slow the sums over rows several times, so the stages that are not fused keep the newer one.
+    if (layout.fused or layout.batch_last or layout.light) and jax.__version_info__ < (0, 11):
+        wanted["xla_cpu_use_fusion_emitters"] = False
     if layout.batch_last or layout.fused:
         # Library calls and two-stage sums would break up the fused loops.
         wanted["xla_cpu_experimental_ynn_fusion_type"] = ""

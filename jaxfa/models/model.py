@@ -22,7 +22,7 @@ from jaxfa.data.moments import Moments
 from jaxfa.data.reduction import Reduction
 from jaxfa.data.source import Source, Stored, StoredRows
 from jaxfa.data.table import Levels, Table, as_table, positions_of
-from jaxfa.data.weighted import admitted_with, weighted_moments
+from jaxfa.data.weighted import admitted_with
 from jaxfa.engine.execution import Execution, ExecutionOptions
 from jaxfa.models.estimator import Estimator, Guide, estimates_of, workload
 from jaxfa.results.problems import warn_of_problems
@@ -161,8 +161,7 @@ class Model(abc.ABC):
     def reduced(self, table: Table, execution: Execution) -> Data:
         if (reduction := self.reduction) is None:
             return Data(table, None)
-        reduce = weighted_moments if reduction.design else Moments.reduced
-        return Data(table, reduce(table, reduction, execution))
+        return Data(table, Moments.reduced(table, reduction, execution))
 
     @checks_keywords()
     def fit(self, data: Any, **options: Unpack[ExecutionOptions]) -> Any:

@@ -87,7 +87,7 @@ def _minimum(
     found, bounds = point
     empty = (found == 0).all(1, keepdims=True)
 
-    def penalised(point: tuple[jax.Array, jax.Array]) -> jax.Array:
+    def penalised(point: tuple[jax.Array, jax.Array]) -> Tensor:
         """Every rotation of a minimum is one too; the penalty picks the nearest to that found."""
         cross = point[0] @ found.T
         return objective(*point, cor)[0] + (np.tri(len(found)) * (cross - cross.T) ** 2).sum()

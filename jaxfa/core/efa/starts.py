@@ -159,7 +159,7 @@ def _clear_factors(cor: Tensor, unexplained: Tensor, loadings: Tensor, noise: Te
     weights = weights / xp.maximum(xp.abs(weights).max(1, keepdims=True), _EXACT)
     excess = (weights @ cor - (1 + noise) * weights * unexplained) @ weights.T
     known = xp.where(xp.isfinite(excess), excess, 0)  # without N there is no `noise`
-    return (lapack.eigenvalues(known) > _EXACT).sum()
+    return xp.sum(lapack.eigenvalues(known) > _EXACT)
 
 
 def _by_promise(cor: Tensor, unexplained: Tensor, loadings: Tensor, rank: int) -> Tensor:

@@ -13,23 +13,10 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jax.custom_derivatives import SymbolicZero
 
-from jaxfa.core.namespace import T, Tensor, namespace, over_first_axis
+from jaxfa.core.namespace import Index, T, Tensor, namespace, over_first_axis, short_loop
 from jaxfa.core.numerics import lapack
 
 MOST_SWEPT = 20  # past this size, a call to LAPACK is worth its overhead
-_MOST_UNROLLED = 10
-
-
-def _short_loop(length: int, body: Callable[[jax.Array, T], T], state: T) -> T:
-    """`fori_loop`, but unrolled on a GPU if it is short: there each turn is several launches."""
-    if length > _MOST_UNROLLED:
-        return lax.fori_loop(0, length, body, state)
-    body = jax.jit(body, inline=True)  # traced once for both
-    return lax.platform_dependent(
-        state,
-        cpu=lambda state: lax.fori_loop(0, length, body, state),
-        default=lambda state: lax.fori_loop(0, length, body, state, unroll=True),
-    )
 
 
 def _batched_last(function: Callable[[jax.Array], T]) -> Callable[[jax.Array], T]:
@@ -54,7 +41,7 @@ def _sweep(matrices: jax.Array) -> tuple[jax.Array, jax.Array]:
     k = len(matrices)
     position = np.arange(k).reshape(k, *[1] * (matrices.ndim - 2))
 
-    def eliminate(j: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    def eliminate(j: Index, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         swept, pivots = carry
         row = lax.dynamic_index_in_dim(swept, j, keepdims=False)
         pivot = lax.dynamic_index_in_dim(row, j)
@@ -63,7 +50,7 @@ def _sweep(matrices: jax.Array) -> tuple[jax.Array, jax.Array]:
         kept = jnp.where(here[:, None] | here, 0, swept)
         return kept - row[:, None] * (row / pivot), jnp.where(here, pivot, pivots)
 
-    swept, pivots = _short_loop(k, eliminate, (matrices, matrices[0]))
+    swept, pivots = short_loop(k, eliminate, (matrices, matrices[0]))
     return -swept, pivots
 
 
@@ -175,60 +162,19 @@ def _quadratic_form_jvp(
 quadratic_form.defjvp(_quadratic_form_jvp, symbolic_zeros=True)
 
 
-def _largest(values: jax.Array) -> jax.Array:
-    """`argmax`, with near ties going to the first, so that rounding cannot choose the pivot."""
-    return jnp.argmax(values * np.linspace(1, 1 - 1e-5, len(values)))
-
-
-def pivoted_cholesky(
-    matrix: jax.Array, diagonal: jax.Array, rank: int, preference: jax.Array, least_pivot: float
-) -> jax.Array:
-    """`rank` Cholesky rows of `matrix` with its diagonal replaced, largest pivots first.
-
-    Pivots compete after multiplication by `preference`. Small ones are raised to `least_pivot`,
-    so an indefinite matrix gives short rows instead of NaN.
-    """
-    position = np.arange(len(matrix))
-
-    def add_row(i: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        rows, remaining = carry
-        j = _largest(remaining * preference)
-        row = jnp.where(position == j, remaining, matrix[j] - rows[:, j] @ rows)
-        row = row * lax.rsqrt(jnp.maximum(remaining[j], least_pivot))
-        return rows.at[i].set(row), remaining - row**2
-
-    return _short_loop(rank, add_row, (jnp.zeros((rank, len(matrix))), diagonal))[0]
-
-
-def pivoted_basis(wide: jax.Array) -> jax.Array:
-    """Orthonormal rows along the most independent columns of a `(k, p)` matrix of any rank."""
-    k = len(wide)
-    # Short extra columns complete the basis where the rank falls short.
-    columns = jnp.concatenate([wide, 1e-6 * np.eye(k)], axis=1)
-
-    def add_row(i: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        basis, remaining = carry
-        row = columns[:, _largest(remaining)]
-        row = row - (basis @ row) @ basis
-        row = row * lax.rsqrt(row @ row)
-        return basis.at[i].set(row), remaining - (row @ columns) ** 2
-
-    return _short_loop(k, add_row, (jnp.zeros((k, k)), (columns**2).sum(0)))[0]
-
-
 @_batched_last
 def orthonormal_rows(matrices: jax.Array) -> jax.Array:
     """Modified Gram-Schmidt on the rows of a k x k matrix."""
     position = np.arange(len(matrices)).reshape(-1, *[1] * (matrices.ndim - 1))
 
-    def fix_row(i: jax.Array, rows: jax.Array) -> jax.Array:
+    def fix_row(i: Index, rows: jax.Array) -> jax.Array:
         row = lax.dynamic_index_in_dim(rows, i)
         overlaps = (rows * row).sum(1, keepdims=True)
         scale = lax.rsqrt(lax.dynamic_index_in_dim(overlaps, i))
         later = jnp.where(position > i, overlaps * scale**2, 0)
         return jnp.where(position == i, row * scale, rows - later * row)
 
-    return _short_loop(len(matrices), fix_row, matrices)
+    return short_loop(len(matrices), fix_row, matrices)
 
 
 def lower_root(definite: Tensor) -> Tensor:

@@ -324,7 +324,7 @@ def as_estimate(
         xp.where(solved, findings.margin, np.nan),
         sample.sizes,
         xp.sum(sample.sizes),
-        unpaired.astype(np.int32),
+        xp.asarray(unpaired, np.int32),
         sample.sizes @ (1 + (cor**2).sum((-2, -1))),
         sample.testable,
         xp.asarray(sample.has_mean),

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import functools
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -31,6 +32,7 @@ NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
 _MATCHERS = [re.compile(pattern, re.ASCII) for pattern in NUMBER.values()]
 
 
+@functools.lru_cache(maxsize=256)  # a questionnaire has few distinct cells
 def tidy(cell: str) -> str:
     return unicodedata.normalize("NFKC", cell).strip().strip('"').lower().replace(_MINUS, "-")
 
@@ -42,6 +44,7 @@ def tidy_column(text: pa.Array) -> pa.Array:
     return pc.utf8_lower(trimmed)
 
 
+@functools.lru_cache(maxsize=256)
 def is_number(cell: str) -> bool:
     """Whether the cell is a number, with either decimal mark."""
     tidied = tidy(cell)

@@ -123,9 +123,9 @@ class ClosingRows:
                 if text is None or not own:
                     continue
                 tail = pa.concat_arrays([text[row - first : row - first + 1] for row in own])
-                for k in np.flatnonzero(cells.matching(tail, r"[\pL%]")):
-                    row, cell = own[k], tail[k].as_py()
-                    if not (named := statistic_named(cell)):
+                for row, cell in zip(own, tail.to_pylist(), strict=True):
+                    has_word = cell and any(letter.isalpha() or letter == "%" for letter in cell)
+                    if not has_word or not (named := statistic_named(cell)):
                         continue
                     whole = pa.concat_arrays([one[j] for _, one in texts]).drop_null()
                     if row in labels or pc.sum(pc.equal(whole, cell)).as_py() > 1:

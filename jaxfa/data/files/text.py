@@ -169,9 +169,9 @@ class TextFile:
 
     def _refuse_swallowed_rows(self, cell: str, position: int, width: int) -> None:
         """Two stray quotes make one cell of the rows between them, and the file still parses."""
-        first, *rest = map(self._fields, re.split(r"\r\n?|\n", cell))
-        if not rest or width < 2:
+        if width < 2 or ("\n" not in cell and "\r" not in cell):
             return
+        first, *rest = map(self._fields, re.split(r"\r\n?|\n", cell))
         rows = [line for line in rest[:-1] if len(line) == width]
         if (len(first), len(rest[-1])) == (width - position, position + 1):
             rows.append(first[1:] + rest[-1][:-1])

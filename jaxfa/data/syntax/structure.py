@@ -116,7 +116,7 @@ class Structure:
         """The index arrays with which `matrices_from` fills the matrices from a table."""
         p, m = len(self.names), len(self.nodes)
         shapes = (p, m), (m, m), (m, m), (p, p), (p, 1), (m, 1), (len(self.thresholds), 1), (p, 1)
-        places = {
+        places: dict[str, Array] = {
             name: np.zeros(shape, np.int32)
             for name, shape in zip(Matrices._fields, shapes, strict=True)
         }
@@ -233,7 +233,7 @@ class Structure:
             ties=self._ties(n_cells, n_free),
             owners=padded_to(groups * padded_size(len(rows)) + own_rows, n_free),
             spare=1.0 * (np.arange(n_free) >= self.n_free),
-            bounds=bounds if np.isfinite(bounds).any() else None,
+            bounds=bounds if np.isfinite(np.array(bounds)).any() else None,
             units=self.padded(units, 2 * len(self.number)),
             cut_items=np.array([self._item[name] for name, _ in self.thresholds], np.int32),
             leftover=self.by_row(leftover, p) if self.thresholds else None,

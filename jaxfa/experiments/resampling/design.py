@@ -8,7 +8,7 @@ import numpy as np
 from jaxfa.base.arrays import Array, padded, power_of_two
 from jaxfa.base.errors import InputError, suggestion
 from jaxfa.core.weights import ResamplingPlan
-from jaxfa.data.frames import frame_columns, is_frame
+from jaxfa.data.frames import FrameColumns, is_frame
 
 # Past this many units the jackknife leaves out groups, so it costs less than the bootstrap.
 MOST_JACKKNIFE_GROUPS = 1000
@@ -126,7 +126,7 @@ def _codes(option: str, labels: object, data: object, used: Array) -> Array:
             raise InputError(
                 f"{option}={labels!r} names a column, but an array has no names. Pass labels."
             )
-        columns = frame_columns(data)
+        columns = FrameColumns(data)
         if labels not in columns:
             raise InputError(
                 f"{option}: there is no column {labels!r}.{suggestion(labels, columns)}"

@@ -145,13 +145,14 @@ class Bootstrap(Result):
             method: `"percentile"`, `"basic"`, `"normal"`, `"bc"` or `"bca"`.
         """
         require_interval(level, method, self.kind)
-        lower, upper = intervals.limits(
+        limits = intervals.limits(
             self._table(self.fit, self._observed)[0],
             self._table(self.replicates, self._statistics),
             level,
             method,
             self._acceleration if method == "bca" else None,
         )
+        lower, upper = np.asarray(limits)
         return self._parameters("lower", lower), self._parameters("upper", upper)
 
     @cached_property

@@ -246,7 +246,7 @@ class WholeFitStatistic:
             ):
                 return found
         with user_code(_EXPECTED):
-            return self._of_one(columns, usable[0] if len(usable) else 0)
+            return self._of_one(columns, int(usable[0]) if len(usable) else 0)
 
     def _of_one(self, columns: Mapping[str, _Columns], i: int) -> Arrays:
         def read(model: str, path: Path) -> object:

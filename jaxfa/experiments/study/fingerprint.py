@@ -82,7 +82,8 @@ def _of_trials(simulation: Simulation, setting: str, model: str) -> Fingerprint:
     first, second = (np.nan_to_num(values(), nan=0.5, posinf=1, neginf=-1) for _ in range(2))
     steady = first[:, np.isclose(first, second, 1e-9, 1e-12).all(axis=0)].ravel()
     weights = 1.5 + np.sin(np.arange(len(steady)) ** 2)
-    return np.bincount(np.arange(len(steady)) % _MOST_VALUES, weights * np.arcsinh(steady)).tolist()
+    sums = np.bincount(np.arange(len(steady)) % _MOST_VALUES, weights * np.arcsinh(steady))
+    return list(map(float, sums))
 
 
 def _statements(function: Callable[..., object]) -> Fingerprint | None:

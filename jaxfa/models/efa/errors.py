@@ -15,7 +15,7 @@ from jaxfa.data.moments import Moments
 from jaxfa.data.reduction import Reduction
 from jaxfa.data.source import Stored
 from jaxfa.data.table import as_table
-from jaxfa.data.weighted import design_columns, weighted_moments
+from jaxfa.data.weighted import design_columns
 from jaxfa.engine.devices import Workload
 from jaxfa.engine.execution import Execution, Span
 from jaxfa.engine.runners import runner_for
@@ -114,8 +114,7 @@ def _matching_rows(fit: EFAFit, data: object, execution: Execution) -> Array:
         values = np.concatenate([values, own[fit.ids][..., len(fit.names) :]], axis=-1)
     elif design:
         values = np.concatenate([values, np.stack(design_columns(design, Columns(data)), -1)], -1)
-    reduce = weighted_moments if design else Moments.reduced
-    moments = reduce(as_table(values), Reduction(design=design), execution.quiet())
+    moments = Moments.reduced(as_table(values), Reduction(design=design), execution.quiet())
     with np.errstate(invalid="ignore"):
         same = np.abs(moments.cor - fit.implied - fit.residuals).max(axis=(-2, -1)) < 1e-6
     checked = (fit.stored["testable"] | bool(design)) & fit.converged

@@ -211,7 +211,7 @@ class MNLFA(Model):
         loadings = tuple(
             (items.index(item), factors.index(factor)) for item, factor in self.loadings
         )
-        nodes = usual_nodes(np.bincount([factor for _, factor in loadings]).max())
+        nodes = usual_nodes(int(np.bincount([factor for _, factor in loadings]).max()))
         categories = tuple(len(levels[item]) if item in self.ordinal_items else 0 for item in items)
         shape = Shape(
             len(factors), loadings, categories, (self.n_nodes or nodes) * bool(self.ordered)

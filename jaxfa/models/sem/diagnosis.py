@@ -59,7 +59,7 @@ def why_refused(status: Status, table: Table, roles: Roles, method: Method) -> s
         )
     if status == Status.TOO_FEW_ROWS:
         n_rows = (~np.isnan(table.values[:, : len(names)]).all(axis=1)).sum()
-        return diagnose.explain(status, np.eye(len(names)), names, n_rows)
+        return diagnose.explain(status, np.eye(len(names)), names, int(n_rows))
     return f"{status.message[0].upper()}{status.message[1:]}."
 
 

@@ -166,7 +166,13 @@ def _shade(axes: Axes, values: Array, breaks: Array) -> None:
         text = f"{values[i, j]:z.2f}".replace("0.", ".").replace("-", "\N{MINUS SIGN}")
         colour = "white" if abs(values[i, j]) > 0.65 else "black"
         axes.text(
-            j + 0.4, i, text, ha="right", va="center_baseline", size=_POINTS - 0.5, color=colour
+            j + 0.4,
+            int(i),
+            text,
+            ha="right",
+            va="center_baseline",
+            size=_POINTS - 0.5,
+            color=colour,
         )
     axes.vlines(edges[0][1:-1], -0.5, n_rows - 0.5, color="#e4e4e4", linewidth=0.4)
     rules = breaks[(breaks > 0) & (breaks < n_rows)] - 0.5

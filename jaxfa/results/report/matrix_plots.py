@@ -49,7 +49,7 @@ def _heat_map(
     ax.spines[:].set_visible(False)
     ax.set_title(title)
     ax.figure.colorbar(image, ax=ax, shrink=min(2.5 / side, 0.8)).outline.set_visible(False)
-    for i, j in np.argwhere(np.isfinite(matrix)) if p <= _MOST_NUMBERED else ():
+    for i, j in np.argwhere(np.isfinite(matrix)).tolist() if p <= _MOST_NUMBERED else ():
         colour = "white" if abs(matrix[i, j]) > 0.6 * limit else "black"
         text = f"{matrix[i, j]:z.2f}".replace("0.", ".")
         ax.text(j, i, text, ha="center", va="center", size=8, color=colour)

@@ -81,7 +81,7 @@ class Admission:
 
     def refuse_infinite(self, rows: Array, first_row: int | Array) -> None:
         if np.isinf(rows).any():
-            row, column = np.argwhere(np.isinf(rows))[0]
+            row, column = np.argwhere(np.isinf(rows))[0].tolist()
             raise InputError(
                 f"Column {self.names[column]!r} holds an infinite value, "
                 f"in row {row_number(first_row, row)}."

@@ -41,7 +41,7 @@ class SEMDraws(SEMNumbers):
                 mean = mean + (values[own][:, layout.given] - mean[layout.given]) @ slopes
                 cov = cov - cov[:, layout.given] @ slopes
             responses, root = np.ix_(*[np.sort(layout.responses)] * 2), np.zeros((p, p))
-            if not np.linalg.eigvalsh(to_correlations(cov[responses]))[0] > 0:
+            if not np.linalg.eigvalsh(to_correlations(np.asarray(cov[responses])))[0] > 0:
                 raise not_definite("parametric")
             root[responses] = np.linalg.cholesky(cov[responses])
             items = mean + normal[:, own, :p] @ root.T
