@@ -84,7 +84,7 @@ class Admission:
             row, column = np.argwhere(np.isinf(rows))[0].tolist()
             raise InputError(
                 f"Column {self.names[column]!r} holds an infinite value, "
-                f"in row {row_number(first_row, row)}."
+                f"in row {row_number(first_row, np.array(row))}."
             )
 
 
