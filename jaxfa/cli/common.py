@@ -87,7 +87,7 @@ def split_names(lists: Names) -> list[str] | None:
 
 
 def given(**options: object) -> dict[str, Any]:
-    """Those that the user gave, so that the library's defaults hold for the others."""
+    """The options that the user gave, so that the library's defaults hold for the others."""
     return {name: value for name, value in options.items() if value is not None}
 
 

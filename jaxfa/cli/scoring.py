@@ -34,7 +34,7 @@ def scoring_options(min_answered: int | None, out_of_range: str | None) -> "Scor
 
 @dataclass(frozen=True)
 class ScoreOutputs:
-    """Of a command that fits a model."""
+    """The options by which a command that fits a model saves its scorer or its scores."""
 
     save: Annotated[Path | None, Option(help="Write the scorer here, for `jaxfa score`.")] = None
     scores_out: Annotated[

@@ -204,7 +204,7 @@ def n_blocks(n_obs: int) -> int:
 
 
 def block(key: jax.Array, recipe: AnyRecipe, number: jax.Array) -> jax.Array:
-    """Of the sample that has this key."""
+    """One block of rows of the sample that has this key."""
     key = random.substream(random.substream(key, _ROWS_STREAM), number)
     normal = random.normal(random.substream(key, 0), (BLOCK_ROWS, recipe.width))
     if isinstance(recipe, Recipe):
@@ -233,13 +233,13 @@ def _block_from(normal: jax.Array, key: jax.Array, recipe: Recipe) -> jax.Array:
 
 
 def sample(key: jax.Array, recipe: AnyRecipe, n_obs: int) -> jax.Array:
-    """For an N that is known when compiling."""
+    """All the rows of a sample whose N is known when compiling."""
     blocks = jax.vmap(lambda number: block(key, recipe, number))(jnp.arange(n_blocks(n_obs)))
     return blocks.reshape(-1, blocks.shape[-1])[:n_obs]
 
 
 def block_within(key: jax.Array, recipe: AnyRecipe, number: jax.Array, n_obs: float) -> jax.Array:
-    """With NaN in the rows past `n_obs`."""
+    """A `block`, with NaN in the rows past `n_obs`."""
     inside = number * BLOCK_ROWS + jnp.arange(BLOCK_ROWS) < n_obs
     return jnp.where(inside[:, None], block(key, recipe, number), np.nan)
 

@@ -25,7 +25,10 @@ def comparative(excess: Array, baseline_excess: Array, df: int, baseline_df: int
 def rmsea(
     chi_square: Array, df: Array | int, multiplier: Array | float, limits: bool = True
 ) -> Arrays:
-    """With its 90% `limits`, from the noncentral chi-square distribution, whose inverse is slow."""
+    """The RMSEA, with its 90% `limits` if they are wanted.
+
+    Those invert the noncentral chi-square distribution, which is slow.
+    """
     from scipy.special import chdtr, chndtrinc
 
     df = np.where(np.greater(df, 0), df, np.nan)
@@ -39,7 +42,10 @@ def rmsea(
 
 
 def root_mean_square(residuals: Tensor, counted: Tensor) -> Tensor:
-    """Over the `counted` cells of standardised residuals: for SRMR, a whole triangle."""
+    """The root mean square of the `counted` standardised residuals.
+
+    For SRMR they are a whole triangle.
+    """
     squares = namespace(residuals).where(counted, residuals**2, 0)
     return (squares.sum((-2, -1)) / counted.sum((-2, -1))) ** 0.5
 

@@ -21,7 +21,10 @@ _PENALTY = 100.0  # on constraints; any that makes the Hessian definite will do
 
 
 def inverse_information(hessian: Tensor, held: Tensor | None = None) -> Tensor:
-    """Zero for the `held` parameters; NaN unless the others are identified, and at a minimum."""
+    """Inverts an information matrix, with zeros for the `held` parameters.
+
+    The result is NaN unless the others are identified, and at a minimum.
+    """
     xp = namespace(hessian)
     if held is not None:
         crossed = held[..., None] | held[..., None, :]
@@ -36,13 +39,13 @@ def inverse_information(hessian: Tensor, held: Tensor | None = None) -> Tensor:
 
 
 def lengths_of(rows: Tensor, hessian: Tensor) -> Tensor:
-    """Of gradients, as they would be if the parameters were scaled to a unit `hessian` diagonal."""
+    """The lengths of gradients, were the parameters scaled to a unit `hessian` diagonal."""
     sizes = abs(diagonal(hessian))[..., None, :] + 1e-150
     return namespace(rows, hessian).sqrt((rows**2 / sizes).sum(-1)) + 1e-150
 
 
 def constrained_inverse(hessian: Tensor, border: Tensor | None, held: Tensor | None) -> Tensor:
-    """As `inverse_information`, for estimates that cannot move along the rows of `border`.
+    """The inverse information of estimates that cannot move along the rows of `border`.
 
     That is the leading block of the bordered matrix's inverse. Rows of zeros forbid nothing.
     """
@@ -57,12 +60,12 @@ def constrained_inverse(hessian: Tensor, border: Tensor | None, held: Tensor | N
 
 
 def sandwich(inverse: Tensor, meat: Tensor) -> Tensor:
-    """`meat` holds the covariances of the gradient."""
+    """The robust covariances of estimates. `meat` holds the covariances of the gradient."""
     return inverse @ meat @ inverse
 
 
 def delta_errors(slopes: Tensor, vcov: Tensor) -> Tensor:
-    """Of functions with these `(..., functions, parameters)` derivatives."""
+    """The standard errors of functions that have these `(..., functions, parameters)` slopes."""
     xp = namespace(slopes, vcov)
     return xp.sqrt(xp.maximum((slopes @ vcov * slopes).sum(-1), 0))
 
@@ -87,7 +90,7 @@ def chained(outer: Tensor, function: Callable[[Tensor], Tensor], vcov: Tensor) -
 def score_tests(
     scores: Tensor, own: Tensor, cross: Tensor, inverse: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """For parameters that are not free: the fall in chi-square, and the change, if one were.
+    """How far the chi-square would fall, and a fixed parameter move, if that one were freed.
 
     Args:
         scores: The derivatives of the log-likelihood by them.

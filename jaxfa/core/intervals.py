@@ -9,7 +9,7 @@ from jaxfa.core.namespace import Tensor, namespace, special_functions
 
 
 def _deviations(replicates: Tensor) -> tuple[Tensor, Tensor]:
-    """From the mean, with 0 for NaN; and the counts."""
+    """The replicates less their mean, with 0 for NaN, and how many are finite."""
     xp = namespace(replicates)
     finite = xp.isfinite(replicates)
     counts = finite.sum(axis=0)
@@ -56,7 +56,10 @@ def acceleration(strata: Iterable[Tensor]) -> Tensor:
 
 
 def null_p_value(discrepancies: Array, used: Array, observed: Array) -> Array:
-    """From resamples that obey the model, along the last axis. The sample counts as one more."""
+    """The share of resamples that fit as badly as the sample, which counts as one more.
+
+    The resamples obey the model, and run along the last axis.
+    """
     as_bad = used & (discrepancies >= np.asarray(observed)[..., None])
     return (as_bad.sum(axis=-1) + 1) / (used.sum(axis=-1) + 1)
 

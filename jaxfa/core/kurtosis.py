@@ -16,7 +16,10 @@ from jaxfa.core.rows import RowBlocks
 def of_saturated(
     rows: RowBlocks, mean: Tensor, cov: Tensor, sizes: Tensor, with_means: bool
 ) -> Tensor:
-    """Of complete rows. Once those are whitened, A is diagonal."""
+    """tr(A^-1 B) for the unrestricted moments of complete rows.
+
+    Once the rows are whitened, A is diagonal.
+    """
     xp, (first, second) = namespace(cov), np.triu_indices(cov.shape[-1])
     scale = 1 / xp.sqrt(diagonal(cov))
     values, vectors = over_first_axis(lapack.eigh, cov * scale[:, None] * scale[..., None])

@@ -31,7 +31,10 @@ class Lanes(NamedTuple):
 
     @classmethod
     def narrowing(cls, width: int, batch_last: bool) -> "Lanes":
-        """For an accelerator, where a step costs the same in a few lanes as in a thousand."""
+        """Lanes that narrow as runs end.
+
+        They suit an accelerator, where a step costs the same in a few lanes as in a thousand.
+        """
         narrows = width >= 4 * _NARROWING
         return cls((width, width // _NARROWING) if narrows else (width,), batch_last, chained=True)
 
@@ -51,7 +54,7 @@ class Packed:
         return cls(row, structure, tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves))
 
     def unpacked(self) -> SolverTree:
-        """With the leading axes of `rows`."""
+        """The tree that was packed, with the leading axes of `rows`."""
         parts, first = [], 0
         for leaf in self.leaves:
             part = self.rows[..., first : first + math.prod(leaf.shape)]

@@ -70,9 +70,10 @@ def _largest_of_batch(size: int, batched: list[bool], counts: jax.Array) -> tupl
 
 
 def for_loop(count: Tensor | int, body: Callable[[Index, T], T], state: T) -> T:
-    """Under `vmap` all take as many turns as the longest, so spare turns must change nothing.
+    """`fori_loop`, in NumPy too.
 
-    That spares copying the whole state at each turn.
+    Under `vmap` all take as many turns as the longest, so spare turns must change nothing. That
+    spares copying the whole state at each turn.
     """
     if namespace(count, *jax.tree.leaves(state)) is jnp:
         return jax.lax.fori_loop(0, _largest(jnp.asarray(count)), body, state)
@@ -82,7 +83,7 @@ def for_loop(count: Tensor | int, body: Callable[[Index, T], T], state: T) -> T:
 
 
 def short_loop(length: int, body: Callable[[Index, T], T], state: T) -> T:
-    """On a GPU each turn of a loop is several launches, so there a short one is unrolled."""
+    """A loop of known length, unrolled on a GPU if short: there each turn is several launches."""
     if namespace(*jax.tree.leaves(state)) is np:
         return for_loop(length, body, state)
     if length > _MOST_UNROLLED:
@@ -124,7 +125,7 @@ def pick(values: Tensor, index: Index, axis: int = -1) -> Tensor:
 
 
 def places_of(marks: Tensor) -> Tensor:
-    """Where the marks are, padded with their length."""
+    """The indices of the true marks, padded with the length of `marks`."""
     if isinstance(marks, jax.Array):
         return jnp.nonzero(marks, size=len(marks), fill_value=len(marks))[0]
     found = np.flatnonzero(marks)

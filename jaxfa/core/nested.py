@@ -36,7 +36,7 @@ def prepare(selection: Selection, replicate: jax.Array) -> Resampleable:
 
 
 def imposed(sample: Resampleable, mixing: Tensor, mean: Tensor) -> Resampleable:
-    """Of complete rows: their deviations times `mixing`, about another mean."""
+    """Transforms complete rows: their deviations are multiplied by `mixing`, about a new mean."""
     sd = sample.units[1]
     deviations = sample.terms[:, 1:] @ (mixing * sd[:, None] / sd)
     terms = jnp.concatenate([sample.terms[:, :1], deviations], axis=1)
@@ -53,7 +53,10 @@ class ResampleGroup:
     def __call__(
         self, sample: Resampleable, seed: Tensor, groups: Tensor | None, first: Tensor, stop: Tensor
     ) -> SampleMoments:
-        """With `groups`, of a jackknife. Resamples from `stop` on have no rows, and get no fit."""
+        """The moments of some resamples, or with `groups` of a jackknife.
+
+        Those from `stop` on have no rows, and get no fit.
+        """
         length = len(sample.terms)
         units = jnp.arange(length, dtype=np.int32)
         plan = weights.ResamplingPlan(

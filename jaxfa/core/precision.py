@@ -21,7 +21,7 @@ def float64() -> Iterator[None]:
 
 
 def callers_float64() -> contextlib.AbstractContextManager[None]:
-    """As `float64`, inside a user's code, where it is too late to turn float64 on."""
+    """Requires float64 inside a user's JAX code, where it is too late to turn it on."""
     if not jax.enable_x64.value:
         raise InputError(
             "jaxfa computes in float64, which JAX has turned off. Call this, and any jit around "

@@ -17,7 +17,7 @@ def quadratic_form(rows: Tensor, symmetric: Tensor) -> Tensor:
 
 
 def inverse(symmetric: Tensor) -> Tensor:
-    """Not finite, and no error, if the matrix is singular."""
+    """Inverts a symmetric matrix. A singular one raises no error, but is not finite."""
     if isinstance(symmetric, np.ndarray):
         return lapack.host_inverse(symmetric)
     return small.inverse_and_logdet(symmetric)[0]

@@ -80,7 +80,7 @@ class Spectrum:
 
 
 def factor_eigenvalues(cor: Tensor, inverse: Tensor) -> Tensor:
-    """With squared multiple correlations on the diagonal."""
+    """The eigenvalues with squared multiple correlations on the diagonal."""
     return lapack.eigenvalues(cor - np.eye(cor.shape[-1]) / diagonal(inverse)[..., None])
 
 
@@ -109,7 +109,10 @@ def very_simple_structure(cor: Tensor, rotated: RotatedLoadings, n_factors: int)
 
 
 def with_hull(criteria: Criteria, data: Screened, limits: Tensor, caf: list[Tensor]) -> Criteria:
-    """`limits` are those of parallel analysis for factors, and `caf` starts at one factor."""
+    """Adds what the Hull method needs.
+
+    `limits` are those of parallel analysis for factors, and `caf` starts at one factor.
+    """
     xp = namespace(data.cor)
     observed = factor_eigenvalues(data.cor, inverse_and_pivots(data.cor)[0])
     count = _leading(observed > limits, xp.isfinite(observed + limits) & (data.status == 0))
@@ -123,7 +126,7 @@ def concluded(
     critical: dict[str, Tensor],
     rules: "Rules",
 ) -> Criteria:
-    """With the criteria of the fits of 1, 2, ... factors, and with what each rule suggests.
+    """Adds the criteria of the fits of 1, 2, ... factors, and what each rule suggests.
 
     `critical` has the chi-squares at which `"rmsea"` and `"chi_square"` reject each number.
     """

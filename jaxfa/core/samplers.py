@@ -24,7 +24,7 @@ class Sampler(Protocol):
     def moments(
         self, replicate: jax.Array, columns: Tensor | None, pairwise: bool
     ) -> SampleMoments:
-        """Of these columns, or of all."""
+        """One replicate's moments, of these columns or of all."""
 
     def rows(self, replicate: jax.Array, length: int) -> jax.Array:
         """`(length, p)`: the sample, followed by rows of NaN. `length` is a number of blocks."""

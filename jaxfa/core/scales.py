@@ -36,7 +36,10 @@ class ScaleEstimate(NamedTuple):
 
 
 def alpha(n_items: Tensor | int, variance_share: Tensor | float) -> Tensor:
-    """From the items' summed variances over the variance of their sum. One item has none."""
+    """Cronbach's alpha, from the items' summed variances over the variance of their sum.
+
+    A single item has none.
+    """
     xp = namespace(n_items, variance_share)
     return n_items / xp.where(n_items > 1, n_items - 1.0, np.nan) * (1 - variance_share)
 

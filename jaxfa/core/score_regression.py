@@ -86,7 +86,7 @@ class LinearScores:
         return RegressionEstimate.of(slopes, se * np.nan if self.croon else se, status, n_obs)
 
     def _weights(self, cov: Tensor, fit: SEMEstimate | None) -> tuple[Tensor, Tensor]:
-        """Of the items `(p, k)`, and what the correction takes from each score's variance."""
+        """The items' `(p, k)` weights, and what the correction takes from each score's variance."""
         xp, members = namespace(cov), self.members
         weights = members / xp.sqrt(diagonal(members.T @ cov @ members))
         if fit is None:

@@ -106,7 +106,7 @@ def _weights(
 
 
 def _power(symmetric: Array, exponent: float) -> Array:
-    """NaN unless the matrix is clearly positive definite."""
+    """A power of a symmetric matrix; NaN unless that is clearly positive definite."""
     xp = symmetric.__array_namespace__()
     values, vectors = xp.linalg.eigh(xp.where(xp.isfinite(symmetric), symmetric, 0))
     values = xp.where(values > 1e-13 * xp.abs(values[..., -1:]), values, xp.nan)

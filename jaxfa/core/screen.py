@@ -32,7 +32,7 @@ def _scales(cov: Tensor) -> Tensor:
 
 
 def correlations(cov: Tensor) -> Tensor:
-    """Exactly symmetric."""
+    """The correlations of a covariance matrix, made exactly symmetric."""
     return (cov + cov.mT) * (_scales(cov) / 2)
 
 

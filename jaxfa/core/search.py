@@ -90,7 +90,7 @@ class Search(NamedTuple):
 
 
 def begin(first_value: Tensor, budget: Budget, length: int) -> Search:
-    """After the first start. `length` is the most starts that the budget can ask for."""
+    """The search after its first start. `length` is the most starts that the budget can ask for."""
     xp = namespace(first_value, *budget)
     zero = xp.zeros(first_value.shape, np.int32)
     wanted = xp.minimum(budget.least, budget.most).astype(np.int32) + zero

@@ -63,7 +63,7 @@ _MESSAGES = {
 
 
 def is_converged(status: "SomeTensor") -> "SomeTensor":
-    """In NumPy or JAX."""
+    """Whether a status stands for a usable solution, in NumPy or JAX."""
     return status <= int(Status.EMPTY_FACTORS)  # type: ignore[return-value]
 
 

@@ -30,7 +30,7 @@ class Readout(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """NaN keeps a value out of its summary and its denominator."""
+    """What a simulation keeps of one fit. NaN keeps a value out of its summary and its count."""
 
     estimates: Tensor
     events: Tensor  # whether the fit failed, and then those of the `Readout`
@@ -68,7 +68,7 @@ def outcome(reading: Readout, statistic: Mapping[str, Tensor], positions: Tensor
 
 
 def wald_limits(values: Tensor, se: Tensor, z: float, positions: Tensor) -> Uncertainty:
-    """At the `positions` of `summaries.outcome`; NaN for those past the values."""
+    """Errors and Wald limits at the `positions` of `outcome`; NaN for those past the values."""
     xp = namespace(values)
     values, se = (xp.where(positions < len(x), pick(x, positions), np.nan) for x in (values, se))
     return Uncertainty(se, values - z * se, values + z * se)
@@ -88,7 +88,10 @@ def terms(found: Outcome, uncertainty: Uncertainty | None, true: Tensor) -> Sums
 def interval_terms(
     estimates: Tensor, kinds: Mapping[str, Uncertainty], true: Tensor
 ) -> OrderedDict[str, Tensor]:
-    """For intervals of several kinds. One is `too_low` if it lies wholly below the true value."""
+    """What one replication adds to the summaries of each kind of interval.
+
+    An interval is `too_low` if it lies wholly below the true value.
+    """
     xp, found = namespace(estimates), OrderedDict()
     for kind, (se, lower, upper) in kinds.items():
         measures = {
@@ -114,7 +117,10 @@ def powers(values: Tensor, highest: int) -> Tensor:
 
 
 def mean_and_sd(sums: Tensor) -> tuple[Tensor, Tensor]:
-    """Of what was summed. The divisor is n - 1, and fewer than two values give NaN."""
+    """The mean and deviation from sums of powers.
+
+    The divisor is n - 1, and fewer than two values give NaN.
+    """
     xp, (n, total, squares) = namespace(sums), sums[:3]
     return total / n, xp.sqrt(
         xp.maximum(squares - total**2 / n, 0) / xp.where(n > 1, n - 1, np.nan)

@@ -36,10 +36,11 @@ def _added(totals: Tensor, places: Tensor, parts: Tensor) -> Tensor:
 
 
 def designed(rows: RowBlocks, n_groups: int, weighted: bool, n_clusters: int | None) -> RowBlocks:
-    """From blocks whose last columns are any weights and any `cluster_numbers` below `n_clusters`.
+    """Takes the weights and clusters out of the blocks' last columns, and applies them.
 
-    Each group's weights are scaled to sum to its number of rows. If some cannot be used, or a group
-    has a single cluster, the values become infinite, so that the dataset is refused.
+    Clusters must be `cluster_numbers` below `n_clusters`. Each group's weights are scaled to sum to
+    its number of rows. If some cannot be used, or a group has a single cluster, the values become
+    infinite, so that the dataset is refused.
     """
     xp, counts, groups = namespace(rows.values), rows.weights, rows.layout.groups
     p, counted = rows.values.shape[-1] - weighted - (n_clusters is not None), counts != 0
@@ -66,7 +67,10 @@ def designed(rows: RowBlocks, n_groups: int, weighted: bool, n_clusters: int | N
 def _clusters(
     numbers: Tensor, counts: Tensor, groups: Tensor, n_groups: int, size: int
 ) -> tuple[Clusters, Tensor]:
-    """Also how many each group has. All the rows of a cluster have the same count."""
+    """Deals clusters into blocks, and counts those of each group.
+
+    All the rows of a cluster have the same count.
+    """
     xp = namespace(numbers)
     size = int(numbers.max()) + 1 if xp is np else size
     parts = xp.stack([xp.ones_like(counts), counts, groups[:, None] + 0 * counts], axis=-1)
@@ -109,7 +113,7 @@ def spread(
     diagonal_only: bool = False,
     stacks: tuple[Tensor, ...] | None = None,
 ) -> Tensor:
-    """For each group, N times the covariances of the weighted means of some terms about zero.
+    """N times the covariances, about zero, of the weighted means of some terms in each group.
 
     `term(a block's values, its group's part of by_group)` is `(terms, rows)`. It gets a block of
     each of the `stacks` in place of the values, if there are any.

@@ -50,7 +50,10 @@ class TracedRunner:
 
 
 def _run(solver: Solver, data: object, settings: object, order: Order, scouting: bool) -> Packed:
-    """As a stack of one dataset. Under `vmap` the stack grows, so none waits for another."""
+    """Solves one dataset as a stack of one.
+
+    Under `vmap` the stack grows, so no dataset waits for another.
+    """
 
     @custom_vmap
     def solve(data: object, orders: Order) -> Packed:

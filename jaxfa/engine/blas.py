@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @functools.cache
 def _libraries(with_scipys: bool) -> "threadpoolctl.ThreadpoolController":
-    """Of the libraries that are loaded by now. JAX calls SciPy's."""
+    """A controller of the BLAS libraries that are loaded by now. JAX calls SciPy's."""
     import threadpoolctl
 
     if with_scipys:

@@ -30,7 +30,7 @@ class Layout(NamedTuple):
     light: bool = False  # full optimisation would gain less than it takes to compile
 
     def mapping(self, lanes: int) -> "Layout":
-        """For a stage that is no solver. Its groups of lanes must tile the chunk."""
+        """The layout of a stage that is no solver. Its groups of lanes must tile the chunk."""
         lanes = math.gcd(1 << lanes.bit_length() - 1, self.capacity)
         return self._replace(lanes=lanes, batch_last=False, iterative=False)
 

@@ -53,7 +53,7 @@ def split_options(options: Mapping[str, T]) -> tuple[dict[str, T], ExecutionOpti
 
 
 class Output(NamedTuple, Generic[T]):
-    """Of a chunk, on the host or still on the device; or of the whole batch."""
+    """The results of a chunk, on the host or still on the device; or of the whole batch."""
 
     rows: Mapping[str, Tensor]  # with a row for each dataset
     sums: T  # a pytree that adds up over chunks
@@ -157,7 +157,7 @@ class Execution:
         return replace(self, progress=False)
 
     def portable(self) -> "Execution":
-        """For a pickled result, which must open on a machine that lacks the GPU."""
+        """These settings for a pickled result, which must open on a machine without the GPU."""
         return Execution(self.chunk_size, self.n_threads, "cpu" if self.device == "cpu" else None)
 
     def once(self, job: Callable[[Worker], T], cells: int) -> T:

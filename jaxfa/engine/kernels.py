@@ -160,7 +160,7 @@ def solve_chunk(
 
 
 def whole_chunk(function: Callable[..., T], layout: Layout, *arguments: object) -> T:
-    """For the few steps that are about a chunk, and not about its datasets."""
+    """Calls `function` unmapped, for the few steps that are about a chunk as a whole."""
     return function(*arguments)
 
 

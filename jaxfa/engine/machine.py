@@ -11,14 +11,14 @@ _PROC, _CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
 
 
 def count_cores() -> int:
-    """Those that the process may run on, or a container's CPU quota if that is less."""
+    """The cores that the process may run on, or a container's CPU quota if that is less."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return max(math.ceil(min(cores or 1, cpu_quota(_PROC, _CGROUPS))), 1)
 
 
 @functools.cache
 def cpu_quota(proc: Path, cgroups: Path) -> float:
-    """In cores: the least quota of this process's control group and of those above it."""
+    """The least CPU quota, in cores, of this process's control group and those above it."""
     quotas = [math.inf]
     for folder in _cpu_groups(proc, cgroups):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):  # versions 2 and 1

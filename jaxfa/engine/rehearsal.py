@@ -66,7 +66,10 @@ def is_stand_in(array: object) -> bool:
 
 
 def rehearsed(job: Callable[[Rehearsal], T], device: jax.Device) -> T:
-    """`job` must do no harm by running twice. Where it needs real numbers, a rehearsal ends."""
+    """Runs a job, after a rehearsal if it meets stages that are not compiled yet.
+
+    `job` must do no harm by running twice. Where it needs real numbers, a rehearsal ends.
+    """
     while True:
         rehearsal = Rehearsal(device)
         try:

@@ -42,11 +42,11 @@ class ChunkRunner:
         self.worker, self.count, self._layout = worker, count, _light(worker.layout, few=False)
 
     def enter(self, tree: T) -> T:
-        """From host arrays with a row for each dataset."""
+        """Pads host arrays that have a row for each dataset, and puts them on the device."""
         return self.worker.place(tree)
 
     def leave(self, tree: T) -> T:
-        """With a row for each dataset, wherever they are."""
+        """Hands results over with a row for each dataset, which a chunk's have already."""
         return tree
 
     def fetch(self, tree: T) -> T:
@@ -133,7 +133,7 @@ class ChunkRunner:
 
 @functools.lru_cache(maxsize=64)
 def _light(layout: Layout, few: bool) -> Layout:
-    """Of a stage between solvers, for all datasets or for a few."""
+    """The layout of a stage between solvers, for all datasets or for a few."""
     if layout.platform == "cpu":
         lanes = layout.lanes * (4 if layout.batch_last and not few else 1)
     else:

@@ -42,7 +42,7 @@ def to_device(tree: _T, device: jax.Device) -> _T:
 
 
 def put(values: Array, capacity: int, device: jax.Device) -> Tensor:
-    """Up to `capacity` datasets, padded and placed on the device."""
+    """Pads up to `capacity` datasets, and places them on the device."""
     if platform_of(device) == "cpu":
         return padded(values, capacity, _MOST_CPU_LANES)
     short = to_device(padded(values, _fitted(len(values), capacity)), device)

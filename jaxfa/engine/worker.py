@@ -32,7 +32,7 @@ _seen: set[int] = set()
 
 
 def _for_matrix(layout: Layout, data: object) -> Layout:
-    """Of a solver on a CPU, whose steps are small products with the largest matrix in `data`."""
+    """Tunes a CPU's layout for a solver whose steps multiply the largest matrix in `data`."""
     shape = max((leaf.shape[1:] for leaf in jax.tree.leaves(data)), key=math.prod)
     # The shortest steps are mostly overhead, which more lanes share.
     wide = layout.lanes > 1 and math.prod(shape) <= _MOST_CELLS_TWICE_AS_WIDE
@@ -118,7 +118,7 @@ class Worker:
         return replace(self, layout=self.layout._replace(capacity=capacity, lanes=lanes, **layout))
 
     def lanes_for(self, cells: int) -> int:
-        """For a kernel that holds `cells` numbers a dataset, far more than a matrix."""
+        """The lanes of a kernel that holds `cells` numbers a dataset, far more than a matrix."""
         lanes = min(max((2**17 if self.on_cpu else 2**26) // cells, 1), self.layout.lanes)
         return 1 << lanes.bit_length() - 1
 

@@ -99,7 +99,10 @@ class InferringEstimator(CoreEstimator[Estimate]):
 
     @abc.abstractmethod
     def solve(self, run: AnyRunner, chunk: Chunk, leads: Any = None) -> Estimate:
-        """`leads` give each dataset a full sample of its own, in place of the guide's."""
+        """Fits a chunk.
+
+        `leads` give each dataset a full sample of its own, in place of the guide's.
+        """
 
     @abc.abstractmethod
     def wald(
@@ -117,7 +120,7 @@ class InferringEstimator(CoreEstimator[Estimate]):
 
 
 def workload(label: str, count: int, estimator: Estimator, source: Source, effort: int) -> Workload:
-    """`effort` is the model's."""
+    """How much work a batch is, for choosing its device and chunks. `effort` is the model's."""
     work = Workload(label, count, len(source.names) ** 2, effort + source.effort)
     if not isinstance(estimator, CoreEstimator):
         return work
@@ -135,7 +138,7 @@ def entered(run: AnyRunner, chunk: Chunk) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def to_store(estimate: NamedTuple, chunk: Chunk) -> dict[str, Tensor]:
-    """Without the fields that the estimate calls `transient`."""
+    """The arrays that a fit keeps: all but those that the estimate calls `transient`."""
     fields = estimate._asdict() | {"checksum": chunk.checksum}
     fields |= dict.fromkeys(getattr(estimate, "transient", ()))
     return {name: part for name, part in fields.items() if part is not None}
@@ -144,7 +147,7 @@ def to_store(estimate: NamedTuple, chunk: Chunk) -> dict[str, Tensor]:
 def estimates_of(
     estimator: Estimator, worker: Worker, source: Source, ids: Array
 ) -> Mapping[str, Tensor]:
-    """Of one chunk, wherever the estimator leaves them."""
+    """The stored arrays of one chunk's fits, wherever the estimator leaves them."""
     if not isinstance(estimator, CoreEstimator):
         return estimator.estimate(worker, source.load(worker, ids))
     run, chunk = runner_for(worker, len(ids)), source.produce(worker, ids)

@@ -68,7 +68,7 @@ class Model(abc.ABC):
 
     @property
     def design(self) -> SurveyDesign:
-        """Of a model that has the options `weights` and `cluster`."""
+        """The survey design, for a model that has the options `weights` and `cluster`."""
         return SurveyDesign(getattr(self, "weights", None), getattr(self, "cluster", None))
 
     @property
@@ -142,7 +142,7 @@ class Model(abc.ABC):
         return model, model.data(given, execution, without)
 
     def data(self, given: object, execution: Execution, without: Sequence[str] = ()) -> Data:
-        """Where a user's data enter, and are checked for codes. Simulated ones skip this."""
+        """Reads a user's data, and checks them for codes. Simulated data skip this."""
         if isinstance(given, Moments):
             self.design.require_rows()
             return Data(None, self.moments(given))

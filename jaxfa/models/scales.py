@@ -99,7 +99,10 @@ class Scales(Model):
     def prepared(
         self, given: object, execution: Execution, without: Sequence[str] = ()
     ) -> tuple["Scales", Data]:
-        """Where no answer is missing, resamples need only sums, which is much quicker."""
+        """Checks the data, and chooses how to read them.
+
+        Where no answer is missing, resamples need only sums, which is much quicker.
+        """
         by_sums = dataclasses.replace(self, missing="listwise")
         if isinstance(given, Moments):
             return by_sums, by_sums.data(given, execution)
@@ -112,7 +115,7 @@ class Scales(Model):
         return model, model.reduced(table, execution)
 
     def _within_range(self, table: Table) -> Table:
-        """In a batch, a dataset with an impossible answer is refused alone."""
+        """Refuses answers outside `range`. In a batch, only their dataset is refused."""
         if self.range is None:
             return table
         low, high = self.scoring.stated_ends(self.range)

@@ -73,7 +73,7 @@ class EFAProgram:
         pilot: Pilot | Shared[Pilot] | None = None,
         reference: Tensor | Shared[Tensor] | None = None,
     ) -> EFAEstimate:
-        """`reference` holds the loadings to align to."""
+        """Screens, extracts, rotates and aligns. `reference` holds the loadings to align to."""
         smoothed = None
         if self.smooths:
             cov, smoothed = run.map(smooth, cov)
@@ -179,7 +179,10 @@ class Residuals:
 
 
 def tested_discrepancies(estimate: EFAEstimate) -> tuple[Tensor, Tensor]:
-    """Of the model and of no factors; NaN where they have no chi-square distribution."""
+    """The discrepancies of the model and of no factors, for testing.
+
+    They are NaN where they have no chi-square distribution.
+    """
     xp, casewise = namespace(estimate.logdet), estimate.casewise
     others = (np.nan, np.nan) if casewise is None else (casewise[..., 0], casewise[..., 1])
     return (

@@ -39,7 +39,10 @@ class _Peak(NamedTuple):
 def casewise_discrepancies(
     run: Runner, raw: RawRows, cov: Tensor, mean: Tensor, estimate: EFAEstimate, floor: float
 ) -> Tensor:
-    """Of the model and of no factors, given the EM moments. NaN for complete rows."""
+    """The FIML discrepancies of the model and of no factors, against the EM moments.
+
+    They are NaN for complete rows.
+    """
     cells = em_reading(cov.shape[-1]).cells(raw)
     problem, references, order = run.map_heavy(_problem, raw, cov, mean, estimate, cells=cells)
     peak = run.solve(_CasewiseSolver(cells), problem, floor, order)
@@ -49,7 +52,7 @@ def casewise_discrepancies(
 def _problem(
     raw: RawRows, cov: Tensor, mean: Tensor, estimate: EFAEstimate
 ) -> tuple[_Ascent, tuple[Tensor, Tensor], Order]:
-    """Also the deviances of no factors and of the EM moments."""
+    """Prepares the casewise fit, and finds the deviances of no factors and of the EM moments."""
     xp, sd = namespace(cov), namespace(cov).sqrt(diagonal(cov))
     standardised = raw._replace(values=(raw.values - mean) / sd)
     rows = saturated.incomplete_rows(standardised, em_reading(len(cov)))[1]

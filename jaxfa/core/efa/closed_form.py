@@ -17,7 +17,7 @@ def _leading_axes(matrix: Tensor, k: int) -> Tensor:
 
 
 def reduced(cor: Tensor) -> Tensor:
-    """With squared multiple correlations on the diagonal."""
+    """The correlations with squared multiple correlations on the diagonal."""
     return cor - namespace(cor).diag(1 / lapack.inverse_of(cor).diagonal())
 
 

@@ -55,10 +55,10 @@ def standard_errors(
     selection: Selection | None = None,
     design: RowReading | None = None,
 ) -> Errors:
-    """By normal theory, or given `rows` by the sandwich. NaN unless the fit is sound.
+    """Errors by normal theory, or by the sandwich given `rows`.
 
-    `rows` are padded with NaN. With a `selection`, they are only the number of its replicate.
-    With a `design`, their last columns are weights or clusters.
+    They are NaN unless the fit is sound. `rows` are padded with NaN. With a `selection`, they are
+    only the number of its replicate. With a `design`, their last columns are weights or clusters.
     """
     p, k = estimate.loadings.shape[-2:]
     if design is not None:
@@ -84,7 +84,7 @@ def standard_errors(
 
 
 def moved(estimates: Mapping[str, Tensor], errors: Errors, z: float) -> Errors:
-    """By `z` errors. Factor correlations move on Fisher's z scale."""
+    """The estimates plus `z` standard errors. Factor correlations move on Fisher's z scale."""
     phi = estimates["factor_correlation"]
     xp = namespace(phi)
     shifted = xp.tanh(xp.arctanh(phi) + z * errors["factor_correlation"] / (1 - phi**2))
@@ -96,14 +96,17 @@ def moved(estimates: Mapping[str, Tensor], errors: Errors, z: float) -> Errors:
 def wald_uncertainty(
     estimate: EFAEstimate, errors: Errors, z: float, positions: Tensor
 ) -> Uncertainty:
-    """At the `positions` of `summaries.outcome`; NaN for those past the fields with errors."""
+    """Errors and Wald limits at the `positions` of `summaries.outcome`.
+
+    Positions past the fields that have errors get NaN.
+    """
     limits = (moved(estimate._asdict(), errors, sign * z) for sign in (-1, 1))
     rows = (jnp.asarray(side_by_side(fields)) for fields in (errors, *limits))
     return Uncertainty(*(row.take(positions, mode="fill") for row in rows))
 
 
 def _as_testable(estimate: EFAEstimate) -> EFAEstimate:
-    """Only the design kept its matrix from being so."""
+    """Marks an estimate as testable, where only a survey's design kept it from being so."""
     return estimate._replace(testable=namespace(estimate.n_obs).ones_like(estimate.testable))
 
 
@@ -219,7 +222,10 @@ class _StandardErrors:
     def _conditions(
         self, loadings: jax.Array, root: jax.Array, psi: jax.Array, settings: RotationSettings
     ) -> jax.Array:
-        """Zero where the factors are turned as the rotation, or the lack of one, demands."""
+        """Equations that are zero where the factors are turned as the rotation demands.
+
+        Without one, they say that the factors are on their canonical axes.
+        """
         if self.rotation is not None:
             return self.rotation.stationarity(loadings, root, settings)
         cross = (loadings / psi if self.objective.likelihood else loadings) @ loadings.T

@@ -220,7 +220,10 @@ def _if_as_good(found: Extraction, fewer: ExtractionEnd, data: Screened, rank: i
 
 
 def _from_the_bound(found: Extraction, floor: float, rank: int) -> tuple[Starting, Order]:
-    """On axes that keep huge and small terms apart."""
+    """A start from a solution that has a uniqueness at its floor.
+
+    It is on axes that keep huge and small terms apart.
+    """
     loadings, uniquenesses = found.loadings, found.uniquenesses
     axes = lapack.eigh(loadings / uniquenesses @ loadings.T)[1][::-1]
     held = found.solved & (uniquenesses.min() <= floor)

@@ -28,7 +28,7 @@ def standardised(raw: RawRows, reading: RowReading) -> tuple[RowBlocks, Tensor, 
 def scaled_discrepancies(
     raw: RawRows, estimate: EFAEstimate, reading: RowReading, floor: float, is_ml: Tensor
 ) -> Tensor:
-    """Of the model and of no factors, each over its scaling to the mean of a chi-square."""
+    """The discrepancies of the model and of no factors, each scaled to a chi-square's mean."""
     xp, (p, k) = namespace(raw.values), estimate.loadings.shape
     rows, cor, sizes = standardised(raw, reading)
     zero, with_means = xp.zeros((1, p)), reading.clustered  # as lavaan has them

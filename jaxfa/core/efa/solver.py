@@ -156,7 +156,7 @@ def scoring_direction(
 def bounded_change(
     change: Tensor, psi: Tensor, metric: Tensor, bounds: tuple[float, float]
 ) -> Tensor:
-    """Of the uniquenesses: within their bounds, and no larger than the `metric` can vouch for."""
+    """Limits a step of the uniquenesses to their bounds, and to what `metric` can vouch for."""
     xp, (floor, ceiling) = namespace(psi), bounds
     least, most = xp.maximum(floor - psi, -0.9 * metric), xp.minimum(ceiling - psi, 4 * metric)
     return xp.minimum(xp.maximum(change, least), most)

@@ -43,7 +43,10 @@ class Witness(Protocol):
         """The ordinal items depend only on this many of z, the first."""
 
     def evidence(self, columns: Tensor) -> Evidence:
-        """Of `(columns, n)`, with NaN where missing and codes from 0 for categories."""
+        """What `(columns, n)` answers say of the factors.
+
+        They have NaN where missing, and codes from 0 for categories.
+        """
 
 
 def along(slopes: Tensor, z: Tensor) -> Tensor:
@@ -85,7 +88,7 @@ def given_continuous(slopes: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def chance_between(low: Tensor, high: Tensor) -> Tensor:
-    """Of a standard normal variable. It keeps its digits in the upper tail."""
+    """The standard normal chance of an interval. It keeps its digits in the upper tail."""
     if namespace(low) is not np:
         return upper_tail(low) - upper_tail(high)
     ndtr = special_functions(low).ndtr
@@ -119,5 +122,5 @@ class Intervals(NamedTuple):
 
     @property
     def slope(self) -> Tensor:
-        """Of the log chance, along the item's line."""
+        """The slope of the log chance, along the item's line."""
         return self.sign * (self.mean + self.excess)

@@ -16,9 +16,10 @@ _NARROWEST = 1e-4  # a category that was empty counts as a point
 
 
 class ItemParameters(NamedTuple):
-    """Given covariates x, the factors have the mean `factor_mean + factor_effects x`.
+    """A measurement model that is the same for everyone.
 
-    The items are `intercepts + item_effects x + loadings factors`, plus their residuals.
+    Given covariates x, the factors have the mean `factor_mean + factor_effects x`. The items are
+    `intercepts + item_effects x + loadings factors`, plus their residuals.
     """
 
     loadings: Array  # (p, k)
@@ -66,7 +67,7 @@ class FixedItems:
 
 
 def padded_cuts(each: Sequence[Array]) -> Array:
-    """As `ItemParameters.thresholds`."""
+    """Puts each item's thresholds in a row, padded as `ItemParameters.thresholds` are."""
     cuts = np.full((len(each), max(map(len, each))), np.nan)
     for row, own in zip(cuts, each, strict=True):
         row[: len(own)] = np.maximum.accumulate(own)  # an empty category may have them crossed
@@ -74,7 +75,7 @@ def padded_cuts(each: Sequence[Array]) -> Array:
 
 
 def bounded(thresholds: Array) -> Array:
-    """As `edges_of` takes them."""
+    """Thresholds that rise strictly, between two far edges, as `edges_of` takes them."""
     steps = _NARROWEST * np.arange(thresholds.shape[1])
     cuts = np.maximum.accumulate(np.nan_to_num(thresholds, nan=FAR) - steps, axis=1) + steps
     return np.pad(cuts, ((0, 0), (1, 1)), constant_values=(-FAR, FAR))

@@ -57,7 +57,7 @@ def _nodes(slopes: Array) -> Array | None:
 
 
 def shared_grid(model: FixedItems, n_categories: list[int]) -> SharedGrid | None:
-    """For ordinal items alone, on one or two factors."""
+    """One grid for all people, if the items are all ordinal and on one or two factors."""
     slopes, (p, width) = np.asarray(model.slopes), model.cuts.shape
     if len(model.continuous) or model.lines.shape[1] > 1 or (nodes := _nodes(slopes)) is None:
         return None

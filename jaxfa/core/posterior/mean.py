@@ -28,7 +28,7 @@ class Nodes(NamedTuple):
 
     @classmethod
     def of(cls, points: Array, weights: Array, length: int, room: int = 0) -> "Nodes":
-        """In pieces of this `length`, with `room` for that many nodes."""
+        """Cuts a rule's nodes into pieces of this `length`, with `room` for that many nodes."""
         count = -(-len(weights) // length)
         by_node, own = (padded(x, max(room, count * length), length) for x in (points.T, weights))
         pieces = by_node.reshape(-1, length, len(points))
@@ -44,7 +44,10 @@ def _times(matrices: Tensor, vectors: Tensor) -> Tensor:
 
 
 class _Density(NamedTuple):
-    """Of the first r of `Expansion`'s v. The others are independent of them, and normal."""
+    """The posterior density of the first r of `Expansion`'s v.
+
+    The others are independent of them, and normal.
+    """
 
     low: Tensor  # see `Intervals`
     high: Tensor

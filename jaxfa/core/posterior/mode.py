@@ -54,7 +54,10 @@ class _Newton(NamedTuple):
 
 
 def _start(evidence: Evidence) -> _Newton:
-    """As if each ordinal answer were a measurement: amid its category, or just past its edge."""
+    """A start that treats each ordinal answer as a measurement.
+
+    That lies amid its category, or just past the edge of an end one.
+    """
     xp, (lower, upper, slopes) = namespace(evidence.pull), evidence[:3]
     has_lower, has_upper = lower > -_NO_EDGE, upper < _NO_EDGE
     beyond = xp.where(has_lower, lower + 1, upper - 1)
@@ -82,7 +85,7 @@ def _advance(evidence: Evidence, state: _Newton) -> _Newton:
 
 
 def _narrowing(evidence: Evidence, state: _Newton, n_steps: int) -> _Newton:
-    """In NumPy, which can leave out those who have settled."""
+    """Newton's steps in NumPy, which can leave out the people who have settled."""
     while n_steps and np.mean(state.settled) < 0.25:
         state, n_steps = _advance(evidence, state), n_steps - 1
     if n_steps and len(left := np.flatnonzero(~state.settled)):
@@ -93,7 +96,10 @@ def _narrowing(evidence: Evidence, state: _Newton, n_steps: int) -> _Newton:
 
 
 def mode_of(evidence: Evidence) -> tuple[Tensor, Tensor]:
-    """With the `Expansion.root` there. Each person stops on their own, or else gets NaN."""
+    """Each person's posterior mode, and the `Expansion.root` there.
+
+    Each stops on their own, or else gets NaN.
+    """
     xp, end = namespace(evidence.pull), _start(evidence)
     if xp is np:
         end = _narrowing(evidence, end, _MOST_STEPS)

@@ -15,7 +15,7 @@ from jaxfa.core.posterior.fixed import bounded
 
 
 class ModeratedParameters(NamedTuple):
-    """On the user's scales."""
+    """An MNLFA's parameters on the user's scales, as scoring needs them."""
 
     coefficients: Array  # rows as in `Parts`, with Fisher's z for correlations; (rows, 1 + terms)
     thresholds: Array  # (p, most), padded with NaN; a continuous item has none

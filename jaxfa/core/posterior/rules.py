@@ -40,7 +40,7 @@ def _product(r: int, order: int) -> tuple[Array, Array]:
 
 
 def _power(series: Array, exponent: int) -> Array:
-    """Of a power series, cut to its own length."""
+    """Raises a power series to a whole power, cut to its own length."""
     whole = np.polynomial.polynomial.polypow(series, exponent, exponent)
     return np.pad(whole, (0, len(series)))[: len(series)]
 

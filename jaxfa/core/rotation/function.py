@@ -44,7 +44,10 @@ def rotate(
 def _compiled(
     solver: object, rotation: Rotation, shape: tuple[int, int]
 ) -> Callable[[jax.Array], RotatedLoadings]:
-    """`solver` is in the key because it notices when a user's criterion has changed."""
+    """The jitted rotation of one shape.
+
+    `solver` is in the key because it notices when a user's criterion has changed.
+    """
     rotator = Rotator(rotation, *shape)
 
     def rotated(loadings: jax.Array) -> RotatedLoadings:
@@ -54,7 +57,7 @@ def _compiled(
 
 
 def differentiable_rotation(rotator: Rotator, unrotated: Tensor, usable: Tensor) -> RotatedLoadings:
-    """Of `(k, p)` loadings."""
+    """Rotates `(k, p)` loadings, and attaches implicit derivatives to the result."""
     run, solver, settings = TracedRunner(), rotator.solver, rotator.settings
     if len(unrotated) == 1:
         return rotator(run, unrotated, usable)

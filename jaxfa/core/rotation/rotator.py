@@ -48,7 +48,7 @@ class _Rules:
 
 @functools.lru_cache(maxsize=32)
 def _random_rotations(k: int, count: int, width: int) -> Array:
-    """They turn the first `k` of `width` factors, and leave the others."""
+    """Orthogonal matrices that turn the first `k` of `width` factors, and leave the others."""
     q, r = np.linalg.qr(np.random.default_rng(k).standard_normal((count, k, k)))
     turns = np.tile(np.eye(width), (count, 1, 1))
     turns[:, :k, :k] = q * np.sign(r.diagonal(axis1=1, axis2=2))[:, None, :]
@@ -92,7 +92,7 @@ class Rotator:
         self._rules = Shared(_Rules(budget, budget is SMOOTH, needed, length))
 
     def __call__(self, run: Runner, unrotated: Tensor, usable: Tensor) -> RotatedLoadings:
-        """Of `(k, p)` loadings. Those that are not `usable` get NaN."""
+        """Rotates `(k, p)` loadings. Those that are not `usable` get NaN."""
         freedom = Shared(self.freedom)
         if self.shape[0] == 1:
             wanted = np.nan_to_num(self.settings.parameter) * (self.rotation.target is not None)
@@ -103,7 +103,7 @@ class Rotator:
     def ends(
         self, run: Runner, unrotated: Tensor, usable: Tensor
     ) -> tuple[RotationEnd, RotationEnd, search.Findings]:
-        """Of the first start and of the search's winner, and the findings that say which holds."""
+        """The ends of the first start and of the search's winner, and which of them holds."""
         order, findings = run.map(_first_start, usable)
         first = run.solve(self.solver, unrotated, self.settings, order)
         if self.rotation.n_starts != 1:

@@ -182,7 +182,10 @@ class RotationSolver:
     def stationarity(
         self, pattern: Tensor, root: jax.Array, settings: RotationSettings
     ) -> jax.Array:
-        """Zero where no turn of the factors lowers the criterion. Phi is `root @ root.T`."""
+        """Equations that are zero where no turn of the factors lowers the criterion.
+
+        Phi is `root @ root.T`.
+        """
         above = np.triu_indices(len(pattern), 1)
         weighted = pattern / kaiser_lengths(((root.T @ pattern) ** 2).sum(0), settings.normalize)
         cross = weighted @ jax.grad(self.criterion)(weighted, settings.parameter).T
@@ -220,7 +223,7 @@ class RotationSolver:
 
 
 def _diagonal(square: Tensor) -> Tensor:
-    """As a column, and without the gather of `jnp.diagonal`."""
+    """The diagonal as a column, without the gather of `jnp.diagonal`."""
     if isinstance(square, np.ndarray):
         return square.diagonal()[:, None]
     return jnp.where(np.eye(len(square), dtype=bool), square, 0).sum(1, keepdims=True)

@@ -76,7 +76,7 @@ class Misspecifier:
         )
 
     def syntax(self, omissions: list[Omission]) -> str:
-        """Of the population that has these too."""
+        """The syntax of the population that has these omitted parameters too."""
         values = self.values.copy()
         for omission in omissions:
             if omission.explained is not None:
@@ -131,7 +131,7 @@ class Misspecifier:
         return float((squares / np.maximum(1 - squares, 1e-6)).sum(axis=0) @ self.shares)
 
     def _cross_loading(self, item: _Item, factor: str) -> Omission:
-        """As large as the item's own loading, where its variance has room for that."""
+        """A cross-loading as large as the item's own loading, where its variance has room."""
         implied, latent = self.structure.implied(self.values), self.structure.roles.latent
         own, other, k = latent.index(item.factor), latent.index(factor), len(latent)
         phi = np.asarray(implied.latent_cov)[:, :k, :k]

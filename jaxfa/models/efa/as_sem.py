@@ -27,7 +27,10 @@ class StructuralOptions(Protocol):
 
 
 def require_structural(model: StructuralOptions, is_bounded: bool) -> None:
-    """`is_bounded` is whether the user chose a least uniqueness."""
+    """Refuses the options of an EFA that an SEM cannot honour.
+
+    `is_bounded` is whether the user chose a least uniqueness.
+    """
     foreign = {
         f"method={model.method!r}": not callable(model.method)
         and model.method not in ("ml", "wlsmv"),

@@ -102,7 +102,7 @@ def _population(cor: Array, normal: Array, margins: Array | None) -> Array:
 
 
 def _sample_eigenvalues(population: Array, n_obs: int, rng: np.random.Generator) -> Array:
-    """Of the samples in which no variable is constant."""
+    """The eigenvalues of samples from a population, except where a variable is constant."""
     p, size = population.shape
     people, drawn, parts = (
         np.ascontiguousarray(population.T),

@@ -28,7 +28,10 @@ NULLS = ("normal", "permuted")
 
 
 def eigenvalues(cor: Array, kind: str) -> Array:
-    """Of `(n, p, p)` correlations; for `"factors"`, with squared multiple ones on the diagonal."""
+    """The eigenvalues of `(n, p, p)` correlations.
+
+    For `"factors"`, the diagonal holds squared multiple correlations.
+    """
     values = (
         factor_eigenvalues(cor, np.linalg.inv(cor))
         if kind == "factors"

@@ -80,7 +80,7 @@ def _naming(step: str) -> Iterator[None]:
 
 
 def _tested(general: SEMFit, restricted: SEMFit) -> Comparison | str:
-    """Or why there is no test."""
+    """The comparison of two steps, or else the reason why there is none."""
     try:
         return compare(general, restricted)
     except InputError as error:

@@ -144,7 +144,7 @@ class EFANumbers(CovarianceFit):
 
     @property
     def chi_square(self) -> Array:
-        """With Bartlett's correction, and scaled for any weights or clusters.
+        """The test of fit, with Bartlett's correction, and scaled for any weights or clusters.
 
         It is NaN without N, for PCA, and where it would not be valid.
         """

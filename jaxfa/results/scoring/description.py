@@ -31,7 +31,7 @@ class DescribedScorer(ScorerRecord, Result):
 
     @property
     def group_labels(self) -> tuple[Label, ...]:
-        """Of the last column, if each group has its own model."""
+        """The groups that the last column may name, if each has its own model."""
         return self.coding[self.names[-1]].categories if isinstance(self.rule, GroupRules) else ()
 
     @property

@@ -22,7 +22,10 @@ def traced(rule: LinearRule, clean: Cleaner, values: jax.Array) -> jax.Array:
 
 
 def through_host(score: Callable[[Array], Array], values: jax.Array) -> jax.Array:
-    """In JAX's current precision. On a CPU, NumPy reads the same memory, four times as fast."""
+    """Scores a JAX array in NumPy, which on a CPU reads the same memory four times as fast.
+
+    The result has JAX's current precision.
+    """
     scores = score(np.asarray(values)).astype(jnp.result_type(float))
     return jax.device_put(scores, next(iter(values.devices())))
 
@@ -49,7 +52,10 @@ def _are_codes(clean: Cleaner, values: jax.Array) -> jax.Array:
 def on_accelerator(
     rule: LinearRule, admit: Admission, strays: Strays | None, values: jax.Array
 ) -> jax.Array:
-    """Only rows that are incomplete, or may hold a code, visit the host."""
+    """Scores an array where it is.
+
+    Only rows that are incomplete, or may hold a code, visit the host.
+    """
     dtype = jnp.result_type(float)
     with float64():
         scores, finite = _standardise_and_weigh(values, *rule.folded[:3])

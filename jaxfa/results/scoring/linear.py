@@ -18,14 +18,14 @@ _WEIGHT_CELLS = 2**17
 
 
 class FactorUnits(NamedTuple):
-    """Of factors that are not standardised."""
+    """The means and deviations of factors that are not standardised."""
 
     mean: Array
     sd: Array
 
 
 class Folded(NamedTuple):
-    """With standardising folded into the weights, complete rows cost one matrix product."""
+    """Weights with the standardising folded in, so that complete rows cost one product."""
 
     mean: Array
     weights: Array
@@ -35,7 +35,10 @@ class Folded(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class LinearRule:
-    """Of one fit or a batch. A row with missing items gets the same formula on those it has."""
+    """Scores as weighted sums of the items, for one fit or a batch.
+
+    A row with missing items gets the same formula on those it has.
+    """
 
     method: str
     weights: Array  # (..., p, k), for standardised variables

@@ -21,7 +21,10 @@ _IMPOSSIBLE = -1e-6  # an eigenvalue of correlations that is no rounding error
 
 @dataclass(frozen=True, eq=False)
 class PosteriorRule:
-    """Its columns are the items and then the covariates. A row that lacks a covariate gets NaN."""
+    """Scores as each person's posterior mode or mean.
+
+    Its columns are the items and then the covariates. A row that lacks a covariate gets NaN.
+    """
 
     method: str
     parameters: ItemParameters | ModeratedParameters
@@ -35,7 +38,7 @@ class PosteriorRule:
 
     @property
     def factor_sd(self) -> Array:
-        """For a moderated model, at its baseline."""
+        """The factors' standard deviations; for a moderated model, at its baseline."""
         if isinstance(self.parameters, ItemParameters):
             return np.sqrt(self.parameters.factor_cov.diagonal())
         return np.ones(self.parameters.shape.n_factors)
@@ -124,6 +127,6 @@ def fixed_rule(
     given: ItemParameters,
     levels: Mapping[str, tuple[float, ...]],
 ) -> PosteriorRule:
-    """`names` are those of the items."""
+    """The rule of a model without moderators. `names` are those of its items."""
     require_proper(given, names)
     return PosteriorRule(method, given, {j: levels[x] for j, x in enumerate(names) if x in levels})

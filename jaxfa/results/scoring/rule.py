@@ -40,7 +40,7 @@ class ScoringRun:
 class Rule(Protocol):
     @property
     def levels(self) -> Mapping[int, tuple[float, ...]]:
-        """By column, the answers that it takes as the codes 0, 1, ..."""
+        """The answers that the rule takes as the codes 0, 1, ..., by column."""
 
     def __call__(self, rows: Array, run: ScoringRun) -> Array:
         """`(n, k)` scores of `(n, columns)`, followed by their errors if the run asks for them."""
@@ -66,7 +66,7 @@ class GroupRules:
 
 @dataclass(frozen=True, eq=False)
 class BatchRules:
-    """Of a batch of fits, in C order. One that has no scores has no rule."""
+    """The rules of a batch of fits, in C order. A fit that has no scores has no rule."""
 
     batch_shape: tuple[int, ...]
     rules: tuple[Rule | None, ...]

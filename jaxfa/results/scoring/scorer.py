@@ -70,7 +70,7 @@ def with_labels(coding: Coding, labels: Mapping[str, Iterable[object]]) -> Codin
 def batch_rules(
     shape: tuple[int, ...], rule_of: Callable[[tuple[int, ...]], Rule]
 ) -> Rule | BatchRules:
-    """For one fit, its rule. In a batch, a fit that is refused one harms no other."""
+    """The rule of one fit, or of each in a batch, where a refusal harms no other fit."""
 
     def if_any(index: tuple[int, ...]) -> Rule | None:
         with contextlib.suppress(InputError):
@@ -158,7 +158,7 @@ class Scorer(DescribedScorer):
         return scores
 
     def scored(self, data: Any, run: ScoringRun) -> Any:
-        """As a call, but the run keeps its notices."""
+        """Scores as a call does, but leaves the notices in `run` for the caller to give."""
         if isinstance(data, np.ndarray):
             return self._score_array(real_array("data", data), run)
         if hasattr(data, "to_frame") and hasattr(data, "index"):  # one row of a pandas frame
