@@ -122,8 +122,8 @@ class WithUserCode(Generic[T]):
 
 
 def run_in_numpy(
-    solver: Solver, data: object, starts: Iterable[Any], settings: object
-) -> list[Any]:
+    solver: Solver, data: object, starts: Iterable[Tensor], settings: object
+) -> list[SolverTree]:
     """The ends of some runs of an `eager` solver.
 
     NumPy spends most of a small step on its calls. So if the solver has a method `together`, which

@@ -37,7 +37,8 @@ class Data(NamedTuple):
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
-        return self._whole.cov.shape[:-2] if self.moments else self._whole.values.shape[:-2]
+        whole = self._whole
+        return (whole.values if isinstance(whole, Table) else whole.cov).shape[:-2]
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -53,8 +54,10 @@ class Data(NamedTuple):
         return coding
 
     @property
-    def _whole(self) -> Any:
-        return self.moments or self.table
+    def _whole(self) -> Moments | Table:
+        whole = self.moments or self.table
+        assert whole is not None
+        return whole
 
 
 class Model(abc.ABC):
@@ -113,7 +116,9 @@ class Model(abc.ABC):
         """The model that does the work, for one that cannot be stated until its items are known."""
         return self
 
-    def table(self, data: Any, without: Sequence[str] = (), levels: Levels | None = None) -> Table:
+    def table(
+        self, data: object, without: Sequence[str] = (), levels: Levels | None = None
+    ) -> Table:
         """The columns that the model uses. Those `without` are no items, unless it names them."""
         return as_table(data, without)
 
@@ -164,7 +169,7 @@ class Model(abc.ABC):
         return Data(table, Moments.reduced(table, reduction, execution))
 
     @checks_keywords()
-    def fit(self, data: Any, **options: Unpack[ExecutionOptions]) -> Any:
+    def fit(self, data: object, **options: Unpack[ExecutionOptions]) -> Any:
         """Fit the model to one dataset, or to each dataset of a batch.
 
         Args:

@@ -101,7 +101,7 @@ class Fit(Result):
     def _stored_as(self, kind: type[_Fields]) -> _Fields:
         return kind._make(map(self.stored.get, kind._fields))
 
-    def _field(self, name: str) -> Any:
+    def _field(self, name: str) -> Array:
         return self.stored[name][()]
 
     @property
@@ -113,11 +113,11 @@ class Fit(Result):
         return as_status(self.stored["status"])
 
     @property
-    def converged(self) -> Any:
+    def converged(self) -> Array:
         return is_converged(self.stored["status"])
 
     @property
-    def n_obs(self) -> Any:
+    def n_obs(self) -> Array:
         """The rows used; NaN if the moments did not say."""
         return self._field("n_obs")
 
@@ -271,12 +271,12 @@ class CovarianceFit(Fit):
     """The fit of a model that implies the covariances of its variables."""
 
     @property
-    def n_starts(self) -> Any:
+    def n_starts(self) -> Array:
         """The starts that the search used."""
         return self._field("n_starts")
 
     @property
-    def n_optima(self) -> Any:
+    def n_optima(self) -> Array:
         """The distinct optima that those starts reached."""
         return self._field("n_optima")
 

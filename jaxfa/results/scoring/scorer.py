@@ -139,7 +139,7 @@ class Scorer(DescribedScorer):
             return self.coding
         return {x: dataclasses.replace(own, strays=run.strays) for x, own in self.coding.items()}
 
-    def __call__(self, data: Any, *, se: bool = False, **options: Unpack[ScoringOptions]) -> Any:
+    def __call__(self, data: object, *, se: bool = False, **options: Unpack[ScoringOptions]) -> Any:
         """Score each row of `data`. A frame gives a frame, and an array gives an array `(n, k)`.
 
         A row is scored from the items that it has. A row with too few answers, or without its group
@@ -157,7 +157,7 @@ class Scorer(DescribedScorer):
             warnings.warn(line, FitWarning, stacklevel=2)
         return scores
 
-    def scored(self, data: Any, run: ScoringRun) -> Any:
+    def scored(self, data: object, run: ScoringRun) -> Any:
         """Scores as a call does, but leaves the notices in `run` for the caller to give."""
         if isinstance(data, np.ndarray):
             return self._score_array(real_array("data", data), run)
