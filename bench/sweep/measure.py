@@ -9,9 +9,9 @@ from bench.common import timed
 from bench.sweep.job import Peer, no_peer
 from bench.sweep.sections import SECTIONS, Row
 
-# Seconds of warm calls, after which no further one is made. A single job gets longer, since its
-# first call may run in NumPy and leave the compiling to its second.
-_BATCH_PATIENCE, _SINGLE_PATIENCE = 1.5, 6
+# Seconds of warm calls, after which no further one is made. A job's first call may run in NumPy
+# and leave the compiling to its second, so a third must have time to begin.
+_BATCH_PATIENCE, _SINGLE_PATIENCE = 3, 6
 
 
 class Measurement(NamedTuple):
