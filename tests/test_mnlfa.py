@@ -241,6 +241,15 @@ def test_scores_keep_the_codes_of_the_fit(data):
         fit.scores(data.head(1).assign(age=-999))
 
 
+def test_a_second_start_finds_the_optimum_that_an_omitted_cross_loading_makes(hs):
+    """One start ends at a chi-square of 149.710, and lavaan too unless it is led to 143.224."""
+    resample = hs.iloc[np.random.default_rng(1174).integers(301, size=301)]
+    syntax = "a =~ x1 + x2 + x3; b =~ x4 + x5 + x6; c =~ x7 + x8 + x9"
+    saturated = stats.multivariate_normal(resample.mean(), resample.cov(ddof=0)).logpdf(resample)
+    fit = MNLFA(syntax, moderators=[]).fit(resample)
+    close(2 * (saturated.sum() - fit.indices["logl"]), 143.224, 1e-3)
+
+
 def test_repeated_rows_of_an_ordinal_model_all_count():
     table = population(thresholds=CUTS, missing_rate=0.05).sample(300, 1)
     model = MNLFA(SIX, moderators=BOTH, dif="y2", ordered=True)

@@ -22,7 +22,7 @@ from jaxfa.core.mnlfa.solver import (
     MNLFASolver,
     MNLFATask,
 )
-from jaxfa.core.mnlfa.starts import rough_hessian
+from jaxfa.core.mnlfa.starts import Starts, rough_hessian
 from jaxfa.core.mnlfa.units import Units, natural, reflected
 from jaxfa.core.namespace import T, Tensor, choose, namespace, pick, places_of, pytree
 from jaxfa.core.numerics.small import inverse_and_pivots
@@ -33,6 +33,7 @@ from jaxfa.core.summaries import Readout, Uncertainty, wald_limits
 # What half a step of the grid may change in the mean deviance, and in the length of its gradient.
 # Estimates are then good to about 1e-4.
 _VALUE_HOLDS, _GRADIENT_HOLDS = 2e-6, 1e-4
+_ANOTHER_OPTIMUM = 1e-5  # a fall in the mean deviance that no change of grid could explain
 
 
 class MNLFALead(NamedTuple):
@@ -89,6 +90,17 @@ class MNLFAProgram:
             attempt = run.map(_reviewed, attempt, due, end, moved, finer, problem)
         return attempt
 
+    def searched(
+        self, run: Runner, sample: MNLFASample, attempt: Attempt, tolerance: float = TOLERANCE
+    ) -> Attempt:
+        """The better of this attempt and, where the fit is in doubt, one from the second start."""
+        first = self.solved(run, sample, attempt, tolerance)
+        second = run.map(_from_second_start, first, sample.starts)
+        if run.skips(second.wanted):
+            return first
+        second = self.solved(run, sample, second, tolerance)
+        return run.map(_better, first, second, Shared(self.problem))
+
     def _due(self, run: Runner, grid: int, wanted: Tensor, own: Tensor) -> Tensor | None:
         """Whether each dataset is on this grid; `None` if the grid can be left out."""
         if grid < (self.usual or 0):
@@ -100,7 +112,7 @@ class MNLFAProgram:
         self, run: Runner, sample: MNLFASample, lead: MNLFALead | Shared[MNLFALead] | None
     ) -> MNLFAEstimate:
         problem, brief = Shared(self.problem), without_people(sample)
-        attempt = self.solved(run, sample, run.map(_opening, brief, lead, problem))
+        attempt = self.searched(run, sample, run.map(_opening, brief, lead, problem))
         return run.map(_estimate, attempt, brief, lead, problem)
 
     def on_own_grid(
@@ -142,10 +154,20 @@ def without_people(sample: MNLFASample) -> MNLFASample:
 
 
 def _opening(sample: MNLFASample, lead: MNLFALead | None, problem: MNLFAProblem) -> Attempt:
-    start: tuple[Tensor, Tensor] = sample.start, np.zeros((), np.int8)
+    start: tuple[Tensor, Tensor] = sample.starts.first, np.zeros((), np.int8)
     if lead is not None:
         start = choose(lead.resampled, (lead.point, lead.grid), start)
     return Attempt.of(sample.status == 0, problem.mask, *start)
+
+
+def _from_second_start(first: Attempt, starts: Starts) -> Attempt:
+    return Attempt.of(first.wanted & starts.needs_second, first.mask, starts.second, first.grid)
+
+
+def _better(first: Attempt, second: Attempt, problem: MNLFAProblem) -> Attempt:
+    sound = second.wanted & second.converged & is_admissible(problem.shape, second.point)
+    lower = second.deviance < first.deviance - _ANOTHER_OPTIMUM
+    return choose(sound & (lower | ~first.converged), second, first)
 
 
 def _is_due(wanted: Tensor, grid: Tensor, turn: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from jaxfa.core.mnlfa.design import CONSTANT, centres_of, design_of
 from jaxfa.core.mnlfa.likelihood import Block, People
 from jaxfa.core.mnlfa.problem import MNLFAProblem
 from jaxfa.core.mnlfa.shape import Shape
-from jaxfa.core.mnlfa.starts import start_of
+from jaxfa.core.mnlfa.starts import Starts, starts_of
 from jaxfa.core.mnlfa.units import Units
 from jaxfa.core.namespace import Tensor, namespace, pick, places_of
 from jaxfa.core.numerics.small import pivots_of
@@ -49,7 +49,7 @@ class MNLFASample(NamedTuple):
     units: Units
     findings: Checks
     status: Tensor
-    start: Tensor
+    starts: Starts
     constant: Tensor  # what the mean deviance lacks of -2 log L / N
     fingerprint: Tensor  # tells other data from these, whatever the order of the items
 
@@ -106,7 +106,7 @@ def prepared(raw: RawRows, problem: MNLFAProblem) -> MNLFASample:
         units,
         findings,
         findings.status(),
-        xp.where(problem.mask, start_of(shape, everyone), 0),
+        starts_of(shape, everyone, n_obs),
         xp.where(ordinal, 0, constants).sum(),
         n_obs * (1 + everyone.items.sum(0) ** 2 @ weights),
     )

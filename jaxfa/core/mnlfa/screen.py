@@ -96,14 +96,15 @@ def screened(
         return run.map(_judged, state, each, shared[0])
 
     state = run.map(_opening, brief, *shared)
-    state = state._replace(base=program.solved(run, sample, state.base, _TOLERANCE))
+    state = state._replace(base=program.searched(run, sample, state.base, _TOLERANCE))
     state = run.repeat(another_round, state, lambda state: state.base.wanted)
     return run.map(_estimate, state, brief, shared[0])
 
 
 def _opening(sample: MNLFASample, rules: ScreenRules, problem: MNLFAProblem) -> _Round:
-    xp, freed = namespace(sample.start), ~rules.anchors & rules.anchors.any()
-    base = Attempt.of(sample.status == 0, rules.mask(freed, problem), sample.start, np.zeros(()))
+    xp, freed = namespace(sample.starts.first), ~rules.anchors & rules.anchors.any()
+    start = xp.where(problem.mask, sample.starts.first, 0)
+    base = Attempt.of(sample.status == 0, rules.mask(freed, problem), start, np.zeros(()))
     return _Round(base, freed, xp.full(len(freed), np.nan), sample.findings.n_obs)
 
 

@@ -1,5 +1,7 @@
 """Where the solver begins, and the curvature that it begins with."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from jaxfa.base.arrays import diagonal
@@ -7,25 +9,57 @@ from jaxfa.core.mnlfa.likelihood import Block, correlation_root, thresholds_from
 from jaxfa.core.mnlfa.shape import Parts, Shape
 from jaxfa.core.namespace import Tensor, namespace, pick, special_functions
 from jaxfa.core.numerics.small import inverse_and_pivots
-from jaxfa.core.sem.starts import one_factor
+from jaxfa.core.sem.starts import anchored, one_factor
 
 _RIDGE = 0.003  # keeps the first steps short in directions that the data say little of
 _OWN_GAP = 0.05  # about the information on a gap between thresholds that no moment carries
+_GOOD_FIT = 0.04  # the share of the squared correlations that a start may leave, beyond chance
 
 
-def start_of(shape: Shape, everyone: Block) -> Tensor:
-    """No moderation, and each factor as if it stood alone."""
-    items, observed, design, weights = everyone
-    xp, k, ordinal = namespace(items), shape.n_factors, shape.is_ordinal
+class Starts(NamedTuple):
+    """Points without moderation."""
+
+    first: Tensor  # each factor as if it stood alone
+    # Each factor on the item that the first explains worst. An omitted cross-loading, or a second
+    # cluster of items, makes a rival optimum there.
+    second: Tensor
+    needs_second: Tensor
+
+
+def starts_of(shape: Shape, everyone: Block, n_obs: Tensor) -> Starts:
+    items, observed, _, weights = everyone
+    xp, apart, members = namespace(items), 1 - np.eye(shape.n_items), shape.members
     shares = observed * weights
-    present = shares.sum(-1, keepdims=True)
-    centred = (items - (items * shares).sum(-1, keepdims=True) / present) * observed
+    means = (items * shares).sum(-1, keepdims=True) / shares.sum(-1, keepdims=True)
+    centred = (items - means) * observed
     cov = centred * weights @ centred.T / xp.maximum(shares @ observed.T, 1e-12)
     cor = xp.clip(cov / xp.sqrt(xp.outer(diagonal(cov), diagonal(cov))), -1, 1)
-    loadings = (one_factor(cor, shape.members) * shape.members / np.sqrt(shape.members.sum(0))).T
-    rest = xp.maximum(1 - (loadings**2).sum(1), 0.1)
+    divided = members / np.sqrt(members.sum(0))  # an item on several factors is shared among them
+    loadings = (one_factor(cor, members) * divided).T
+    phi = xp.where(np.eye(shape.n_factors), 1, _factor_correlations(cor, loadings))
+    left = ((cor - loadings @ phi @ loadings.T) ** 2 * apart).sum(1)
+    rest = 1 - (loadings**2).sum(1)  # two residuals' squared correlation is about 1 / N by chance
+    chance = (xp.outer(rest, rest) * apart).sum() / n_obs
+    other = (anchored(cor * apart, members, left) * divided).T
+    return Starts(
+        _point(shape, everyone, cor, loadings),
+        _point(shape, everyone, cor, other),
+        left.sum() - chance > _GOOD_FIT * (cor**2 * apart).sum(),
+    )
+
+
+def _factor_correlations(cor: Tensor, loadings: Tensor) -> Tensor:
+    """By least squares. Only the cells off the diagonal are of use."""
     sizes = (loadings**2).sum(0) + 1e-3
-    between = xp.clip(loadings.T @ cor @ loadings / xp.outer(sizes, sizes), -0.7, 0.7)
+    return loadings.T @ cor @ loadings / (sizes[:, None] * sizes)
+
+
+def _point(shape: Shape, everyone: Block, cor: Tensor, loadings: Tensor) -> Tensor:
+    """The point that has these standardised `(p, k)` loadings."""
+    items, observed, design, weights = everyone
+    xp, k, ordinal = namespace(items), shape.n_factors, shape.is_ordinal
+    rest = xp.maximum(1 - (loadings**2).sum(1), 0.1)
+    between = xp.clip(_factor_correlations(cor, loadings), -0.7, 0.7)
     stretch = xp.where(ordinal, 1 / xp.sqrt(rest), 1)[:, None]
     baselines = Parts(
         intercept=xp.zeros(shape.n_items),
@@ -39,7 +73,8 @@ def start_of(shape: Shape, everyone: Block) -> Tensor:
     if not shape.n_cuts:
         return coefficients
     at_most = items[:, None] <= np.arange(shape.n_cuts)[:, None]
-    below = xp.where(at_most, shares[:, None], 0).sum(-1) / present
+    shares = observed * weights
+    below = xp.where(at_most, shares[:, None], 0).sum(-1) / shares.sum(-1, keepdims=True)
     cuts = special_functions(below).ndtri(xp.clip(below, 1e-4, 1 - 1e-4)) * stretch
     steps = xp.concatenate([cuts[:, :1], xp.log(xp.maximum(xp.diff(cuts), 1e-3))], axis=1)
     return xp.concatenate([coefficients, steps.ravel()])

@@ -201,9 +201,7 @@ def _for_the_means(plan: SEMPlan, values: Tensor, own: Tensor, mean: Tensor, sd:
 
 def _near(off: Tensor, indicators: Tensor, preference: Tensor) -> Tensor:
     """Loadings on a factor through its most preferred indicator. `off` has a zero diagonal."""
-    xp = namespace(off)
-    anchor = xp.where(indicators > 0, preference, -1).argmax(-1)[..., None]
-    chosen = indicators * (anchor == np.arange(off.shape[-1]))
+    xp, chosen = namespace(off), _preferred(indicators, preference)
     row = indicators * (chosen @ off)
     shared = xp.where(indicators.sum(-1) > 1, abs(row).max(-1) + 1e-3, 0.8)[..., None]
     return (row + chosen * shared) / xp.sqrt(shared)
@@ -215,10 +213,21 @@ def _outward(off: Tensor, indicators: Tensor, p: int) -> Tensor:
     An omitted cross-loading makes two optima: the factor follows what its indicators share, as in
     the first start, or it follows the one that has the cross-loading.
     """
-    xp, outside = namespace(off), (1 - indicators) * (np.arange(off.shape[-1]) < p)
-    anchor = xp.where(indicators > 0, outside @ off**2, -1).argmax(-1)[..., None]
-    chosen = indicators * (anchor == np.arange(off.shape[-1]))
-    return xp.clip(indicators * (chosen @ off) / _ANCHOR, -_ANCHOR, _ANCHOR) + chosen * _ANCHOR
+    outside = (1 - indicators) * (np.arange(off.shape[-1]) < p)
+    return anchored(off, indicators, outside @ off**2)
+
+
+def anchored(off: Tensor, indicators: Tensor, preference: Tensor) -> Tensor:
+    """Loadings on factors that are each nearly their most preferred indicator."""
+    chosen = _preferred(indicators, preference)
+    others = namespace(off).clip(indicators * (chosen @ off) / _ANCHOR, -_ANCHOR, _ANCHOR)
+    return others + chosen * _ANCHOR
+
+
+def _preferred(indicators: Tensor, preference: Tensor) -> Tensor:
+    """Keeps only the most preferred 1 in each row of `indicators`."""
+    anchor = namespace(preference).where(indicators > 0, preference, -1).argmax(-1)[..., None]
+    return indicators * (anchor == np.arange(indicators.shape[-1]))
 
 
 def one_factor(cor: Tensor, indicators: Tensor) -> Tensor:
