@@ -203,7 +203,7 @@ def _near(off: Tensor, indicators: Tensor, preference: Tensor) -> Tensor:
     """Loadings on a factor through its most preferred indicator. `off` has a zero diagonal."""
     xp, chosen = namespace(off), _preferred(indicators, preference)
     row = indicators * (chosen @ off)
-    shared = xp.where(indicators.sum(-1) > 1, abs(row).max(-1) + 1e-3, 0.8)[..., None]
+    shared = xp.where(indicators.sum(-1) > 1, xp.abs(row).max(-1) + 1e-3, 0.8)[..., None]
     return (row + chosen * shared) / xp.sqrt(shared)
 
 
