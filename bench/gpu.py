@@ -81,7 +81,7 @@ def jobs() -> dict[str, Job]:
         ),
         "20-item FIML": (1e4, 300, simulate(SEM(twenty, missing="fiml"), gappy, 300)),
         "20-item WLSMV": (1e4, 200, simulate(SEM(twenty, ordered=True), ordinal, 500)),
-        "one fit of 9 × 3": (20, 20, fit_once),
+        "one fit of 9 × 3": (40, 40, fit_once),  # enough for the first call to compile
     }
     return {name: Job(int(count), int(few), run) for name, (count, few, run) in table.items()}
 
