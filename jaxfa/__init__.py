@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from jaxfa.base.errors import InputError as InputError
     from jaxfa.core.rotation.options import Rotation as Rotation
     from jaxfa.core.status import Status as Status
-    from jaxfa.data.codes import declare as declare
+    from jaxfa.data.declaring import declare as declare
     from jaxfa.data.files.keys import read_keys as read_keys
     from jaxfa.data.files.matrix import read_matrix as read_matrix
     from jaxfa.data.files.read import read_table as read_table
@@ -74,7 +74,7 @@ _HOMES = {
     "bootstrap": "experiments.resampling.bootstrap",
     "choose_factors": "models.retention.model",
     "compare": "models.sem.compare",
-    "declare": "data.codes",
+    "declare": "data.declaring",
     "dif_screen": "models.mnlfa.screen",
     "fit_cutoffs": "experiments.planning.cutoffs",
     "invariance": "models.sem.invariance",

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import jaxfa
 from jaxfa import EFA, SEM, Moments, Scorer, Status, declare
-from jaxfa.data.coding import Columns
+from jaxfa.data.columns import Columns
 from jaxfa.data.far_out import extremes
 from jaxfa.results.scoring.device import on_accelerator
 from tests.helpers import close, refuses

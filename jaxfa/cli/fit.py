@@ -55,7 +55,7 @@ def fit(
     as_json: common.Json = False,
 ) -> None:
     """Fit an exploratory factor analysis to one file."""
-    from jaxfa.data.coding import Columns
+    from jaxfa.data.columns import Columns
     from jaxfa.data.files.read import read_variables
     from jaxfa.data.moments import Moments
     from jaxfa.models.efa.model import EFA

@@ -23,7 +23,7 @@ def _with_labels(data: object, name: str, labels: object) -> object:
     import numpy as np
     import pandas as pd
 
-    from jaxfa.data.coding import Columns
+    from jaxfa.data.columns import Columns
     from jaxfa.data.frames import as_pandas
     from jaxfa.data.table import Table
 

@@ -26,7 +26,7 @@ from jaxfa.core.screen import LEAST_EIGENVALUE, smooth
 from jaxfa.data import diagnose
 from jaxfa.data.answers import Answers, answers_of
 from jaxfa.data.codes import admitted
-from jaxfa.data.coding import DEFAULT_CORRELATION, correlation_for
+from jaxfa.data.columns import DEFAULT_CORRELATION, correlation_for
 from jaxfa.data.frame_end import require_only_cases
 from jaxfa.data.frames import as_pandas, is_frame_list
 from jaxfa.data.meaning import Coding

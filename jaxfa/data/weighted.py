@@ -4,7 +4,7 @@ import dataclasses
 
 from jaxfa.base.arrays import Array
 from jaxfa.data.codes import admitted
-from jaxfa.data.coding import Columns
+from jaxfa.data.columns import Columns
 from jaxfa.data.design import SurveyDesign
 from jaxfa.data.meaning import Coding
 from jaxfa.data.table import Table, positions_of

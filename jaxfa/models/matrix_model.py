@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxfa.base.errors import InputError
-from jaxfa.data.coding import Columns, correlation_for
+from jaxfa.data.columns import Columns, correlation_for
 from jaxfa.data.frame_end import require_only_cases
 from jaxfa.data.moments import Moments
 from jaxfa.data.reduction import Reduction

@@ -14,7 +14,7 @@ from jaxfa.base.keywords import checks_keywords
 from jaxfa.core import moments as sums
 from jaxfa.core.status import Status, is_refused
 from jaxfa.data import diagnose
-from jaxfa.data.coding import coding_of
+from jaxfa.data.columns import coding_of
 from jaxfa.data.design import SurveyDesign
 from jaxfa.data.frame_end import require_only_cases
 from jaxfa.data.meaning import Coding

@@ -11,7 +11,7 @@ from jaxfa.base.keywords import checks_keywords
 from jaxfa.base.result import factor_names
 from jaxfa.core.status import Status, is_converged
 from jaxfa.data.answers import answers_of
-from jaxfa.data.coding import DEFAULT_CORRELATION
+from jaxfa.data.columns import DEFAULT_CORRELATION
 from jaxfa.data.moments import to_correlations
 from jaxfa.data.reduction import Reduction
 from jaxfa.data.source import Chunk, Source

@@ -21,7 +21,7 @@ from jaxfa.core.scales import CommonTable, KeyMatrix, NeededSums, ScaleEstimate
 from jaxfa.core.status import Status, is_refused
 from jaxfa.core.summaries import Readout
 from jaxfa.data.codes import admitted
-from jaxfa.data.coding import coding_of
+from jaxfa.data.columns import coding_of
 from jaxfa.data.frame_end import require_only_cases
 from jaxfa.data.keys import Keys, Range, ScoringKeys, known_ends, mean_scores, seen_ends
 from jaxfa.data.moments import Moments

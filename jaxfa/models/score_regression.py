@@ -18,7 +18,7 @@ from jaxfa.core.samplers import Selection
 from jaxfa.core.score_regression import Equations, LinearScores, RegressionEstimate, read, wald
 from jaxfa.core.status import Status
 from jaxfa.core.summaries import Readout, Uncertainty
-from jaxfa.data.coding import Columns, coding_of
+from jaxfa.data.columns import Columns, coding_of
 from jaxfa.data.meaning import PLAIN
 from jaxfa.data.moments import Moments
 from jaxfa.data.reduction import Reduction

@@ -11,8 +11,8 @@ from jaxfa.base.arrays import Array
 from jaxfa.base.errors import FitWarning, InputError, require_extra
 from jaxfa.core.efa import indices
 from jaxfa.core.scores import METHODS, require_method
-from jaxfa.data.codes import Declared, declare
-from jaxfa.data.coding import DEFAULT_CORRELATION, coding_of
+from jaxfa.data.columns import DEFAULT_CORRELATION, coding_of
+from jaxfa.data.declaring import Declared, declare
 from jaxfa.data.frame_end import require_only_cases
 from jaxfa.data.table import Table, as_table, default_names, is_frame
 from jaxfa.models.efa.model import EFA

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from jaxfa.base.arrays import Array
 from jaxfa.base.errors import InputError
-from jaxfa.data.codes import Declared, declarations
+from jaxfa.data.declaring import Declared, declarations
 from jaxfa.data.files import cells
 from jaxfa.data.files.closing import ClosingRows
 from jaxfa.data.files.identifiers import digit_labels, has_id_name

@@ -26,7 +26,7 @@ from jaxfa.base.errors import (
     require_count,
     suggestion,
 )
-from jaxfa.data.codes import Declared
+from jaxfa.data.declaring import Declared
 from jaxfa.data.files import cells
 from jaxfa.data.files.header import find_header, is_blank
 from jaxfa.data.files.notation import Notation

@@ -20,7 +20,8 @@ from jaxfa.core.rows import RawRows, padded_length
 from jaxfa.core.runner import Shared
 from jaxfa.data.drawing import draw_rows
 from jaxfa.data.moments import Moments
-from jaxfa.data.reduction import Reduction, reduced_draws
+from jaxfa.data.reduced_draws import reduced_draws
+from jaxfa.data.reduction import Reduction
 from jaxfa.data.rows import Rows, spans
 from jaxfa.data.source import Chunk, Source, chunk_of_rows
 from jaxfa.data.table import Table

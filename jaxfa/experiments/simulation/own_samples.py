@@ -11,7 +11,7 @@ from jaxfa.base.arrays import Array
 from jaxfa.base.errors import InputError, quoted, user_code
 from jaxfa.base.own_code import Raised, attempted
 from jaxfa.core.samplers import CompiledGenerator
-from jaxfa.data.coding import Columns
+from jaxfa.data.columns import Columns
 from jaxfa.data.rows import Rows, spans
 from jaxfa.data.source import Chunk, chunk_of_rows
 from jaxfa.data.table import as_table, is_frame

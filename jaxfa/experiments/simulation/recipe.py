@@ -8,7 +8,7 @@ from jaxfa.base.arrays import Array, finite_copy
 from jaxfa.base.errors import InputError, require_choice, require_number
 from jaxfa.core.draws import Recipe
 from jaxfa.data.categories import MAX_CATEGORIES
-from jaxfa.data.coding import name_list
+from jaxfa.data.columns import name_list
 from jaxfa.data.moments import to_correlations
 from jaxfa.experiments.simulation.independent import mixing, sources_for
 from jaxfa.experiments.simulation.margins import fleishman, intermediate_correlations, is_rising

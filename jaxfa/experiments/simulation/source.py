@@ -22,7 +22,7 @@ from jaxfa.core.samplers import (
     UserSampler,
 )
 from jaxfa.data.drawing import draw_rows, normal_chunk
-from jaxfa.data.reduction import reduced_draws
+from jaxfa.data.reduced_draws import reduced_draws
 from jaxfa.data.rows import Rows, spans
 from jaxfa.data.source import Chunk, Source, chunk_of_rows
 from jaxfa.data.syntax.products import multiplied

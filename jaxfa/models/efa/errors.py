@@ -9,7 +9,7 @@ from jaxfa.base.arrays import Array, power_of_two, with_batch_shape
 from jaxfa.base.errors import InputError, require_choice
 from jaxfa.core.efa import closed_form, errors
 from jaxfa.core.namespace import Tensor
-from jaxfa.data.coding import Columns
+from jaxfa.data.columns import Columns
 from jaxfa.data.frames import is_frame, is_frame_list
 from jaxfa.data.moments import Moments
 from jaxfa.data.reduction import Reduction

@@ -26,7 +26,7 @@ from jaxfa.core.efa.function import EFASolution
 from jaxfa.core.precision import callers_float64
 from jaxfa.core.rotation.options import Rotation, RotationLike, as_rotation
 from jaxfa.core.search import Starts, require_starts
-from jaxfa.data.coding import DEFAULT_CORRELATION, Columns, name_list
+from jaxfa.data.columns import DEFAULT_CORRELATION, Columns, name_list
 from jaxfa.data.moments import Moments
 from jaxfa.data.reduction import Reduction
 from jaxfa.engine.execution import Execution, ExecutionOptions

@@ -23,7 +23,7 @@ from jaxfa.core.mnlfa.grid import usual_nodes
 from jaxfa.core.mnlfa.shape import Shape
 from jaxfa.core.moments import used_rows
 from jaxfa.core.status import Status
-from jaxfa.data.coding import Columns, coding_of, name_list, ordinal_codes
+from jaxfa.data.columns import Columns, coding_of, name_list, ordinal_codes
 from jaxfa.data.meaning import PLAIN
 from jaxfa.data.moments import Moments
 from jaxfa.data.syntax.coefficients import KINDS, MNLFALayout

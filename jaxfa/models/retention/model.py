@@ -14,7 +14,7 @@ from jaxfa.base.errors import (
 from jaxfa.base.keywords import checks_keywords
 from jaxfa.base.limits import MAX_FACTORS
 from jaxfa.core.search import Starts
-from jaxfa.data.coding import DEFAULT_CORRELATION
+from jaxfa.data.columns import DEFAULT_CORRELATION
 from jaxfa.data.reduction import Reduction
 from jaxfa.engine.execution import Execution, split_options
 from jaxfa.models.efa.model import EFA

@@ -18,7 +18,7 @@ from jaxfa.core.sem import function as sem_function
 from jaxfa.core.sem.function import SEMSolution
 from jaxfa.core.status import Status
 from jaxfa.data.codes import admitted
-from jaxfa.data.coding import Columns, coding_of, ordinal_codes
+from jaxfa.data.columns import Columns, coding_of, ordinal_codes
 from jaxfa.data.frame_end import require_only_cases
 from jaxfa.data.meaning import PLAIN, ColumnCoding
 from jaxfa.data.moments import Moments

@@ -11,7 +11,7 @@ from jaxfa.core.discrepancy import DiscrepancyFunction, UserDiscrepancy
 from jaxfa.core.search import Starts, require_starts
 from jaxfa.core.sem import estimators
 from jaxfa.core.sem.estimators import Method
-from jaxfa.data.coding import name_list
+from jaxfa.data.columns import name_list
 from jaxfa.data.reduction import MISSING_POLICIES
 from jaxfa.data.syntax.blocks import with_covariances
 from jaxfa.data.syntax.parser import parse

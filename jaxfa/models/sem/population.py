@@ -10,7 +10,7 @@ from jaxfa.base.arrays import Array
 from jaxfa.base.errors import InputError, quoted, require_choice, require_number
 from jaxfa.core.draws import Products
 from jaxfa.core.sem.algebra import matrices_from
-from jaxfa.data.coding import name_list
+from jaxfa.data.columns import name_list
 from jaxfa.data.moments import to_correlations
 from jaxfa.data.syntax.parser import parse, written
 from jaxfa.data.syntax.statements import Syntax, Term

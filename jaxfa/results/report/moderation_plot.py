@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from jaxfa.base.arrays import Array
 from jaxfa.base.errors import InputError, require_choice
-from jaxfa.data.coding import name_list
+from jaxfa.data.columns import name_list
 from jaxfa.results.fit import Fit
 from jaxfa.results.report import canvas
 

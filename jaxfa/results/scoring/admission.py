@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxfa.base.arrays import Array
 from jaxfa.base.errors import InputError, quoted
-from jaxfa.data.codes import Cleaner, firm_ends
+from jaxfa.data.cleaning import Cleaner, firm_ends
 from jaxfa.data.far_out import is_far
 from jaxfa.data.meaning import OUT_OF_RANGE_ADVICE, PLAIN, Coding, Strays, holds, row_number
 

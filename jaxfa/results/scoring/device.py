@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxfa.base.arrays import Array
 from jaxfa.core.precision import float64
-from jaxfa.data.codes import Cleaner
+from jaxfa.data.cleaning import Cleaner
 from jaxfa.data.far_out import ordinary_limits
 from jaxfa.data.meaning import Label, Strays
 from jaxfa.results.scoring.admission import Admission

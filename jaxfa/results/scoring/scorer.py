@@ -14,8 +14,8 @@ from jaxfa.base.arrays import Array, real_array
 from jaxfa.base.errors import FitWarning, InputError, require_choice, require_count, require_flag
 from jaxfa.base.keywords import checks_keywords
 from jaxfa.core.scores import POSTERIOR_METHODS
-from jaxfa.data.codes import Declared, declarations
-from jaxfa.data.coding import Columns
+from jaxfa.data.columns import Columns
+from jaxfa.data.declaring import Declared, declarations
 from jaxfa.data.files.writing import FileName
 from jaxfa.data.frames import as_narwhals, is_frame, is_frame_list, require_names
 from jaxfa.data.meaning import PLAIN, Coding, ColumnCoding, Strays, merged

@@ -12,7 +12,7 @@ from jaxfa.base.limits import require_size
 from jaxfa.base.result import factor_names, plain
 from jaxfa.base.version import __version__
 from jaxfa.core.scores import require_method
-from jaxfa.data.codes import declarations
+from jaxfa.data.declaring import declarations
 from jaxfa.data.files.writing import FileName, write_text
 from jaxfa.data.meaning import PLAIN, Coding, ColumnCoding, Spread
 from jaxfa.data.table import positions_of, require_names

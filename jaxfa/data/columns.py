@@ -7,7 +7,7 @@ import numpy as np
 from jaxfa.base.arrays import Array, real_array
 from jaxfa.base.errors import InputError, quoted
 from jaxfa.data import categories, frames
-from jaxfa.data.codes import Cleaner
+from jaxfa.data.cleaning import Cleaner
 from jaxfa.data.meaning import PLAIN, Coding, ColumnCoding, Label, as_label, merged
 from jaxfa.data.syntax.products import multiplied
 from jaxfa.data.table import (
