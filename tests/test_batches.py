@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 import jaxfa
 from bench.common import sample_correlations
 from jaxfa import EFA, Moments, Status
+from jaxfa.engine import progress
 from jaxfa.engine.devices import Workload
 from jaxfa.engine.execution import Execution
 from tests.helpers import close, one_factor, python
@@ -196,6 +198,19 @@ def test_progress_goes_to_standard_error(capsys):
     printed = capsys.readouterr()
     assert "40/40" in printed.err
     assert not printed.out
+
+
+def test_a_log_of_progress_does_not_extrapolate_from_compiling(capsys, monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: now)
+    monkeypatch.setattr(progress, "time", clock)
+    now = 0
+    with progress.progress_bar("Fitting", 1000, show=True) as advance:
+        now = 15
+        advance(1)
+        now = 100
+        advance(249)
+    lines = capsys.readouterr().err.splitlines()
+    assert lines == ["Fitting 1/1000 (0%)", "Fitting 250/1000 (25%), 0:05:00 left"]
 
 
 def test_the_efa_path_imports_no_heavy_library():

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 
 _QUIET_SECONDS = 1.0
 _LOG_SECONDS = 10.0
+# The first seconds of a job go to compiling, and would make it look hours long.
+_SECONDS_BEFORE_ESTIMATE = 60.0
 
 
 class _Bar:
@@ -48,8 +50,10 @@ class _Log:
             return
         self.printed, line = now, f"{self.label} {done}"
         if self.total and 0 < done <= self.total:
-            left = datetime.timedelta(seconds=round((now - self.began) * (self.total / done - 1)))
-            line += f"/{self.total} ({done / self.total:.0%}), {left} left"
+            line += f"/{self.total} ({done / self.total:.0%})"
+            if (spent := now - self.began) >= _SECONDS_BEFORE_ESTIMATE:
+                left = datetime.timedelta(seconds=round(spent * (self.total / done - 1)))
+                line += f", {left} left"
         print(line, file=sys.stderr)
 
     def stop(self) -> None:
