@@ -1,3 +1,4 @@
+import collections
 import json
 import pickle
 
@@ -10,8 +11,8 @@ from scipy import optimize, stats
 import jaxfa
 from bench.common import sample_correlations
 from jaxfa import EFA, Moments, Status
-from jaxfa.core.efa import scoring, solver
-from jaxfa.engine import compiler
+from jaxfa.core.efa import scoring, solver, spare, starts
+from jaxfa.engine import allowance, compiler
 from tests.helpers import close, dense_discrepancy, match, one_factor, refuses
 
 HEYWOOD = Moments([[1, 0.8, 0.7], [0.8, 1, 0.45], [0.7, 0.45, 1]], 200)
@@ -66,7 +67,46 @@ def test_a_spare_factor_of_a_long_test_is_placed_as_well_as_by_a_search_of_every
         reached = fits[i].discrepancy if method == "ml" else (fits[i].residuals ** 2).sum() / 2
         assert reached < least_from_each_variable(stack[i], 4, method) + 1e-6
         assert fits[i].n_optima > 1
-    assert np.mean([fit.n_starts for fit in fits]) < 20
+    assert np.mean([fit.n_starts for fit in fits]) < 12
+
+
+@pytest.mark.parametrize("likelihood", [True, False])
+def test_the_residuals_of_strong_factors_show_where_a_weak_one_lies(likelihood):
+    strong = np.kron(np.eye(3), np.linspace(0.5, 0.8, 6))
+
+    def remainder(weak):
+        loadings = np.vstack([strong, weak, np.zeros(18)])  # with room for one factor more
+        cor = loadings.T @ loadings
+        np.fill_diagonal(cor, 1)
+        return spare.without_weakest(cor, loadings, 4, likelihood)
+
+    doublet = remainder(0.3 * np.isin(np.arange(18), [2, 13]))
+    assert set(np.argsort(spare.places_as_anchors(doublet))[:2]) == {2, 13}
+    wording = np.resize([0.15, -0.15], 18)
+    rest = remainder(wording)
+    found = spare.with_spread_factor(rest, spare.places_as_anchors(rest), 4)
+    assert abs(np.corrcoef(found[3], wording)[0, 1]) > 0.98
+    assert not found[4].any()
+
+
+def test_stopping_starts_early_changes_no_optimum(monkeypatch):
+    stack = sample_correlations(12, 3, 300, 12, seed=4)
+    steps = []
+    direction = scoring.direction
+    monkeypatch.setattr(scoring, "direction", lambda *given: steps.append(1) or direction(*given))
+    monkeypatch.setattr(allowance, "STEPS_IN_NUMPY", np.inf)
+    monkeypatch.setattr(allowance, "spent", collections.Counter())
+
+    def searched():
+        steps.clear()
+        fits = [EFA(4, rotation=None).fit(Moments(cor, 300)) for cor in stack]
+        return np.array([(fit.discrepancy, fit.n_optima) for fit in fits]), len(steps)
+
+    early, few = searched()
+    monkeypatch.setattr(starts, "_BASIN", 0)
+    in_full, many = searched()
+    close(early, in_full, 1e-12)
+    assert few < 0.9 * many
 
 
 def least_from_each_variable(cor, k, method):

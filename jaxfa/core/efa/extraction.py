@@ -110,7 +110,8 @@ class Extractor:
     def _policy(self) -> Shared[starts.Policy]:
         fixed = None if self.n_starts == "auto" else self.n_starts
         length = search.table_length(self.n_starts)
-        return Shared(starts.Policy(self.n_factors, fixed, self.thorough, length))
+        own, likelihood = self.objective.own is not None, self.objective.likelihood
+        return Shared(starts.Policy(self.n_factors, fixed, self.thorough, own, length, likelihood))
 
     def _settings(self, p: int) -> ExtractionSettings:
         random = _random_starts(p, search.table_length(self.n_starts))

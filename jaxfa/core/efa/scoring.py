@@ -15,6 +15,7 @@ from jaxfa.core.efa.solver import (
     CEILING,
     ExtractionEnd,
     ExtractionSettings,
+    Known,
     Point,
     Starting,
     bounded_change,
@@ -39,6 +40,7 @@ _AT_BOUND = 1e-7
 class _Constants(NamedTuple):
     cor: Tensor
     longest: Tensor  # of a move
+    known: Known
 
 
 class _Pace(NamedTuple):
@@ -71,7 +73,7 @@ class ScoringSolver:
         longest = xp.where(start > FIRST, _LONGEST_IN_SEARCH * len(cor) ** 0.5, _LONGEST_MOVE)
         scalars = xp.array([1, 0, 1, np.inf, 0])
         state = ScoringState(point, xp.zeros_like(point[1]), scalars, xp.array(False))
-        return _Constants(cor, longest), state
+        return _Constants(cor, longest, starting.known), state
 
     def step(
         self, state: ScoringState, problem: _Constants, settings: ExtractionSettings
@@ -95,6 +97,7 @@ class ScoringSolver:
         reach = descent.reach(rate, last.reach)
         now = _Pace(rate, size, reach, length * reach, last.steps + 1)
         done = (now.distance < settings.tolerance) | ~sound | (now.steps >= _MAX_STEPS)
+        done = done | _has_joined(problem.known, point[1], now.distance)
         return ScoringState(point, change, descent.stacked(now), done)
 
     def finish(
@@ -105,8 +108,16 @@ class ScoringSolver:
             loadings,
             namespace(psi).where(psi < settings.floor + _AT_BOUND, settings.floor, psi),
         )
-        converged = _Pace(*state.scalars).distance < settings.tolerance
-        return end_at(point, objective(*point, cor)[0], converged, objective, cor)
+        distance, value = _Pace(*state.scalars).distance, objective(*point, cor)[0]
+        joined = _has_joined(problem.known, psi, distance)
+        value = namespace(psi).where(joined, problem.known.value, value)
+        return end_at(point, value, distance < settings.tolerance, objective, cor)
+
+
+def _has_joined(known: Known, psi: Tensor, distance: Tensor) -> Tensor:
+    """Whether a run is near the known optimum, and is not just passing by."""
+    near = barrier(((psi - known.uniquenesses) ** 2).sum()) < known.radius**2
+    return near & (distance < 2 * known.radius)
 
 
 def direction(point: Point, cor: Tensor, likelihood: bool, floor: float) -> Point:

@@ -31,21 +31,31 @@ class ExtractionSettings(NamedTuple):
     random: Tensor  # (starts, 2, p), uniform on (0, 1)
 
 
+class Known(NamedTuple):
+    """An optimum that has been found. A run that enters its basin need not go on to the end."""
+
+    uniquenesses: Tensor
+    value: Tensor
+    radius: Tensor  # around the uniquenesses; zero if no optimum is known
+
+
 class Starting(NamedTuple):
     """What the start numbers mean for one dataset.
 
     After `FIRST` come the anchored starts, whose first factor is nearly one variable, and then
-    random ones.
+    random ones. The anchor `p` stands for no variable: that start is at `guess`.
     """
 
     guess: Tensor  # the point for `GUESS`; anchored starts take their uniquenesses from it
     anchors: Tensor  # (MOST_ANCHORS,) variables, padded with -1
     rank: Tensor  # factors past this number start at zero, and so stay there
+    known: Known
 
     @classmethod
     def at(cls, guess: Tensor, rank: Tensor | int) -> "Starting":
         xp = namespace(guess, rank)
-        return cls(guess, xp.full(MOST_ANCHORS, -1, np.int32), xp.asarray(rank, np.int32))
+        anchors, unknown = xp.full(MOST_ANCHORS, -1, np.int32), Known(guess[-1], *xp.zeros(2))
+        return cls(guess, anchors, xp.asarray(rank, np.int32), unknown)
 
 
 class ExtractionEnd(NamedTuple):
@@ -99,7 +109,7 @@ class ExtractionSolver:
 def start_point(
     cor: Tensor, starting: Starting, start: Tensor, settings: ExtractionSettings, k: int
 ) -> Point:
-    xp, (guess, anchors, rank) = namespace(cor), starting
+    xp, (guess, anchors, rank, _) = namespace(cor), starting
     largest = xp.where(np.eye(len(cor), dtype=bool), 0, xp.abs(cor)).max(axis=0)
     largest = barrier(largest)  # fused with its uses, it is not vectorised
     anchor = xp.where(np.arange(1, MOST_ANCHORS + 1) == start, anchors, 0).sum()
@@ -111,7 +121,7 @@ def start_point(
     preference = xp.where(draw > 0, random[1], 1)
     loadings = pivoted_cholesky(cor, communalities, k, preference, 0.1)
     loadings = xp.where(np.arange(k)[:, None] < rank, loadings, 0)
-    loadings = xp.where(start == GUESS, guess[:-1], loadings)
+    loadings = xp.where((start == GUESS) | (anchor == len(cor)), guess[:-1], loadings)
     psi = xp.where(start == GUESS, guess[-1], 1 - communalities)
     return loadings, xp.maximum(psi, settings.floor)
 

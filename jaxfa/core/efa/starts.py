@@ -1,8 +1,8 @@
 """Whether an extraction needs more starts than the first, and of what kind.
 
-A factor too many settles on one variable or a few, and each choice can be a local optimum. Starts
-that anchor a factor on one variable find those. Too few factors leave a choice of which to keep,
-and random starts find that. bench/optima.py measures what these rules miss.
+A factor too many settles on one variable, on a few, or thinly on all, and each choice can be a
+local optimum. Anchored starts put it in the likeliest of those places. Too few factors leave a
+choice of which to keep, and random starts find that. bench/optima.py measures what the rules miss.
 """
 
 from dataclasses import field
@@ -12,16 +12,18 @@ import numpy as np
 
 from jaxfa.base.arrays import diagonal
 from jaxfa.core import search
-from jaxfa.core.efa import indices
-from jaxfa.core.efa.solver import MOST_ANCHORS, ExtractionEnd, Starting
-from jaxfa.core.namespace import STATIC, Scalar, Tensor, namespace, pytree, ranks
+from jaxfa.core.efa import indices, spare
+from jaxfa.core.efa.solver import MOST_ANCHORS, ExtractionEnd, Known, Starting
+from jaxfa.core.namespace import STATIC, Scalar, Tensor, namespace, pytree
 from jaxfa.core.numerics import lapack
 from jaxfa.core.numerics.small import definite_inverse
 from jaxfa.core.screen import Screened
 
 _PLAUSIBLE_FIT = 3.5  # standard deviations of chi-square above its mean
-_STRONG, _CLEAR = 1.25, 0.75  # a factor, in multiples of what sampling error alone gives
-_FEW_ANCHORS = 4
+# The strengths of a factor, in multiples of what sampling error alone gives.
+_FIRM, _STRONG, _CLEAR = 2, 1.25, 0.75
+_FEW_ANCHORS, _RANKED_ANCHORS = 4, 9
+_BASIN = 0.2  # its radius, as a share of what the weakest factor takes from the uniquenesses
 _RANDOM_STARTS, _STARTS_PER_RIVAL = 10, 6
 _THOROUGH_STARTS = 64
 _SMALL_SAMPLE = 4  # rows a variable; with fewer, even strong factors can be Heywood cases
@@ -55,7 +57,9 @@ class Policy:
     rank: int  # the factors that are fitted, where the solver has room for more
     n_starts: int | None  # `None` leaves the number to the rules
     thorough: bool  # search even if one start seems enough
+    own_discrepancy: bool  # a user's, for which the ranking of anchors is only a guess
     length: int = field(metadata=STATIC)  # see `search.table_length`
+    likelihood: bool = field(metadata=STATIC)  # or else least squares
 
 
 class Doubt(NamedTuple):
@@ -74,7 +78,7 @@ def doubt(first: ExtractionEnd, data: Screened, pilot: Pilot, policy: Policy) ->
     """The cheap test that every dataset takes."""
     xp, p, sound = namespace(data.logdet), first.point.shape[1], data.status == 0
     if policy.n_starts is not None:
-        n_anchors = xp.minimum(policy.n_starts // 2, min(MOST_ANCHORS, p))
+        n_anchors = xp.minimum(policy.n_starts // 2, min(MOST_ANCHORS, p + 1))
         return Doubt(sound, n_anchors, sound, data.logdet)
 
     discrepancy = misfit(first, data)
@@ -87,7 +91,7 @@ def doubt(first: ExtractionEnd, data: Screened, pilot: Pilot, policy: Policy) ->
 
     trusted = first.converged & xp.logical_not(policy.thorough)
     strength = xp.where(trusted, _weakest_factor(first.point, policy.rank) / noise, 0)
-    n_anchors = xp.where(strength > _CLEAR, min(_FEW_ANCHORS, p), min(MOST_ANCHORS, p))
+    n_anchors = xp.where(strength > _CLEAR, min(_FEW_ANCHORS, p + 1), min(MOST_ANCHORS, p + 1))
     n_anchors = xp.where(strength > _STRONG, 0, n_anchors)
     poor_fit = ~(fits & trusted)
     searched = sound & ((n_anchors > 0) | poor_fit) & ~(discrepancy < _EXACT)
@@ -101,25 +105,44 @@ def plan(
     xp, p = namespace(data.cor), len(data.cor)
     unexplained = 1 / xp.maximum(diagonal(definite_inverse(data.cor)), 1)
     loadings = xp.where(xp.isfinite(first.point[:-1]), first.point[:-1], 0)
-    places = _by_promise(data.cor, unexplained, loadings, policy.rank)
-    numbers = np.arange(MOST_ANCHORS)
-    anchors = xp.where(numbers < doubt.n_anchors, (places == numbers[:, None]).argmax(1), -1)
-    # A start needs few digits, and without the last ones it is the same in NumPy and on any device.
-    guess = xp.broadcast_to(xp.round(unexplained * 2**20) / 2**20, first.point.shape)
-    starting = Starting.at(guess, policy.rank)._replace(anchors=anchors.astype(np.int32))
-    if policy.n_starts is not None:
-        budget = search.Budget.exactly(policy.n_starts)
-        return starting, search.begin(first.value, budget, policy.length)
+    rest = spare.without_weakest(data.cor, loadings, policy.rank, policy.likelihood)
+    if policy.n_starts is None:
+        clear = _clear_factors(data.cor, unexplained, loadings, doubt.noise)
+        n_anchors, budget = _spending(clear, rest, data, doubt, policy)
+        moved = xp.sqrt(((rest.uniquenesses - first.point[-1]) ** 2).sum())
+        radius = xp.where(first.converged, _BASIN * moved, 0)
+    else:
+        n_anchors, budget = doubt.n_anchors, search.Budget.exactly(policy.n_starts)
+        radius = xp.zeros(())
 
-    # Anchors move one factor. Where a second is in doubt too, random starts follow.
-    clear = _clear_factors(data.cor, unexplained, loadings, doubt.noise)
-    weak = (clear < policy.rank - 1) | (data.n_obs < _SMALL_SAMPLE * p)
-    random = doubt.poor_fit | ((policy.rank > 1) & weak)
-    least = 1 + doubt.n_anchors + _RANDOM_STARTS * random
-    budget = search.Budget(
-        xp.maximum(least, _THOROUGH_STARTS * policy.thorough), _STARTS_PER_RIVAL * random
+    places, numbers = spare.places_as_anchors(rest), np.arange(MOST_ANCHORS)
+    anchors = xp.where(numbers == 0, p, (places == numbers[:, None] - 1).argmax(1))
+    guess = xp.vstack([spare.with_spread_factor(rest, places, policy.rank), unexplained])
+    starting = Starting(
+        # A start needs few digits, and without the last ones it is the same on any device.
+        xp.round(guess * 2**20) / 2**20,
+        xp.where(numbers < n_anchors, anchors, -1).astype(np.int32),
+        xp.asarray(policy.rank, np.int32),
+        Known(first.point[-1], first.value, radius),
     )
     return starting, search.begin(first.value, budget, policy.length)
+
+
+def _spending(
+    n_clear: Tensor, rest: spare.Remainder, data: Screened, doubt: Doubt, policy: Policy
+) -> tuple[Tensor, search.Budget]:
+    """The number of anchored starts, and the budget of the whole search."""
+    xp, p = namespace(data.cor), len(data.cor)
+    # Anchors move one factor. Where a second is in doubt too, random starts follow.
+    weak = (n_clear < policy.rank - 1) | (data.n_obs < _SMALL_SAMPLE * p)
+    random = doubt.poor_fit | ((policy.rank > 1) & weak)
+    # If the other factors will hardly move, the ranking of the anchors can be relied on.
+    others = _weakest_factor(xp.vstack([rest.loadings, rest.uniquenesses]), policy.rank - 1)
+    firm = (policy.rank == 1) | (others > _FIRM * doubt.noise)
+    reliable = firm & ~(random | policy.own_discrepancy)
+    n_anchors = xp.where(reliable, xp.minimum(doubt.n_anchors, _RANKED_ANCHORS), doubt.n_anchors)
+    least = xp.maximum(1 + n_anchors + _RANDOM_STARTS * random, _THOROUGH_STARTS * policy.thorough)
+    return n_anchors, search.Budget(least, _STARTS_PER_RIVAL * random)
 
 
 def _test(misfit: Tensor, n_obs: Tensor, p: int, k: int) -> tuple[Tensor, Tensor]:
@@ -160,21 +183,3 @@ def _clear_factors(cor: Tensor, unexplained: Tensor, loadings: Tensor, noise: Te
     excess = (weights @ cor - (1 + noise) * weights * unexplained) @ weights.T
     known = xp.where(xp.isfinite(excess), excess, 0)  # without N there is no `noise`
     return xp.sum(lapack.eigenvalues(known) > _EXACT)
-
-
-def _by_promise(cor: Tensor, unexplained: Tensor, loadings: Tensor, rank: int) -> Tensor:
-    """Each variable's place, by what the weakest factor would gain by moving to it.
-
-    A factor anchored on a variable frees its regression on the others. The gain is the ratio of
-    its residual variances before and after.
-    """
-    xp = namespace(cor)
-    axes = lapack.eigh(loadings @ loadings.T)[1]
-    kept = (np.arange(len(loadings)) < rank - 1)[:, None] * (axes @ loadings)
-    uniquenesses = xp.maximum(1 - (kept**2).sum(0), 0.005)
-    scaled = kept / uniquenesses  # the implied matrix is inverted by Woodbury's identity
-    inner = definite_inverse(np.eye(len(kept)) + scaled @ kept.T)
-    weights = np.eye(len(cor)) / uniquenesses - scaled.T @ inner @ scaled
-    before = (weights @ cor * weights).sum(1) / diagonal(weights) ** 2
-    # Rounding keeps ties in the order of the variables.
-    return ranks(xp.round(1e7 * unexplained / before))
