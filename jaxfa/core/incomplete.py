@@ -211,7 +211,8 @@ def deviance(cov: Tensor, mean: Tensor, gaps: Gaps) -> Deviance:
 
     def term(block: Conditioned, _: None) -> Deviance:
         def add(layer: Tensor, squares: Tensor) -> Tensor:
-            return squares + layer.T @ (layer * block.counts[:, None])
+            counted = layer * block.counts[:, None]
+            return squares + layer.T @ counted
 
         weighted = block.pulls * block.shares[:, None]
         squares = block.over_layers(add, block.pulls.T @ weighted)

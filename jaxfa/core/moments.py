@@ -80,7 +80,9 @@ def covariances(sums: Tensor, p: int) -> tuple[Tensor, Tensor, Tensor]:
     n, products = sums[..., 0, 0], sums[..., x, x]
     if sums.shape[-1] == 1 + p:
         mean = sums[..., 0, x] / n[..., None]
-        centred = products - sums[..., 0, x, None] * mean[..., None, :]
+        totals, means = sums[..., 0, x, None], mean[..., None, :]
+        from_means = totals * means
+        centred = products - from_means
         constant = diagonal(centred) < _CANCELLED * diagonal(products)
         centred = xp.where(constant[..., None] | constant[..., None, :], 0, centred)
         return centred / (n - 1)[..., None, None], mean, n

@@ -104,7 +104,8 @@ class _ReliabilityEstimator:
             )
             return found["loadings"][..., 0], found["uniquenesses"], found["status"]
         # Two factors do not identify their loadings, so those are made equal in size.
-        general = np.sqrt(np.abs(phi[:, :1, -1])) * np.where(phi[:, 0] < 0, -1, 1)
+        size, signs = np.sqrt(np.abs(phi[:, :1, -1])), np.where(phi[:, 0] < 0, -1, 1)
+        general = size * signs
         return general, 1 - general**2, np.zeros(count, np.int8)
 
     def assemble(self, stored: Arrays, source: Source, ids: Array) -> ReliabilityFit:

@@ -50,10 +50,12 @@ def _augment(partial: _Partial) -> _Partial:
     def visit(paths: _Paths) -> _Paths:
         column = paths.nearest
         visited = paths.visited | (numbers == column)
-        through = paths.lengths[column] + cost[owners[column]]
+        owner, so_far = owners[column], paths.lengths[column]
+        onward = cost[owner]
+        through = so_far + onward
         shorter = ~visited & (through < paths.lengths)
         lengths = xp.where(shorter, through, paths.lengths)
-        outcomes = xp.where(own, owners[column], paths.outcomes[column])
+        outcomes = xp.where(own, owner, paths.outcomes[column])
         outcomes = xp.where(shorter[:, None], outcomes, paths.outcomes)
         return _Paths(lengths, outcomes, visited, nearest(lengths, visited))
 

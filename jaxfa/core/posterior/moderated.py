@@ -53,7 +53,9 @@ class ModeratedItems:
         root = sd[:, None] * correlation_root(own.factor_correlation, k)
         lines = (own.loading[:, None] * root[shape.factor_of]).reshape(len(shape.loadings), -1)
         slopes = shape.by_item(lines).reshape(p, k, -1) * scale[:, None]
-        means = own.intercept + shape.by_item(own.loading * own.factor_mean[shape.factor_of])
+        factor_means = own.factor_mean[shape.factor_of]
+        from_factors = shape.by_item(own.loading * factor_means)
+        means = own.intercept + from_factors
         ordinal, continuous = np.flatnonzero(shape.is_ordinal), np.flatnonzero(~shape.is_ordinal)
         lower, upper = (
             (edge - means[ordinal]) * scale[ordinal]

@@ -82,7 +82,10 @@ class ConstrainedScoring(Scoring):
         state = choose((run.converged | (state.passes == 0)) & ~converged, begun, state)
 
         binding = plan.constraints.is_equality | (_violations(state, values, plan) < 0)
-        information = information + slopes.T @ (slopes * (state.weights * binding)[:, None])
+        weights = state.weights * binding
+        weighted = slopes * weights[:, None]
+        curvature = slopes.T @ weighted
+        information = information + curvature
         # With no steps on record, nothing that BFGS has learned is preferred to this.
         steps = state.run.steps
         before = state.run._replace(steps=xp.where(xp.isinf(state.run.value), 0, steps))

@@ -273,7 +273,9 @@ def _through_margins(
             if kind
             else of_ordinal(part.right, part.score * shares)
         )
-        found.append(left * (sides[0, :, None] == owners) + right * (sides[1, :, None] == owners))
+        is_left, is_right = (side[:, None] == owners for side in sides)
+        of_left, of_right = left * is_left, right * is_right
+        found.append(of_left + of_right)
     return xp.concatenate(found)
 
 

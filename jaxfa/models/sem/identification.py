@@ -21,7 +21,8 @@ def involved(structure: Structure, values: Array, singular: float) -> list[str]:
         by_cell = algebra.information(implied, host_inverse(np.asarray(implied.cov)), plan.cells)
     information = np.nan_to_num(plan.summed(by_cell, np.ones(structure.n_groups)))
     if (border := plan.border(information, structure.padded(values))) is not None:
-        rows = np.nan_to_num(np.asarray(border / lengths_of(border, information)[:, None]))
+        lengths = lengths_of(border, information)[:, None]
+        rows = np.nan_to_num(np.asarray(border) / np.asarray(lengths))
         information = information + rows.T @ rows
     information = information[:size, :size]
     scale = np.sqrt(np.abs(information.diagonal())) + 1e-150

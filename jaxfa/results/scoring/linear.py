@@ -124,7 +124,8 @@ class LinearRule:
         step = max(_WEIGHT_CELLS // self.weights.size, 1)
         for first in range(0, len(starts) - 1, step):
             group = starts[first : first + step + 1]
-            weights = pattern_weights(self.method, self.solution, observed[order[group[:-1]]])
+            examples = order[group[:-1]]  # a row with each pattern
+            weights = pattern_weights(self.method, self.solution, observed[examples])
             errors = accuracy(weights, self.observed or self.solution)[1] if se else None
             for start in range(group[0], group[-1], step):
                 span = slice(start, min(start + step, group[-1]))
