@@ -102,8 +102,8 @@ def screened(
 
 
 def _opening(sample: MNLFASample, rules: ScreenRules, problem: MNLFAProblem) -> _Round:
-    xp, freed = namespace(sample.starts.first), ~rules.anchors & rules.anchors.any()
-    start = xp.where(problem.mask, sample.starts.first, 0)
+    start = sample.starts.first
+    xp, freed = namespace(start), ~rules.anchors & rules.anchors.any()
     base = Attempt.of(sample.status == 0, rules.mask(freed, problem), start, np.zeros(()))
     return _Round(base, freed, xp.full(len(freed), np.nan), sample.findings.n_obs)
 

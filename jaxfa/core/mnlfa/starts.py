@@ -27,7 +27,7 @@ class Starts(NamedTuple):
 
 
 def starts_of(shape: Shape, everyone: Block, n_obs: Tensor) -> Starts:
-    items, observed, _, weights = everyone
+    items, observed, design, weights = everyone
     xp, apart, members = namespace(items), 1 - np.eye(shape.n_items), shape.members
     shares = observed * weights
     means = (items * shares).sum(-1, keepdims=True) / shares.sum(-1, keepdims=True)
@@ -41,9 +41,10 @@ def starts_of(shape: Shape, everyone: Block, n_obs: Tensor) -> Starts:
     rest = 1 - (loadings**2).sum(1)  # two residuals' squared correlation is about 1 / N by chance
     chance = (xp.outer(rest, rest) * apart).sum() / n_obs
     other = (anchored(cor * apart, members, left) * divided).T
+    cuts = _standard_cuts(items, shares, shape.n_cuts) if shape.n_cuts else None
     return Starts(
-        _point(shape, everyone, cor, loadings),
-        _point(shape, everyone, cor, other),
+        _point(shape, len(design), cor, loadings, cuts),
+        _point(shape, len(design), cor, other, cuts),
         left.sum() - chance > _GOOD_FIT * (cor**2 * apart).sum(),
     )
 
@@ -54,10 +55,18 @@ def _factor_correlations(cor: Tensor, loadings: Tensor) -> Tensor:
     return loadings.T @ cor @ loadings / (sizes[:, None] * sizes)
 
 
-def _point(shape: Shape, everyone: Block, cor: Tensor, loadings: Tensor) -> Tensor:
-    """The point that has these standardised `(p, k)` loadings."""
-    items, observed, design, weights = everyone
-    xp, k, ordinal = namespace(items), shape.n_factors, shape.is_ordinal
+def _standard_cuts(items: Tensor, shares: Tensor, n_cuts: int) -> Tensor:
+    """The thresholds at which a standard normal variable gives each item's shares of answers."""
+    xp, at_most = namespace(items), items[:, None] <= np.arange(n_cuts)[:, None]
+    below = xp.where(at_most, shares[:, None], 0).sum(-1) / shares.sum(-1, keepdims=True)
+    return special_functions(below).ndtri(xp.clip(below, 1e-4, 1 - 1e-4))
+
+
+def _point(
+    shape: Shape, n_columns: int, cor: Tensor, loadings: Tensor, cuts: Tensor | None
+) -> Tensor:
+    """The point that has these standardised `(p, k)` loadings and thresholds."""
+    xp, k, ordinal = namespace(cor), shape.n_factors, shape.is_ordinal
     rest = xp.maximum(1 - (loadings**2).sum(1), 0.1)
     between = xp.clip(_factor_correlations(cor, loadings), -0.7, 0.7)
     stretch = xp.where(ordinal, 1 / xp.sqrt(rest), 1)[:, None]
@@ -69,13 +78,10 @@ def _point(shape: Shape, everyone: Block, cor: Tensor, loadings: Tensor) -> Tens
         factor_log_variance=xp.zeros(k),
         factor_correlation=0.8 * xp.arctanh(between[np.triu_indices(k, 1)]),
     )
-    coefficients = (xp.concatenate(baselines)[:, None] * np.eye(len(design))[0]).ravel()
-    if not shape.n_cuts:
+    coefficients = (xp.concatenate(baselines)[:, None] * np.eye(n_columns)[0]).ravel()
+    if cuts is None:
         return coefficients
-    at_most = items[:, None] <= np.arange(shape.n_cuts)[:, None]
-    shares = observed * weights
-    below = xp.where(at_most, shares[:, None], 0).sum(-1) / shares.sum(-1, keepdims=True)
-    cuts = special_functions(below).ndtri(xp.clip(below, 1e-4, 1 - 1e-4)) * stretch
+    cuts = cuts * stretch
     steps = xp.concatenate([cuts[:, :1], xp.log(xp.maximum(xp.diff(cuts), 1e-3))], axis=1)
     return xp.concatenate([coefficients, steps.ravel()])
 

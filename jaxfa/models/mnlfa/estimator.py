@@ -65,12 +65,7 @@ class MNLFAEstimator(InferringEstimator[MNLFAEstimate]):
             return nullcontext()
         problem, stage = self.problem, errors.Curvature(self.problem.shape)
         nobody = sample.people._replace(n_blocks=0 * sample.people.n_blocks)
-        arguments = (
-            nobody,
-            sample.starts.first * problem.mask,
-            problem.mask,
-            errors.free_places(problem),
-        )
+        arguments = nobody, sample.starts.first, problem.mask, errors.free_places(problem)
         key = stage, problem.width, sample.people.blocks.design.shape
         return run.worker.compiling(key, lambda _: run.map_compiled(stage, *arguments))
 
