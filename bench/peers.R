@@ -26,8 +26,10 @@ extractions <- list(
   pca = function(R, k) psych::principal(R, k, rotate = "none")$loadings
 )
 unexplained <- function(R) 1 / diag(chol2inv(chol(R)))
+usual_start <- function(R, k) (1 - 0.5 * k / nrow(R)) * unexplained(R)
+ml_kernel <- function(R, k) EFAtools:::.fit_ml_cpp(R, k, usual_start(R, k), 0.005)
 extraction_kernels <- list(
-  ml = function(R, k) EFAtools:::.fit_ml_cpp(R, k, (1 - 0.5 * k / nrow(R)) * unexplained(R), 0.005)$loadings,
+  ml = function(R, k) ml_kernel(R, k)$loadings,
   minres = function(R, k) EFAtools:::.fit_uls_cpp(R, k, unexplained(R), 0.005)$loadings,
   ipf = function(R, k) EFAtools:::.paf_iter(1 - unexplained(R), 1e-3, R, k, TRUE, 1, 300)$L,
   pf = function(R, k) EFAtools:::.paf_iter(1 - unexplained(R), 1e-3, R, k, TRUE, 1, 1)$L
@@ -125,20 +127,29 @@ batch <- function() {
   })
 }
 
-# The discrepancies that factanal reaches with oblimin after it: from its own start, and from that
-# and one more for each variable, in which that variable is nearly a factor.
+# The discrepancies that each way reaches, with oblimin after it. The start for a variable is one in
+# which that variable is nearly a factor.
 spare_factor <- function() {
   stack <- matrices()
-  from <- function(starts) quietly(loop(function(i) tryCatch({
-    R <- stack[, , i]
-    fit <- factanal(covmat = R, factors = job$k, n.obs = job$n, rotation = "none", start = starts(R))
+  by_factanal <- function(R, starts) {
+    fit <- factanal(covmat = R, factors = job$k, n.obs = job$n, rotation = "none", start = starts)
     GPArotation::oblimin(fit$loadings)
     fit$criteria[["objective"]]
-  }, error = function(e) NA), job$count))
-  own <- function(R) (1 - 0.5 * job$k / nrow(R)) * unexplained(R)
-  anchored <- function(R) cbind(own(R), ifelse(diag(nrow(R)) == 1, 0.02, unexplained(R)))
-  ways <- list("one start" = own, "a start for each variable" = anchored)
-  lapply(if (is.null(job$starts)) ways else ways[job$starts], from)
+  }
+  ways <- list(
+    "factanal, one start" = function(R) by_factanal(R, usual_start(R, job$k)),
+    "factanal, a start for each variable" = function(R) {
+      by_factanal(R, cbind(usual_start(R, job$k), ifelse(diag(nrow(R)) == 1, 0.02, unexplained(R))))
+    },
+    "EFAtools C++ kernels, one start" = if (installed("EFAtools")) function(R) {
+      fit <- ml_kernel(R, job$k)
+      rotation_kernels$oblimin(fit$loadings)
+      fit$Fm
+    }
+  )
+  lapply(if (is.null(job$way)) Filter(is.function, ways) else ways[job$way], function(way) {
+    quietly(loop(function(i) tryCatch(way(stack[, , i]), error = function(e) NA), job$count))
+  })
 }
 
 # Any extraction and rotation, by the quickest R function that has it.

@@ -117,7 +117,7 @@ def compare_spare(shape: str, options: argparse.Namespace) -> None:
         job = {"k": k + 1, "n": n_obs, "seconds": 4 * options.seconds}
         for name, peer in r.run("spare_factor", options.cores, stack, **job).items():
             reached = np.array(peer["answers"], float)
-            found[f"{BASELINE}, {name}"] = peer["seconds"] / options.cores, reached
+            found[name] = peer["seconds"] / options.cores, reached
     for _, reached in found.values():
         best = np.fmin(best, np.append(reached, best[len(reached) :]))
     rows = [

@@ -12,7 +12,7 @@ from bench.sweep.job import BATCH, PEER_SECONDS, SINGLE, SINGLE_CALLS, Job, Jobs
 from jaxfa.core.rotation.criteria import CRITERIA
 
 _MOST_DISTINCT = 50_000  # a larger batch repeats its matrices
-_MANY_STARTS = "a start for each variable"
+_MANY_STARTS = "factanal, a start for each variable"
 
 
 def quartimin(loadings: Any) -> Any:
@@ -60,7 +60,7 @@ def spare_factor(p: int, k: int, n_obs: int, count: int) -> Job:
     stack = sample_correlations(p, k - 1, n_obs, count, seed=1)
 
     def peer(ours: np.ndarray) -> Peer:
-        job = {"k": k, "n": n_obs, "seconds": 3 * PEER_SECONDS, "starts": _MANY_STARTS}
+        job = {"k": k, "n": n_obs, "seconds": 3 * PEER_SECONDS, "way": _MANY_STARTS}
         found = r.run("spare_factor", stack=stack, **job)[_MANY_STARTS]
         gaps = np.array(found["answers"], float) - ours[: len(found["answers"])]
         return Peer(
